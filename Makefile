@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Most tests wait on a terminal or a child process, so more workers than cores still helps.
+WORKERS ?= 5
+
+.PHONY: run test system-test lint faults bench screenshots
+
+run: .venv/has-app
+	@$(BIN)/gputop; status=$$?; [ $$status = 3 ] || exit $$status; \
+	echo "No GPU to show here: opening the demo." >&2; sleep 2; exec $(BIN)/gputop --demo
+
+test: .venv/has-test
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal
+
+system-test: .venv/has-dev
+	$(BIN)/pytest -q -m system
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+faults: .venv/has-test
+	$(BIN)/python -m tests.rig.faults $(CURDIR)/$(BIN)/gputop
+
+bench: .venv/has-test
+	$(BIN)/pip install -q nvitop gpustat
+	$(BIN)/python -m benchmarks.dashboard
+
+screenshots: .venv/has-dev
+	$(BIN)/python -m screenshots.generate
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-app: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q --disable-pip-version-check -e .
+	@touch $@
+
+.venv/has-test .venv/has-dev: .venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[$*]'
+	@touch $@

@@ -1,0 +1,5 @@
+import sys
+
+from gputop.commands import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What snapshots mean: states, events, history and summaries. Nothing here reads a device."""

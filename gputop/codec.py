@@ -1,0 +1,95 @@
+"""The model as JSON, and back. What comes back is from outside, so it is checked and cleaned."""
+
+import dataclasses
+import functools
+import json
+import math
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gputop.errors import GputopError
+from gputop.model import Quantity, Snapshot, build
+from gputop.text import clean
+
+VERSION = 1
+_Record = TypeVar("_Record")
+_Decoder = Callable[[Any], Any]  # gives None for a value that does not fit
+
+
+class FormatError(GputopError):
+    """The text is not a snapshot that this release can read."""
+
+
+def to_plain(value: Any) -> Any:
+    """A dataclass as dicts and lists, with every field."""
+    if isinstance(value, tuple | list):
+        return [to_plain(item) for item in value]
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: to_plain(getattr(value, name)) for name in value.__dataclass_fields__}
+    return value
+
+
+def to_json(snapshot: Snapshot) -> str:
+    return json.dumps({"version": VERSION, **to_plain(snapshot)})
+
+
+def from_json(line: str | bytes) -> Snapshot:
+    try:
+        plain = json.loads(line)
+    except (ValueError, RecursionError):
+        raise FormatError("it is not JSON") from None
+    version = plain.get("version") if isinstance(plain, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise FormatError(
+            f"it is JSON version {version}, and this gputop reads {VERSION}. Upgrade gputop here"
+        )
+    if version != VERSION or (snapshot := from_plain(Snapshot, plain)) is None:
+        raise FormatError("it is not a gputop snapshot")
+    return snapshot
+
+
+def from_plain(record: type[_Record], plain: Any) -> _Record | None:
+    """Ignores unknown keys, and drops values that cannot be true. None if a required field is missing."""
+    if not isinstance(plain, dict):
+        return None
+    decoders, required = _layout(typing.cast(type, record))
+    values = {
+        name: value
+        for name, raw in plain.items()
+        if raw is not None and name in decoders and (value := decoders[name](raw)) is not None
+    }
+    return build(record, values) if required <= values.keys() else None
+
+
+@functools.cache
+def _layout(record: type) -> tuple[dict[str, _Decoder], set[str]]:
+    fields = dataclasses.fields(record)
+    required = {field.name for field in fields if field.default is dataclasses.MISSING}
+    return {field.name: _decoder(field.type) for field in fields}, required
+
+
+def _decoder(kind: Any) -> _Decoder:
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Annotated:
+        return _number(parts[1])
+    if origin in (typing.Union, types.UnionType):
+        return _decoder(parts[0])
+    if origin is tuple:
+        item = _decoder(parts[0])
+        return lambda raw: tuple(v for v in map(item, raw) if v is not None) if type(raw) is list else None
+    if kind is str:
+        return lambda raw: clean(raw) if type(raw) is str else None
+    if kind is bool:
+        return lambda raw: raw if type(raw) is bool else None
+    if kind is int:
+        return lambda raw: raw if type(raw) is int and 0 <= raw < 2**32 else None
+    if kind is float:
+        return _number(Quantity("", "", "", high=1e11))  # as a time, the year 5138
+    return functools.partial(from_plain, kind)
+
+
+def _number(quantity: Quantity) -> _Decoder:
+    low, high = quantity.low, quantity.high if math.isfinite(quantity.high) else 2**63
+    return lambda raw: raw if type(raw) in (int, float) and low <= raw <= high else None

@@ -1,0 +1,115 @@
+"""The `gputop` command. Each subcommand is a module here, with `EXAMPLES`, `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gputop import __version__
+from gputop.commands.options import FLAGS_WITH_VALUES, warn
+from gputop.errors import GputopError, NoGpuError, UsageError
+
+SUBCOMMANDS = {
+    "status": "print each GPU's state and processes once, as text or JSON",
+    "pick": "choose free GPUs, and run a command on them",
+    "lock": "hold clocks or a power limit, and put them back",
+    "unlock": "restore settings that were kept or left behind",
+    "run": "measure a command's GPU memory, power and energy",
+    "tune": "find the clock or power limit at which a command uses least energy",
+    "record": "record to a file, for as long as you like",
+    "replay": "open a recording or an nvidia-smi log in the dashboard",
+    "report": "summarise a recording or a log as text, JSON, CSV or HTML",
+    "serve": "export metrics for Prometheus",
+}
+_TAKE_A_COMMAND = ("pick", "lock", "run", "tune")
+# These pass on their command's exit status, so a failure of ours needs one that stands apart.
+_WRAP_A_COMMAND = ("pick", "lock", "run")
+_OUR_FAILURE = 125
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    cut = words.index("--") if "--" in words else len(words)
+    flags, command = words[:cut], words[cut + 1 :]
+    name = None
+    try:
+        name = _take_subcommand(flags)
+        status = _run(name, flags, command)
+        sys.stdout.flush()
+        return status
+    except GputopError as error:
+        warn(str(error))
+        if isinstance(error, NoGpuError):
+            print("To look around without a GPU, run: gputop --demo", file=sys.stderr)
+        failure = error._exit_status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+        return _BROKEN_PIPE
+    except Exception as error:
+        from gputop.crash import crash_report
+
+        warn(crash_report(error))
+        failure = 1
+    return _OUR_FAILURE if command and name in _WRAP_A_COMMAND else failure
+
+
+def _take_subcommand(flags: list[str]) -> str | None:
+    """Removes the subcommand from `flags`, wherever it stands among them."""
+    for position, word in enumerate(flags):
+        if word.startswith("-") or (position and flags[position - 1] in FLAGS_WITH_VALUES):
+            continue
+        if word in SUBCOMMANDS:
+            return flags.pop(position)
+        if position and flags[position - 1].startswith("-"):
+            continue  # perhaps the value of a misspelt flag, which the parser will name
+        raise UsageError(f"there is no command {word!r}. Choose from: {', '.join(SUBCOMMANDS)}.")
+    return None
+
+
+def _run(name: str | None, flags: list[str], command: list[str]) -> int:
+    module = importlib.import_module(f"{__name__}.{name or 'dashboard'}")
+    program = f"gputop {name}" if name else "gputop"
+    parser = _Parser(
+        prog=program,
+        description=module.__doc__,
+        epilog=("" if name else _list_subcommands()) + "examples:\n" + module.EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    module.add_arguments(parser)
+    if name is None:
+        parser.add_argument("--version", action="version", version=f"gputop {__version__}")
+        flags = _default_flags(parser) + flags
+    args, strays = parser.parse_known_args(flags)
+    if strays and name in _TAKE_A_COMMAND and not strays[0].startswith("-"):
+        parser.error(f"put -- before the command, as in `{program} ... -- {shlex.join(strays)}`")
+    if strays or (command and name not in _TAKE_A_COMMAND):
+        parser.error(f"unrecognized arguments: {shlex.join(strays or command)}")
+    args.command = command
+    status: int = module.run(args)
+    return status
+
+
+def _default_flags(parser: argparse.ArgumentParser) -> list[str]:
+    try:
+        flags = shlex.split(os.environ.get("GPUTOP_OPTIONS", ""))
+        parser.parse_args(flags)
+    except ValueError as error:
+        raise UsageError(f"in GPUTOP_OPTIONS: {error}") from None
+    return flags
+
+
+def _list_subcommands() -> str:
+    lines = "".join(f"  {name:8}{summary}\n" for name, summary in SUBCOMMANDS.items())
+    return f"commands (each has its own --help):\n{lines}\n"

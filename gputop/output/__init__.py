@@ -1,0 +1,1 @@
+"""Snapshots and summaries as text, CSV, HTML and metrics."""

@@ -1,0 +1,1 @@
+"""Snapshots in files: our own recordings, and other tools' logs."""

@@ -1,0 +1,107 @@
+"""Which GPUs a `--gpu LIST`, a CUDA ordinal or CUDA_VISIBLE_DEVICES names."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from gputop.errors import UsageError
+from gputop.model import Gpu
+
+_NUMBERS = re.compile(r"(\d{1,4})(?:-(\d{1,4}))?", re.ASCII)
+_UUID_PREFIXES = ("GPU-", "MIG-")
+
+
+def check_list(text: str) -> str:
+    """Returns `text` if it is a well-formed LIST, whatever GPUs there are."""
+    for item in _items(text):
+        numbers = _NUMBERS.fullmatch(item)
+        if numbers and numbers[2] and int(numbers[2]) < int(numbers[1]):
+            raise UsageError(f"the GPU range {item} is reversed. Write {numbers[2]}-{numbers[1]}.")
+        if not (numbers or item in ("all", "visible") or item.startswith(_UUID_PREFIXES)):
+            raise UsageError(f"{item!r} names no GPU. Write 0, 0,2-3, a UUID, all or visible.")
+    return text
+
+
+def select_gpus(text: str, gpus: Sequence[Gpu], *, missing_ok: bool = False) -> list[Gpu]:
+    """The GPUs that a LIST names, in its order. Numbers are nvidia-smi's."""
+    chosen: dict[int, Gpu] = {}
+    for item in _items(check_list(text)):
+        if item == "all":
+            found = list(gpus)
+        elif item == "visible":
+            found = visible_gpus(gpus)
+            if not found and not missing_ok:
+                raise UsageError("CUDA_VISIBLE_DEVICES names no GPU of this host. Unset it, or correct it.")
+        else:
+            numbers = _NUMBERS.fullmatch(item)
+            names = map(str, range(int(numbers[1]), int(numbers[2] or numbers[1]) + 1)) if numbers else [item]
+            named = {name: _find(name, gpus) for name in names}
+            found = [gpu for gpu in named.values() if gpu]
+            if not missing_ok and (missing := [name for name, gpu in named.items() if not gpu]):
+                raise _no_such_gpu(missing[0], gpus)
+        chosen.update((gpu.index, gpu) for gpu in found)
+    return list(chosen.values())
+
+
+def visible_gpus(gpus: Sequence[Gpu]) -> list[Gpu]:
+    """The GPUs that CUDA would show this process, in CUDA's order. A MIG instance stands for its GPU."""
+    text = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if text is None:
+        return list(gpus)
+    visible: dict[str, Gpu] = {}
+    for item in _items(text):
+        gpu = _find(item, gpus)
+        if gpu is None:  # CUDA stops at the first entry that it cannot use
+            break
+        device = item if item.startswith("MIG-") else str(gpu.index)
+        if device in visible:  # and a repeat voids the list
+            return []
+        visible[device] = gpu
+    return list(visible.values())
+
+
+def cuda_gpus(devices: Iterable[int | str], gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Numbers count within CUDA_VISIBLE_DEVICES, like `cuda:0`. Strings are UUIDs."""
+    visible = visible_gpus(gpus)
+    chosen: dict[int, Gpu] = {}
+    for device in devices:
+        if isinstance(device, str) and device.startswith(_UUID_PREFIXES):
+            gpu = _find(device, gpus)
+            if gpu is None:
+                raise _no_such_gpu(device, gpus)
+        elif isinstance(device, bool) or not hasattr(device, "__index__"):
+            raise UsageError(f"{device!r} names no GPU. Give a number, as in cuda:0, or a UUID.")
+        elif 0 <= int(device) < len(visible):
+            gpu = visible[int(device)]
+        else:
+            raise UsageError(
+                f"there is no device {device}: this process sees {len(visible)}, counted from 0. "
+                "Check CUDA_VISIBLE_DEVICES."
+            )
+        chosen[gpu.index] = gpu
+    return list(chosen.values())
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+def _find(name: str, gpus: Sequence[Gpu]) -> Gpu | None:
+    """The one GPU with this number, or whose UUID (or an instance's) starts with `name`."""
+    if name.isascii() and name.isdigit():
+        matches = [gpu for gpu in gpus if gpu.index == int(name)]
+    elif name.startswith(_UUID_PREFIXES):
+        matches = [
+            gpu
+            for gpu in gpus
+            if any(uuid.startswith(name) for uuid in (gpu.uuid or "", *(part.uuid for part in gpu.mig)))
+        ]
+    else:
+        return None
+    return matches[0] if len(matches) == 1 else None
+
+
+def _no_such_gpu(name: str, gpus: Sequence[Gpu]) -> UsageError:
+    numbers = ", ".join(str(gpu.index) for gpu in gpus) or "none"
+    cause = f"there is no GPU {name}" if name.isdigit() else f"{name!r} is not the UUID of exactly one GPU"
+    return UsageError(f"{cause}. The GPUs here are: {numbers}.")

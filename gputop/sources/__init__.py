@@ -1,0 +1,57 @@
+"""Where snapshots come from: this host, the demo, other hosts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from gputop.model import Process, Snapshot
+
+_Source = TypeVar("_Source", bound="Source")
+
+
+class Source(ABC):
+    """A stream of snapshots, for one reader. Several hosts' snapshots may be interleaved."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Snapshot]:
+        """Waits for each snapshot, and ends after `close`. Raises GputopError if it cannot start."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """May be called from any thread, and twice. Never waits for a driver or a host."""
+
+    def __enter__(self: _Source) -> _Source:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True)
+class ProcessDetails:
+    """What is too dear to read for every process. None is unknown."""
+
+    command: str | None = None  # in full
+    directory: str | None = None
+    parents: tuple[tuple[int, str], ...] = ()  # PID and name, nearest first
+    children: int | None = None
+    tree_cpu_percent: float | None = None  # itself and all its descendants
+    tree_ram_mib: float | None = None
+    variables: tuple[tuple[str, str], ...] | None = None  # CUDA and rank variables only
+
+
+class HostSource(Source):
+    """One host whose processes we can look into and signal."""
+
+    @abstractmethod
+    def prefer(self, pids: Collection[int]) -> None:
+        """These processes are on screen, so read their CPU and RAM first. Returns at once."""
+
+    @abstractmethod
+    def details(self, process: Process) -> ProcessDetails:
+        """May block. Raises GputopError if the process has ended or cannot be looked into."""
+
+    @abstractmethod
+    def signal(self, process: Process, number: int) -> None:
+        """May block. Signals that very process, never a later one with its PID, or raises GputopError."""

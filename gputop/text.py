@@ -1,0 +1,34 @@
+"""Makes text from outside (command lines, user names, hosts, files) safe to show."""
+
+MAX_LENGTH = 4096
+_REPLACEMENT = "?"
+# Printable, but terminals disagree on the width of the character before them.
+_VARIATION_SELECTORS = dict.fromkeys(range(0xFE00, 0xFE10))
+
+
+def clean(text: str | bytes, limit: int = MAX_LENGTH) -> str:
+    """One printable line of at most `limit` characters. A longer one loses its middle."""
+    if isinstance(text, bytes):
+        text = text.decode(errors="replace").replace("\ufffd", _REPLACEMENT)
+    if len(text) > limit:
+        kept = (limit - 3) // 2
+        text = f"{text[:kept]}...{text[len(text) - kept :]}"
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else " " if c.isspace() else _REPLACEMENT for c in text)
+    return text if text.isascii() else text.translate(_VARIATION_SELECTORS)
+
+
+def short_command(command: str) -> str:
+    """The command without the folder of its program: `/opt/env/bin/python a.py` is `python a.py`."""
+    program, space, arguments = command.partition(" ")
+    return (program.rpartition("/")[2] or program) + space + arguments
+
+
+def short_name(gpu_name: str) -> str:
+    """`NVIDIA GeForce RTX 4090` is `RTX 4090`."""
+    return gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
+
+
+def count(number: int, noun: str) -> str:
+    """`1 process`, `2 processes`."""
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -1,0 +1,54 @@
+"""Times, sizes and readings, as people type and read them."""
+
+import re
+
+from gputop.errors import UsageError
+
+UNKNOWN = "–"
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_MIB = {"M": 1, "G": 2**10, "T": 2**20}
+_NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+) ?"
+
+
+def parse_time(text: str) -> float:
+    """`90`, `90s`, `10m`, `2h` or `7d`, in seconds."""
+    match = re.fullmatch(_NUMBER + "([smhd]?)", text.strip())
+    if not match or float(match[1]) <= 0:
+        raise UsageError(f"{text!r} is not a time above zero. Write it like 90, 90s, 10m or 2h.")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def parse_size(text: str) -> float:
+    """`20G` or `512M`, in MiB."""
+    match = re.fullmatch(_NUMBER + "([MGT])(?:I?B)?", text.strip().upper())
+    if not match or float(match[1]) <= 0:
+        raise UsageError(f"{text!r} is not a size above zero. Write it like 20G or 512M.")
+    return float(match[1]) * _MIB[match[2]]
+
+
+def format_time(seconds: float) -> str:
+    """A span in at most six characters: `40s`, `12m`, `4h12m`, `6d`."""
+    minutes, second = divmod(max(0, int(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24}d"
+    if hours:
+        return f"{hours}h{minute:02}m" if minute else f"{hours}h"
+    return f"{minute}m" if minute else f"{second}s"
+
+
+def format_reading(value: float | None, unit: str = "", decimals: int = 0) -> str:
+    """`616 W`, `96%`, `68°C`, `71,200 MiB`, or a dash for unknown."""
+    if value is None:
+        return UNKNOWN
+    number = f"{value:.{decimals}f}" if unit == "MHz" else f"{value:,.{decimals}f}"
+    return number + unit if unit in ("", "%", "°C") else f"{number} {unit}"
+
+
+def format_power(watts: float) -> str:
+    return f"{watts / 1000:,.1f} kW" if watts >= 1000 else f"{watts:.0f} W"
+
+
+def format_energy(joules: float) -> str:
+    watt_hours = joules / 3600
+    return f"{joules:,.0f} J ({watt_hours:,.{3 if watt_hours < 1 else 1}f} Wh)"

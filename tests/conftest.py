@@ -1,0 +1,75 @@
+"""Keeps every test away from a real driver, and offers the stand-in."""
+
+import contextlib
+import ctypes
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.rig import GPUTOP, SCENES, Rig, Terminal
+from tests.rig.machine import build
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def stand_in_library():
+    """Once it is loaded, this process gets the stand-in whenever it asks for NVML by name."""
+    folder = build()
+    ctypes.CDLL(str(folder / "libnvidia-ml.so.1"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def no_real_driver(request, monkeypatch, tmp_path):
+    """Children load the stand-in too. Without a rig's environment, it says that no driver is loaded."""
+    if request.node.get_closest_marker("gpu"):
+        return
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(request.getfixturevalue("stand_in_library")))
+    monkeypatch.setenv("GPUTOP_RUNTIME_DIR", str(tmp_path / "run"))
+    for name in ("CUDA_VISIBLE_DEVICES", "GPUTOP_OPTIONS", "NVRIG_STATE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def machine(cleanup):
+    """`machine("mixed")` is a scene, and `machine("h100", "a100")` idle cards. Anyone may change them."""
+
+    def make(*names, **options):
+        is_scene = names[0] in SCENES
+        rig = cleanup.enter_context(SCENES[names[0]]() if is_scene else Rig(*names, **options))
+        if not rig.get(-1, "may_write"):
+            rig.set(-1, may_write=1)
+        return rig
+
+    return make
+
+
+@pytest.fixture
+def terminal(cleanup):
+    """Starts gputop in a pseudo-terminal, on a rig or with no driver."""
+
+    def start(rig, *arguments, size=(80, 24), wrapper=()):
+        command = [*wrapper, GPUTOP, *map(str, arguments)]
+        return cleanup.enter_context(Terminal(command, rig.env if rig else os.environ, *size))
+
+    return start
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI installs all that the system tests need, so there a skip would hide a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and item.get_closest_marker("system"):
+        report.outcome = "failed"
+    return report

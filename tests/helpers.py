@@ -1,0 +1,38 @@
+"""Ways to use gputop as its users do."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+from tests.rig import GPUTOP
+
+# Far longer than anything takes, so that a slow machine fails no test.
+PATIENCE_S = 40
+
+
+def gputop(rig, *arguments, input=None, **variables):
+    """Runs the installed command to its end: on `rig`, or with no driver if that is None."""
+    return _run([GPUTOP, *map(str, arguments)], rig, input, variables)
+
+
+def python(rig, script, **variables):
+    """Runs a script in a fresh interpreter, which is the only way for it to load the stand-in driver."""
+    return _run([sys.executable, "-c", textwrap.dedent(script)], rig, None, variables)
+
+
+def eventually(condition, seconds=PATIENCE_S):
+    """Waits until `condition()` is true, and returns its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
+    return value
+
+
+def _run(command, rig, input, variables):
+    env = (rig.env if rig else dict(os.environ)) | variables
+    return subprocess.run(
+        command, env=env, input=input or "", capture_output=True, text=True, timeout=3 * PATIENCE_S
+    )
