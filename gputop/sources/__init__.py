@@ -55,3 +55,23 @@ class HostSource(Source):
     @abstractmethod
     def signal(self, process: Process, number: int) -> None:
         """May block. Signals that very process, never a later one with its PID, or raises GputopError."""
+
+
+class FleetSource(Source):
+    """Several hosts. One that is down delays no other."""
+
+    @abstractmethod
+    def rounds(self) -> Iterator[list[Snapshot]]:
+        """The same stream, in batches: all that has arrived since the batch before."""
+
+    @abstractmethod
+    def all_reported(self) -> bool:
+        """Whether every host has been in the stream at least once, with figures or with an error."""
+
+    def past(self, host: str, seconds: float) -> list[Snapshot]:
+        """May block. A host's recent snapshots, oldest first, where the source keeps them."""
+        return []
+
+    def __iter__(self) -> Iterator[Snapshot]:
+        for batch in self.rounds():
+            yield from batch
