@@ -60,6 +60,10 @@ class HostSource(Source):
 class FleetSource(Source):
     """Several hosts. One that is down delays no other."""
 
+    # What is wrong with the source as a whole, such as a server's error or warning. It is set before the
+    # batch that it belongs to is yielded, and that batch may be empty.
+    problem: str | None = None
+
     @abstractmethod
     def rounds(self) -> Iterator[list[Snapshot]]:
         """The same stream, in batches: all that has arrived since the batch before."""
