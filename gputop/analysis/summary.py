@@ -1,0 +1,307 @@
+"""What a stretch of snapshots adds up to. The fields are the keys of the summary's JSON."""
+
+import heapq
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from gputop.codec import VERSION, to_plain
+from gputop.model import Gpu, Process, Snapshot, is_gap
+
+MAX_PROCESSES = 100  # for each GPU; the largest are kept
+_COUNTER_COVERAGE = 0.98  # a counter that missed more of the time than this allows gives way to samples
+
+
+@dataclass(frozen=True)
+class ProcessSummary:
+    """One process on one GPU."""
+
+    pid: int
+    command: str | None
+    user: str | None
+    memory_peak_mib: float | None
+
+
+@dataclass(frozen=True)
+class GpuSummary:
+    """One GPU. Means are over the readable samples, and None is unknown."""
+
+    host: str
+    index: int
+    uuid: str | None
+    name: str | None
+    samples: int
+    duration_s: float | None
+    gap_s: float | None  # the part of it in which nobody was watching
+    utilization_mean: float | None
+    utilization_max: float | None
+    sm_activity_mean: float | None
+    memory_peak_mib: float | None
+    memory_total_mib: float | None
+    memory_headroom_mib: float | None  # what was still free at the peak
+    power_min_w: float | None
+    power_mean_w: float | None
+    power_max_w: float | None
+    energy_j: float | None
+    energy_method: str | None  # counter or samples
+    seconds_by_state: Mapping[str, float] | None
+    processes: tuple[ProcessSummary, ...]  # largest first
+    other_processes: tuple[ProcessSummary, ...]  # those outside the command that was measured, if any was
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A command, a window of code, a recording or a log."""
+
+    start_time: float | None
+    duration_s: float | None
+    exit_status: int | None
+    gpus: tuple[GpuSummary, ...]
+
+
+def summary_json(summary: Summary) -> str:
+    return json.dumps({"version": VERSION, **to_plain(summary)})
+
+
+class Summariser:
+    """Takes analysed snapshots of any hosts, in constant memory.
+
+    `timed=False` is for logs without times. `owns` tells a command's processes from the others.
+    """
+
+    def __init__(
+        self, *, timed: bool = True, use_counter: bool = True, owns: Callable[[Process], bool] | None = None
+    ) -> None:
+        self._timed, self._use_counter, self._owns = timed, use_counter, owns
+        self._hosts: dict[str, _Host] = {}
+
+    def add(self, snapshot: Snapshot, weight: float = 1.0) -> None:
+        """`weight` is its share in the means, for a caller that samples unevenly on purpose."""
+        host = self._hosts.get(snapshot.host)
+        if host is None:
+            host = self._hosts[snapshot.host] = _Host(snapshot)
+        host.advance(snapshot)
+        for gpu in snapshot.gpus:
+            totals = host.gpus.get(gpu.uuid or gpu.index) or host.admit(gpu)
+            totals.add_time(gpu, snapshot, host.elapsed)
+            if gpu.error is None:
+                totals.add_readings(gpu, weight)
+                for process in gpu.processes:
+                    owned = self._owns is None or self._owns(process)
+                    (totals.processes if owned else totals.other_processes).add(process)
+
+    def summary(self) -> Summary:
+        gpus = tuple(
+            totals.summary(name, self._timed, self._use_counter)
+            for name, host in sorted(self._hosts.items())
+            for totals in sorted(host.gpus.values(), key=lambda totals: totals.named.index)
+        )
+        if not (self._timed and self._hosts):
+            return Summary(None, None, None, gpus)
+        start = min(host.start for host in self._hosts.values())
+        duration = max(host.start - start + host.elapsed for host in self._hosts.values())
+        return Summary(start, _tidy(duration), None, gpus)
+
+
+class _Host:
+    def __init__(self, first: Snapshot) -> None:
+        self.start = first.time
+        self.elapsed = 0.0
+        self.gpus: dict[str | int, _GpuTotals] = {}
+        self._last = first
+
+    def advance(self, snapshot: Snapshot) -> None:
+        last, self._last = self._last, snapshot
+        # Across a gap the host may have rebooted, and the monotonic clock with it.
+        if is_gap(last, snapshot) and snapshot.time >= last.time:
+            self.elapsed += snapshot.time - last.time
+        else:
+            self.elapsed += max(0.0, snapshot.monotonic_s - last.monotonic_s)
+
+    def admit(self, gpu: Gpu) -> "_GpuTotals":
+        """A GPU has no UUID until it answers, and is the same GPU afterwards."""
+        if gpu.uuid is None:
+            known = (totals for totals in self.gpus.values() if totals.named.index == gpu.index)
+            return next(known, None) or self.gpus.setdefault(gpu.index, _GpuTotals(gpu))
+        totals = self.gpus[gpu.uuid] = self.gpus.pop(gpu.index, None) or _GpuTotals(gpu)
+        totals.named = gpu
+        return totals
+
+
+class _Mean:
+    __slots__ = ("high", "low", "total", "weight")
+
+    def __init__(self) -> None:
+        self.total = self.weight = 0.0
+        self.low, self.high = math.inf, -math.inf
+
+    def add(self, value: float, weight: float) -> None:
+        self.total += value * weight
+        self.weight += weight
+        if value > self.high:
+            self.high = value
+        if value < self.low:
+            self.low = value
+
+    def figures(self) -> tuple[float, float, float] | tuple[None, None, None]:
+        if not self.weight:
+            return None, None, None
+        return _tidy(self.low), _tidy(self.total / self.weight), _tidy(self.high)
+
+
+class _Energy:
+    """Joules by the card's counter and by its power samples, side by side, so that the two never mix."""
+
+    def __init__(self) -> None:
+        self.counted_j = self.counted_s = self.sampled_j = self.sampled_s = 0.0
+        self.last_counter: tuple[float, float] | None = None
+        self.last_power: tuple[float, float] | None = None
+
+    def add(self, gpu: Gpu, now: float) -> None:
+        if (joules := gpu.energy_j) is not None:
+            if self.last_counter and joules >= self.last_counter[1]:  # less means that the driver reloaded
+                self.counted_j += joules - self.last_counter[1]
+                self.counted_s += now - self.last_counter[0]
+            self.last_counter = now, joules
+        if (watts := gpu.power_w) is not None:
+            if self.last_power:
+                step = now - self.last_power[0]
+                self.sampled_j += (watts + self.last_power[1]) / 2 * step
+                self.sampled_s += step
+            self.last_power = now, watts
+        else:
+            self.last_power = None
+
+    def figures(self, use_counter: bool) -> tuple[float, str] | tuple[None, None]:
+        # A counter that stood still has not been updated yet: no GPU runs on nothing.
+        if use_counter and self.counted_j and self.counted_s >= _COUNTER_COVERAGE * self.sampled_s:
+            return _tidy(self.counted_j), "counter"
+        return (_tidy(self.sampled_j), "samples") if self.sampled_s else (None, None)
+
+
+class _Processes:
+    """The largest processes. One that is dropped can only return by outgrowing those that were kept."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, tuple[float, Process]] = {}  # by PID; a peak of -1 is unknown
+        self._replaced: list[tuple[float, Process]] = []  # their PIDs have been used again
+
+    def add(self, process: Process) -> None:
+        peak = -1.0 if process.memory_mib is None else process.memory_mib
+        if process.memory_peak_mib is not None and process.memory_peak_mib > peak:
+            peak = process.memory_peak_mib
+        known = self._latest.get(process.pid)
+        if known is not None:
+            known_peak, earlier = known
+            started, started_before = process.start_time, earlier.start_time
+            if started != started_before and started is not None and started_before is not None:
+                self._replaced.append(known)
+            elif peak <= known_peak and earlier.command is not None:
+                return
+            else:
+                peak = max(peak, known_peak)
+                process = earlier if process.command is None else process
+        self._latest[process.pid] = peak, process
+        if len(self._latest) + len(self._replaced) > 10 * MAX_PROCESSES:
+            kept = self._largest()
+            self._replaced = [entry for entry in kept if self._latest.get(entry[1].pid) is not entry]
+            self._latest = {entry[1].pid: entry for entry in kept if self._latest.get(entry[1].pid) is entry}
+
+    def figures(self) -> tuple[ProcessSummary, ...]:
+        return tuple(
+            ProcessSummary(process.pid, process.command, process.user, peak if peak >= 0 else None)
+            for peak, process in self._largest()
+        )
+
+    def _largest(self) -> list[tuple[float, Process]]:
+        entries = [*self._replaced, *self._latest.values()]
+        return heapq.nlargest(MAX_PROCESSES, entries, key=lambda entry: entry[0])
+
+
+class _GpuTotals:
+    def __init__(self, gpu: Gpu) -> None:
+        self.named = gpu
+        self.processes, self.other_processes = _Processes(), _Processes()
+        self._samples = 0
+        self._utilization, self._sm_activity, self._power = _Mean(), _Mean(), _Mean()
+        self._energy = _Energy()
+        self._memory_peak = -1.0
+        self._sized = gpu
+        self._by_state: dict[str, float] = {}
+        self._state = gpu.state
+        self._snapshot: Snapshot | None = None
+        self._first = self._now = self._gap_s = 0.0
+
+    def add_time(self, gpu: Gpu, snapshot: Snapshot, elapsed: float) -> None:
+        # Each GPU is read at its own moment, a little to one side of the snapshot's.
+        now = elapsed if gpu.sampled_at is None or gpu.error else elapsed + (gpu.sampled_at - snapshot.time)
+        if self._snapshot is None:
+            self._first = now
+        elif now < self._now:
+            now = self._now
+        elif is_gap(self._snapshot, snapshot):
+            self._gap_s += now - self._now
+            self._energy.last_counter = self._energy.last_power = None
+        else:
+            self._by_state[self._state] = self._by_state.get(self._state, 0.0) + now - self._now
+        self._snapshot, self._now, self._state = snapshot, now, gpu.state
+        self._energy.add(gpu, now)
+
+    def add_readings(self, gpu: Gpu, weight: float) -> None:
+        self._samples += 1
+        if gpu.utilization is not None:
+            self._utilization.add(gpu.utilization, weight)
+        if gpu.sm_activity is not None:
+            self._sm_activity.add(gpu.sm_activity, weight)
+        if gpu.power_w is not None:
+            self._power.add(gpu.power_w, weight)
+        if gpu.memory_used_mib is not None and gpu.memory_used_mib > self._memory_peak:
+            self._memory_peak = gpu.memory_used_mib
+        if gpu.memory_spike_mib is not None and gpu.memory_spike_mib > self._memory_peak:
+            self._memory_peak = gpu.memory_spike_mib
+        if gpu.memory_total_mib is not None:
+            self._sized = gpu
+        if self.named.name is None and gpu.name is not None:
+            self.named = gpu
+
+    def summary(self, host: str, timed: bool, use_counter: bool) -> GpuSummary:
+        _, utilization_mean, utilization_max = self._utilization.figures()
+        power_min, power_mean, power_max = self._power.figures()
+        energy, method = self._energy.figures(use_counter) if timed else (None, None)
+        peak = self._memory_peak if self._memory_peak >= 0 else None
+        by_state = {state: _tidy(seconds) for state, seconds in self._by_state.items() if seconds}
+        return GpuSummary(
+            host=host,
+            index=self.named.index,
+            uuid=self.named.uuid,
+            name=self.named.name,
+            samples=self._samples,
+            duration_s=_tidy(self._now - self._first) if timed else None,
+            gap_s=_tidy(self._gap_s) if timed else None,
+            utilization_mean=utilization_mean,
+            utilization_max=utilization_max,
+            sm_activity_mean=self._sm_activity.figures()[1],
+            memory_peak_mib=peak,
+            memory_total_mib=self._sized.memory_total_mib,
+            memory_headroom_mib=_headroom(self._sized, peak),
+            power_min_w=power_min,
+            power_mean_w=power_mean,
+            power_max_w=power_max,
+            energy_j=energy,
+            energy_method=method,
+            seconds_by_state=by_state if timed else None,
+            processes=self.processes.figures(),
+            other_processes=self.other_processes.figures(),
+        )
+
+
+def _headroom(gpu: Gpu, peak: float | None) -> float | None:
+    """Unified memory has no such figure: the host takes its share of the same total."""
+    if peak is None or gpu.memory_total_mib is None or gpu.memory_shared:
+        return None
+    return _tidy(max(0.0, gpu.memory_total_mib - (gpu.memory_reserved_mib or 0) - peak))
+
+
+def _tidy(value: float) -> float:
+    return round(value, 4)

@@ -1,0 +1,78 @@
+"""A summary as text, for `run` and `report`."""
+
+from collections.abc import Iterator, Sequence
+
+from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary
+from gputop.text import clean, count, short_command
+from gputop.units import UNKNOWN, format_energy, format_reading
+
+_PROCESSES_SHOWN = 8
+_LABEL_WIDTH = 13
+_METHODS = {"counter": "by the energy counter", "samples": "from power samples"}
+
+
+def summary_lines(summary: Summary, width: int = 100) -> list[str]:
+    """A block for each GPU, then the total. Only command lines are cut to `width`."""
+    several_hosts = len({gpu.host for gpu in summary.gpus}) > 1
+    lines = []
+    for gpu in summary.gpus:
+        host = f"{gpu.host} " if several_hosts else ""
+        lines.append(f"{host}GPU {gpu.index}  {gpu.name or ''}".rstrip())
+        lines += (f"  {label:{_LABEL_WIDTH}}{text}" for label, text in _rows(gpu, width - _LABEL_WIDTH - 2))
+        lines.append("")
+    measured = [gpu.energy_j for gpu in summary.gpus if gpu.energy_j is not None]
+    if len(measured) > 1:
+        gpus = count(len(measured), "GPU")
+        lines += [f"Total energy   {format_energy(sum(measured))} on {gpus}", ""]
+    return lines[:-1]
+
+
+def format_duration(seconds: float | None) -> str:
+    """To the precision of a measurement: `3.04 s`, `12m 05s`, `4h 12m 05s`."""
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 60:
+        return f"{seconds:.2f} s"
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}h {minute:02}m {second:02}s" if hours else f"{minute}m {second:02}s"
+
+
+def _rows(gpu: GpuSummary, width: int) -> Iterator[tuple[str, str]]:
+    yield "Peak memory", _memory(gpu)
+    yield "Power", _figures("W", min=gpu.power_min_w, mean=gpu.power_mean_w, max=gpu.power_max_w)
+    method = _METHODS.get(gpu.energy_method or "")
+    yield "Energy", UNKNOWN if gpu.energy_j is None else f"{format_energy(gpu.energy_j)}, {method}"
+    yield "Utilisation", _figures("%", mean=gpu.utilization_mean, max=gpu.utilization_max)
+    yield "SM activity", _figures("%", mean=gpu.sm_activity_mean)
+    states = sorted((gpu.seconds_by_state or {}).items(), key=lambda item: -item[1])
+    yield "States", ", ".join(f"{state} {format_duration(seconds)}" for state, seconds in states) or UNKNOWN
+    if gpu.gap_s:
+        yield "Gaps", f"{format_duration(gpu.gap_s)} without samples, left out of energy and states"
+    yield from _process_rows("Processes", gpu.processes, width)
+    yield from _process_rows("Other jobs", gpu.other_processes, width)
+
+
+def _memory(gpu: GpuSummary) -> str:
+    text = format_reading(gpu.memory_peak_mib, "MiB")
+    if gpu.memory_peak_mib is not None and gpu.memory_total_mib is not None:
+        text += f" of {format_reading(gpu.memory_total_mib, 'MiB')}"
+    if gpu.memory_headroom_mib is not None:
+        text += f", headroom {format_reading(gpu.memory_headroom_mib, 'MiB')}"
+    return text
+
+
+def _figures(unit: str, **values: float | None) -> str:
+    known = (f"{name} {format_reading(value, unit)}" for name, value in values.items() if value is not None)
+    return ", ".join(known) or UNKNOWN
+
+
+def _process_rows(label: str, processes: Sequence[ProcessSummary], width: int) -> Iterator[tuple[str, str]]:
+    shown = processes[:_PROCESSES_SHOWN]
+    peaks = [format_reading(process.memory_peak_mib, "MiB") for process in shown]
+    for process, peak in zip(shown, peaks, strict=True):
+        start = f"peak {peak:>{max(map(len, peaks))}}  PID {process.pid}  "
+        yield label, start + clean(short_command(process.command or UNKNOWN), max(20, width - len(start)))
+        label = ""
+    if len(processes) > len(shown):
+        yield "", "and smaller ones, which the JSON lists"
