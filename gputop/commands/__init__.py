@@ -61,7 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         warn(crash_report(error))
         failure = 1
-    return _OUR_FAILURE if command and name in _WRAP_A_COMMAND else failure
+    # A command that could not be started ends as 126 or 127.
+    return max(failure, _OUR_FAILURE) if command and name in _WRAP_A_COMMAND else failure
 
 
 def _take_subcommand(flags: list[str]) -> str | None:

@@ -1,0 +1,155 @@
+"""The lock journal: one file a GPU, saying what gputop found there and what it set.
+
+This is the format and the reading side, which needs no privilege. `control.claim` writes it.
+"""
+
+import json
+import os
+import re
+import stat
+import struct
+import sys
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gputop.codec import from_plain, to_plain
+from gputop.model import Lock
+
+VERSION = 1
+FOLDER_VARIABLE = "GPUTOP_RUNTIME_DIR"
+SUFFIX = ".json"
+UUID = re.compile(r"GPU-[0-9A-Za-z-]{1,80}")
+_DEFAULT_FOLDER = "/run/gputop"
+_MAX_BYTES = 16384
+_FLOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, pid
+_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One file. The fields are its keys, which may be added to but never changed."""
+
+    uuid: str
+    uid: int
+    user: str
+    pid: int
+    since: float
+    kept: bool = False
+    clock_min_mhz: int | None = None
+    clock_max_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    power_limit_w: float | None = None
+    found_power_limit_w: float | None = None
+    # The file is written before the change, so the card may still be at the limit that we set before.
+    previous_power_limit_w: float | None = None
+
+
+class Finding(NamedTuple):
+    """What a GPU's file turned out to hold. With a `problem`, it must not be obeyed."""
+
+    entry: Entry | None
+    held: bool = False
+    problem: str | None = None
+
+
+def folder() -> str:
+    return os.path.abspath(os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER)
+
+
+def encode(entry: Entry) -> bytes:
+    return json.dumps({"version": VERSION, **to_plain(entry)}).encode() + b"\n"
+
+
+def whole_file(lock_type: int) -> bytes:
+    """The argument of an `F_OFD_` call."""
+    return _FLOCK.pack(lock_type, os.SEEK_SET, 0, 0, 0)
+
+
+def read_locks() -> dict[str, Lock]:
+    """Every GPU in the journal, by UUID. Never raises, and never waits for a holder."""
+    if sys.platform != "linux":
+        return {}
+    try:
+        place = folder()
+        names = os.listdir(place)
+    except OSError:
+        return {}
+    uuids = (name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX))
+    findings = ((uuid, read(place, uuid)) for uuid in uuids if UUID.fullmatch(uuid))
+    return {uuid: _as_lock(finding) for uuid, finding in findings if finding}
+
+
+def read(place: str, uuid: str) -> Finding | None:
+    """None if the GPU has no file."""
+    for _ in range(_TRIES):
+        try:
+            descriptor = os.open(
+                os.path.join(place, uuid + SUFFIX), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+            )
+            try:
+                finding = _examine(descriptor, uuid, os.stat(place).st_uid)
+                # A holder lets go of a version only once it has replaced or removed it.
+                if finding.held or os.fstat(descriptor).st_nlink:
+                    return finding
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            return Finding(None, problem=f"its journal file cannot be read ({error.strerror})")
+    return finding._replace(held=True)  # only a living holder keeps replacing it
+
+
+def _examine(descriptor: int, uuid: str, folder_uid: int) -> Finding:
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        return Finding(None, problem="its journal file is not a plain file")
+    held = _has_holder(descriptor)
+    try:
+        plain = json.loads(os.read(descriptor, _MAX_BYTES))
+    except (ValueError, RecursionError):
+        return Finding(None, held, "its journal file is torn")
+    entry = _decode(plain, uuid)
+    if entry is None:
+        version = plain.get("version") if isinstance(plain, dict) else None
+        newer = isinstance(version, int) and version > VERSION
+        return Finding(None, held, f"its journal file is {'from a newer gputop' if newer else 'not ours'}")
+    # In a folder that others can write, they speak only for themselves, and only while they hold the GPU.
+    if status.st_uid in (0, folder_uid, os.geteuid()) or (held and status.st_uid == entry.uid):
+        return Finding(entry, held)
+    return Finding(None, held, f"its journal file belongs to user {status.st_uid}, not to root")
+
+
+def _decode(plain: Any, uuid: str) -> Entry | None:
+    entry = from_plain(Entry, plain)
+    if entry is None or plain.get("version") != VERSION or entry.uuid != uuid:
+        return None
+    dropped = any(value is None and plain.get(key) is not None for key, value in to_plain(entry).items())
+    paired = (entry.clock_min_mhz is None) == (entry.clock_max_mhz is None)
+    restorable = entry.power_limit_w is None or entry.found_power_limit_w is not None
+    return entry if paired and restorable and not dropped else None
+
+
+def _has_holder(descriptor: int) -> bool:
+    """Only a write lock counts, and a reader cannot take one."""
+    import fcntl  # not on every system, and neither is the journal
+
+    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, whole_file(fcntl.F_RDLCK))
+    return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
+
+
+def _as_lock(finding: Finding) -> Lock:
+    entry = finding.entry
+    status = "held" if finding.held else "kept" if entry and entry.kept else "left_behind"
+    if entry is None:
+        return Lock(status, problem=finding.problem)
+    return Lock(
+        status,
+        user=entry.user,
+        pid=entry.pid,
+        since=entry.since,
+        clock_min_mhz=entry.clock_min_mhz,
+        clock_max_mhz=entry.clock_max_mhz,
+        memory_clock_mhz=entry.memory_clock_mhz,
+        power_limit_w=entry.power_limit_w,
+    )

@@ -1,0 +1,160 @@
+"""Runs a user's command as `timeout` does: with our terminal, our signals and its own exit status."""
+
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from gputop.errors import GputopError, UsageError
+from gputop.model import Gpu
+from gputop.selection import visible_gpus
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+_FROM_KEYS = ("SIGINT", "SIGQUIT")
+_SI_KERNEL = 0x80
+
+
+class NotExecutableError(GputopError):
+    _exit_status = 126
+
+
+class NotFoundError(GputopError):
+    _exit_status = 127
+
+
+def check_visible(gpus: Sequence[Gpu], all_gpus: Sequence[Gpu]) -> None:
+    """A command must not be given a GPU that a scheduler, or the user, has ruled out."""
+    allowed = {gpu.index for gpu in visible_gpus(all_gpus)}
+    for gpu in gpus:
+        if gpu.index not in allowed:
+            raise UsageError(
+                f"GPU {gpu.index} is outside {_VISIBLE}={os.environ[_VISIBLE]!r}. "
+                "Use --gpu visible, or unset the variable."
+            )
+
+
+class Job:
+    """A started command. Until `wait` has seen it end, signals meant to end us go to it instead.
+
+    Create it and wait for it on the main thread. `received` is the last such signal, if any.
+    """
+
+    def __init__(self, command: Sequence[str], gpus: Sequence[Gpu] | None = None) -> None:
+        self.received: int | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._ended = threading.Event()
+        self._handlers: dict[int, Any] = {}
+        self._catch_signals()
+        try:
+            process = _start(list(command), _environment(gpus))
+        except BaseException:
+            self._release_signals()
+            raise
+        early, self._process = self.received, process
+        self.pid = process.pid
+        threading.Thread(target=self._reap, args=(process,), name="gputop-job", daemon=True).start()
+        if early:
+            self.signal(early)
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        """The exit status, 128+N after signal N, or None if it still runs after `timeout` seconds."""
+        if hasattr(signal, "sigwaitinfo") and self._handlers:
+            self._wait_and_relay(timeout)
+        else:
+            self._ended.wait(timeout)
+        if self._process is None or not self._ended.is_set():
+            return None
+        self._release_signals()
+        status = self._process.returncode
+        return 128 - status if status < 0 else status
+
+    def signal(self, number: int) -> None:
+        """Does nothing once the command has ended."""
+        if self._process:
+            self._process.send_signal(number)
+
+    def _reap(self, process: "subprocess.Popen[bytes]") -> None:
+        process.wait()
+        self._ended.set()
+
+    def _wait_and_relay(self, timeout: float | None) -> None:
+        """Unlike a handler, `sigwaitinfo` can tell a key from a `kill`.
+
+        A thread ends the wait, because `sigtimedwait` can return garbage after Ctrl-Z.
+        """
+        waiter, awaited = threading.get_ident(), {*self._handlers, signal.SIGURG}
+
+        def wake() -> None:
+            self._ended.wait(timeout)
+            signal.pthread_kill(waiter, signal.SIGURG)
+
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        try:
+            threading.Thread(target=wake, name="gputop-job-wait", daemon=True).start()
+            while (
+                info := signal.sigwaitinfo(awaited)
+            ).si_signo != signal.SIGURG or info.si_pid != os.getpid():
+                if info.si_signo != signal.SIGURG:
+                    self._relay(info.si_signo, from_terminal=info.si_code == _SI_KERNEL)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _relay(self, number: int, from_terminal: bool) -> None:
+        self.received = number
+        # The terminal has sent Ctrl-C to the command too, and many programs take a second one as "abort".
+        if not (from_terminal and signal.Signals(number).name in _FROM_KEYS):
+            self.signal(number)
+
+    def _catch_signals(self) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            return
+        for name in _PASSED_ON:
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                self._handlers[number] = signal.signal(number, lambda n, _: self._relay(n, _in_foreground()))
+
+    def _release_signals(self) -> None:
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+
+
+def _in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _environment(gpus: Sequence[Gpu] | None) -> dict[str, str]:
+    if gpus is None:
+        return dict(os.environ)
+    return {**os.environ, _VISIBLE: ",".join(name for gpu in gpus for name in _cuda_names(gpu))}
+
+
+def _cuda_names(gpu: Gpu) -> list[str]:
+    """A command that was confined to MIG instances stays confined to them."""
+    given = tuple(name.strip() for name in os.environ.get(_VISIBLE, "").split(",") if "MIG-" in name)
+    return [part.uuid for part in gpu.mig if part.uuid.startswith(given)] or [gpu.uuid or str(gpu.index)]
+
+
+def _start(command: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+    program = command[0]
+    try:
+        # Our own files close on exec. Those that the shell gave us, such as <(...), are the command's.
+        return subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        path = shutil.which(program)
+        if error.errno == errno.ENOEXEC and path:  # a script with no #! line
+            return _start(["/bin/sh", path, *command[1:]], environment)
+        if error.errno == errno.ENOENT or not program:
+            what = "the interpreter on its #! line was not found" if path else "command not found"
+            raise NotFoundError(f"cannot run {program!r}: {what}. Check the name, and PATH.") from None
+        raise NotExecutableError(
+            f"cannot run {program!r}: {error.strerror}. Check that it is an executable file."
+        ) from None
