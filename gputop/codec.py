@@ -22,6 +22,10 @@ class FormatError(GputopError):
     """The text is not a snapshot that this release can read."""
 
 
+class NewerFormatError(FormatError):
+    """It is a snapshot, from a release that changed the format."""
+
+
 def to_plain(value: Any) -> Any:
     """A dataclass as dicts and lists, with every field."""
     if isinstance(value, tuple | list):
@@ -42,7 +46,7 @@ def from_json(line: str | bytes) -> Snapshot:
         raise FormatError("it is not JSON") from None
     version = plain.get("version") if isinstance(plain, dict) else None
     if isinstance(version, int) and version > VERSION:
-        raise FormatError(
+        raise NewerFormatError(
             f"it is JSON version {version}, and this gputop reads {VERSION}. Upgrade gputop here"
         )
     if version != VERSION or (snapshot := from_plain(Snapshot, plain)) is None:

@@ -1,0 +1,107 @@
+"""Other hosts, each running `gputop status --json --watch` behind the system's `ssh`."""
+
+import contextlib
+import resource
+import selectors
+import shutil
+import time
+from collections.abc import Iterator
+
+from gputop.errors import GputopError, UsageError
+from gputop.model import Snapshot, changed
+from gputop.selection import select_gpus
+from gputop.sources import FleetSource
+from gputop.sources.ssh.host import Host
+from gputop.sources.ssh.names import expand_hosts
+from gputop.sources.ssh.reaper import Reaper
+
+# Half the local rate: states are judged over 10 s anyway, and the cost grows with every host.
+DEFAULT_INTERVAL_S = 2.0
+_BATCH_S = 0.25
+_STARTS_PER_BATCH = 8  # a jump host turns away a crowd of logins
+_SPARE_FILES = 256
+
+# Host keys, identities and the route stay as the user's configuration has them.
+_OPTIONS = (
+    "-T",
+    "-x",
+    *("-o", "BatchMode=yes"),
+    *("-o", "ControlMaster=no"),  # use a shared connection that is there, but leave none behind
+    *("-o", "ClearAllForwardings=yes"),
+    *("-o", "RemoteCommand=none"),
+)
+
+
+class SshSource(FleetSource):
+    """Connects once it is iterated. Every host is in the stream each interval, if only with an error."""
+
+    def __init__(
+        self,
+        hosts: str,
+        *,
+        remote_command: str | None = None,
+        interval: float | None = None,
+        gpus: str | None = None,
+        gpm: bool = True,
+    ) -> None:
+        self.names = expand_hosts(hosts)
+        if remote_command is not None and not remote_command.strip():
+            raise UsageError("--remote-command is empty. Give what starts gputop there, or leave it out.")
+        ssh = shutil.which("ssh")
+        if ssh is None:
+            raise GputopError(
+                "--ssh needs the `ssh` program, which is not on PATH. Install OpenSSH's client."
+            )
+        interval = interval or DEFAULT_INTERVAL_S
+        remote = f"{remote_command or 'gputop'} status --json --watch --interval {interval:f}"
+        remote = remote.rstrip("0").rstrip(".") + ("" if gpm else " --no-gpm")
+        self._hosts = [Host(name, [ssh, *_OPTIONS, "--", name, remote], interval) for name in self.names]
+        self._gpus = gpus
+        self._unreported = set(self.names)
+        self._reaper = Reaper()
+
+    def rounds(self) -> Iterator[list[Snapshot]]:
+        _allow_open_files(2 * len(self._hosts) + _SPARE_FILES)
+        with selectors.DefaultSelector() as selector:
+            try:
+                while not self._reaper.closed:
+                    if (batch := self._gather(selector)) and not self._reaper.closed:
+                        self._unreported.difference_update(snapshot.host for snapshot in batch)
+                        yield batch
+            finally:
+                self.close()
+                for host in self._hosts:
+                    host.disconnect()
+
+    def all_reported(self) -> bool:
+        return not self._unreported
+
+    def close(self) -> None:
+        self._reaper.close()
+
+    def _gather(self, selector: selectors.BaseSelector) -> list[Snapshot]:
+        now = time.monotonic()
+        for host in [host for host in self._hosts if host.wants_to_connect(now)][:_STARTS_PER_BATCH]:
+            host.connect(selector, self._reaper)
+        end = now + _BATCH_S
+        while now < end:
+            # The last pass reads after `now` was taken: it may be we who were stopped, and not the host.
+            now = time.monotonic()
+            for key, _ in selector.select(max(0, end - now)):
+                key.data()
+        return [self._narrow(snapshot) for host in self._hosts for snapshot in host.collect(now)]
+
+    def _narrow(self, snapshot: Snapshot) -> Snapshot:
+        """`--gpu` is applied here, so that a host without one of those GPUs still shows the others."""
+        if self._gpus is None:
+            return snapshot
+        gpus = tuple(select_gpus(self._gpus, snapshot.gpus, missing_ok=True))
+        kept = {None, *(gpu.index for gpu in gpus)}
+        return changed(snapshot, gpus=gpus, events=tuple(e for e in snapshot.events if e.gpu_index in kept))
+
+
+def _allow_open_files(number: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < number:
+        with contextlib.suppress(ValueError, OSError):  # then the hosts that do not fit say so
+            resource.setrlimit(resource.RLIMIT_NOFILE, (number if hard < 0 else min(number, hard), hard))

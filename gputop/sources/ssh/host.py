@@ -1,0 +1,111 @@
+"""One host over time: connects, notices silence, backs off, and keeps one clock across connections."""
+
+import math
+import random
+import selectors
+import time
+
+from gputop.model import Snapshot, changed
+from gputop.sources.ssh.connection import Connection
+from gputop.sources.ssh.diagnosis import Failure, diagnose, not_json
+from gputop.sources.ssh.reaper import Reaper
+from gputop.units import format_time
+
+SLOW_S = 15.0  # with no first snapshot by then, the row says so
+GIVE_UP_S = 60.0  # and by then, we start again
+SILENT_S = 8.0  # beyond two intervals
+FIRST_WAIT_S, LONGEST_WAIT_S = 1.0, 15.0
+FIRST_LOGIN_WAIT_S, LONGEST_LOGIN_WAIT_S = 5.0, 300.0
+_STEADY_S = 30.0  # a connection that lasted this long resets the back-off
+_QUIET_TRIES = 2
+_MOST_DRIFT_S = 60.0
+
+
+class Host:
+    def __init__(self, name: str, command: list[str], interval: float) -> None:
+        self._name, self._command, self._interval = name, command, interval
+        self._connection: Connection | None = None
+        self._connect_at = -math.inf
+        self._failures = 0
+        self._error: str | None = None
+        self._error_due = -math.inf
+        self._clock = -math.inf  # `monotonic_s` of the last snapshot that we gave out
+        self._offset: float | None = None  # from the host's monotonic clock to ours
+
+    def wants_to_connect(self, now: float) -> bool:
+        return self._connection is None and now >= self._connect_at
+
+    def connect(self, selector: selectors.BaseSelector, reaper: Reaper) -> None:
+        self._offset = None
+        try:
+            self._connection = Connection(self._command, selector, reaper)
+        except OSError as error:
+            self._fail(Failure(f"ssh could not be started: {error.strerror}"), time.monotonic())
+
+    def disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def collect(self, now: float) -> list[Snapshot]:
+        """What has arrived since the last call. While the host is down: its error, once an interval."""
+        snapshots = []
+        if connection := self._connection:
+            snapshots = [self._adopt(*arrival) for arrival in connection.snapshots]
+            if snapshots:
+                connection.snapshots.clear()
+                self._error = None
+                if now - connection.started > _STEADY_S:
+                    self._failures = 0
+            elif failure := self._judge(connection, now):
+                self._fail(failure, now)
+        if self._error and now >= self._error_due:
+            self._error_due = now + self._interval
+            self._clock = max(self._clock, now)
+            snapshots.append(
+                Snapshot(self._name, time.time(), self._clock, self._interval, error=self._error)
+            )
+        return snapshots
+
+    def _adopt(self, arrived: float, snapshot: Snapshot) -> Snapshot:
+        """The host's own spacing is the true one, but its clock starts anew when it reboots."""
+        clock = snapshot.monotonic_s + (self._offset or 0)
+        if self._offset is None or clock <= self._clock or clock > arrived + _MOST_DRIFT_S:
+            clock = max(arrived, self._clock)
+            self._offset = clock - snapshot.monotonic_s
+        self._clock = clock
+        interval = snapshot.interval_s or self._interval
+        return changed(snapshot, host=self._name, monotonic_s=clock, interval_s=interval)
+
+    def _judge(self, connection: Connection, now: float) -> Failure | None:
+        status, stray_line, heard = connection.exit_status(), connection.stray_line, connection.heard
+        if connection.problem:
+            return Failure(connection.problem)
+        if status is not None:
+            return diagnose(self._name, status, connection.stderr, stray_line, was_up=heard is not None)
+        if heard is not None:
+            patience = 2 * self._interval + SILENT_S
+            if now - heard < patience:
+                return None
+            silence = f"stale: no answer for {format_time(patience)}; reconnecting"
+            return Failure(not_json(stray_line) if stray_line else silence)
+        if now - connection.started < SLOW_S:
+            return None
+        slow = not_json(stray_line) if stray_line else f"no answer in {format_time(SLOW_S)}; still trying"
+        self._say(slow)
+        return Failure(slow) if now - connection.started > GIVE_UP_S else None
+
+    def _fail(self, failure: Failure, now: float) -> None:
+        self.disconnect()
+        first, longest = FIRST_WAIT_S, LONGEST_WAIT_S
+        if failure.login_refused:
+            first, longest = FIRST_LOGIN_WAIT_S, LONGEST_LOGIN_WAIT_S
+        wait = min(longest, first * 2 ** min(self._failures, 10))
+        self._connect_at = now + wait * random.uniform(0.75, 1)  # or a fleet comes back all at once
+        self._failures += 1
+        if not (failure.turned_away and self._error is None and self._failures <= _QUIET_TRIES):
+            self._say(failure.text)
+
+    def _say(self, error: str) -> None:
+        if error != self._error:
+            self._error, self._error_due = error, -math.inf
