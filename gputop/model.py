@@ -229,6 +229,7 @@ class Snapshot:
     # Seconds on a clock that never goes back, for durations. Only differences on one host mean anything.
     monotonic_s: float = 0.0
     interval_s: float | None = None  # when the next snapshot is due; much later than that is a gap
+    resumed: bool = False  # a gap ends here however short it was, as when a recording is appended to
     driver: str | None = None
     cuda: str | None = None
     error: str | None = None
@@ -251,7 +252,8 @@ def gpu_key(gpu: Gpu) -> str:
 def is_gap(earlier: Snapshot, later: Snapshot) -> bool:
     """Whether nobody was watching between two successive snapshots of a host."""
     elapsed = later.monotonic_s - earlier.monotonic_s
-    return elapsed < 0 or (earlier.interval_s is not None and elapsed > 2.5 * earlier.interval_s + 2)
+    overdue = earlier.interval_s is not None and elapsed > 2.5 * earlier.interval_s + 2
+    return later.resumed or elapsed < 0 or overdue
 
 
 @functools.cache
