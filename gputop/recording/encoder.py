@@ -1,0 +1,160 @@
+"""Turns snapshots into rows."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gputop.codec import to_plain
+from gputop.model import Gpu, Process
+from gputop.recording import schema
+from gputop.recording.clock import Stamped
+from gputop.recording.secrets import mask
+
+# All of a host's processes are written this often, which is also as far as a seek must look back.
+_WHOLE_EVERY_MS = 9_950
+_WHOLE_EVERY_SNAPSHOTS = 100
+_SPARE_MEMORIES = 2000
+_MASKED = {"command", "text", "reason", "error"}
+
+
+class _Rows:
+    """The rows on their way into one table."""
+
+    def __init__(self, connection: sqlite3.Connection, table: str) -> None:
+        self.table = table
+        self._columns = schema.columns(connection, table)
+        self._names = [column.name for column in self._columns]
+        self._ranges = [(c.name, c.low, c.high, c.scale) for c in self._columns]
+        names = ["id", *schema.TABLES[table].links, *(f'"{name}"' for name in self._names)]
+        self.insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+        self.next_id: int = connection.execute(f"SELECT ifnull(max(id), 0) + 1 FROM {table}").fetchone()[0]
+        self.waiting: list[tuple[Any, ...]] = []
+
+    def values(self, record: object) -> list[Any]:
+        return [getattr(record, name) for name in self._names]
+
+    def add_sample(self, record: object, *links: int | None) -> int:
+        readings = [
+            None
+            if (value := getattr(record, name)) is None or not low <= value <= high
+            else round(value * by)
+            for name, low, high, by in self._ranges
+        ]
+        return self._add(links, readings)
+
+    def add_facts(self, record: object, *links: int) -> int:
+        return self._add(links, map(_cell, self._columns, self.values(record)))
+
+    def _add(self, links: Iterable[int | None], cells: Iterable[Any]) -> int:
+        self.waiting.append((self.next_id, *links, *cells))
+        self.next_id += 1
+        return self.next_id - 1
+
+
+def _cell(column: schema.Column, value: Any) -> Any:
+    if value is None:
+        return None
+    if column.nested:
+        return json.dumps(to_plain(value), separators=(",", ":"))
+    return mask(value) if column.name in _MASKED else value
+
+
+@dataclass
+class _Host:
+    """What the file already says about a host."""
+
+    known: dict[tuple[Any, ...], int] = field(default_factory=dict)  # rows of facts, by content
+    memory: dict[int, tuple[float | None, float | None]] = field(default_factory=dict)  # by process row
+    whole_at_ms: int | None = None
+    since_whole: int = 0
+
+    def row_of(self, rows: _Rows, record: object, *links: int) -> int:
+        key = (rows.table, *links, *rows.values(record))
+        row = self.known.get(key)
+        if row is None:
+            row = self.known[key] = rows.add_facts(record, *links)
+        return row
+
+    def begin(self, position_ms: int) -> bool:
+        """Whether this snapshot lists all processes."""
+        self.since_whole += 1
+        recent = self.whole_at_ms is not None and position_ms - self.whole_at_ms < _WHOLE_EVERY_MS
+        if recent and self.since_whole < _WHOLE_EVERY_SNAPSHOTS:
+            return False
+        self.whole_at_ms, self.since_whole = position_ms, 0
+        return True
+
+
+class Encoder:
+    """It remembers what it wrote, so after a write that failed it must be replaced."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._rows = {table: _Rows(connection, table) for table in schema.TABLES}
+        self._hosts: dict[str, _Host] = {}
+
+    def write(self, snapshots: Iterable[Stamped]) -> None:
+        """All of them, or none."""
+        for stamped in snapshots:
+            self._add(stamped)
+        with self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            for rows in self._rows.values():
+                if rows.waiting:
+                    self._connection.executemany(rows.insert, rows.waiting)
+                    rows.waiting.clear()
+
+    def _add(self, stamped: Stamped) -> None:
+        snapshot, rows = stamped.snapshot, self._rows
+        host = self._hosts.get(snapshot.host) or self._hosts.setdefault(snapshot.host, _Host())
+        whole = host.begin(stamped.position_ms)
+        if whole and len(host.known) > 2 * len(host.memory) + _SPARE_MEMORIES:
+            _forget_the_past(host)
+        time_ms = round(snapshot.time * 1000)
+        first_gpu, first_process = rows["gpu_sample"].next_id, rows["process_sample"].next_id
+        processes: dict[int, Process] = {}
+        for gpu in snapshot.gpus:
+            gpu_id = self._add_gpu(host, gpu, time_ms)
+            processes.update({host.row_of(rows["process"], p, gpu_id): p for p in gpu.processes})
+        self._add_processes(host, processes, whole)
+        process_count = rows["process_sample"].next_id - first_process
+        snapshot_id = rows["snapshot"].add_sample(
+            snapshot,
+            host.row_of(rows["host_status"], snapshot),
+            time_ms,
+            stamped.position_ms,
+            stamped.lag_ms,
+            first_gpu,
+            len(snapshot.gpus),
+            first_process if process_count else None,
+            process_count,
+            int(whole),
+        )
+        for event in snapshot.events:
+            rows["event"].add_facts(event, snapshot_id)
+
+    def _add_gpu(self, host: _Host, gpu: Gpu, time_ms: int) -> int:
+        gpu_id = host.row_of(self._rows["gpu"], gpu)
+        age_ms = None if gpu.sampled_at is None else time_ms - round(gpu.sampled_at * 1000)
+        self._rows["gpu_sample"].add_sample(gpu, host.row_of(self._rows["gpu_status"], gpu, gpu_id), age_ms)
+        return gpu_id
+
+    def _add_processes(self, host: _Host, processes: dict[int, Process], whole: bool) -> None:
+        samples, before = self._rows["process_sample"], host.memory
+        host.memory = {row: (p.memory_mib, p.memory_peak_mib) for row, p in processes.items()}
+        for row in sorted(before.keys() - processes.keys()):
+            samples.add_sample(Process(0), row, 1)
+        for row, process in processes.items():
+            if whole or host.memory[row] != before.get(row):
+                samples.add_sample(process, row, 0)
+
+
+def _forget_the_past(host: _Host) -> None:
+    """Keeps only the rows that must not be written anew: the GPUs', and those of running processes."""
+    host.known = {
+        key: row
+        for key, row in host.known.items()
+        if key[0] == "gpu" or (key[0] == "process" and row in host.memory)
+    }

@@ -1,0 +1,81 @@
+"""Reads a recording, which may still be growing."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+
+from gputop.errors import GputopError
+from gputop.model import Snapshot
+from gputop.recording.database import StrPath, explain, is_recording, open_to_read, shown
+from gputop.recording.decoder import Decoder, Processes
+
+__all__ = ["Recording", "is_recording"]
+
+# Few enough that a writer without WAL never waits long for the lock.
+_SNAPSHOTS_A_READ = 128
+
+
+class Recording:
+    """Its snapshots, oldest first, up to the last that was there when the iteration began."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.progress = 0.0
+        self._name = shown(path)
+        self._cleanup = contextlib.ExitStack()
+        with self.explained(), contextlib.ExitStack() as cleanup:
+            self.connection = open_to_read(path, cleanup)
+            self.decoder = Decoder(self.connection)
+            self._cleanup = cleanup.pop_all()
+
+    def __iter__(self) -> Iterator[Snapshot]:
+        first, last = self.rows()
+        for number, snapshot in self.between(first, last):
+            self.progress = (number - first + 1) / (last - first + 1)
+            yield snapshot
+
+    def rows(self) -> tuple[int, int]:
+        """The numbers of the first and the last snapshot: (1, 0) if there is none."""
+        query = "SELECT (SELECT min(id) FROM snapshot), (SELECT max(id) FROM snapshot)"
+        with self.explained():
+            first, last = self.connection.execute(query).fetchone()
+        return (first, last) if type(first) is type(last) is int else (1, 0)
+
+    def between(self, first: int, last: int) -> Iterator[tuple[int, Snapshot]]:
+        """Numbered snapshots. A host's processes are complete from its first `all_processes` row on."""
+        hosts: dict[str, Processes] = {}
+        with self.explained():
+            while True:
+                query = "SELECT min(id) FROM snapshot WHERE id BETWEEN ? AND ?"
+                (start,) = self.connection.execute(query, (first, last)).fetchone()
+                if start is None:
+                    return
+                end = min(start + _SNAPSHOTS_A_READ - 1, last)
+                yield from self.decoder.snapshots(start, end, hosts)
+                if end == last:
+                    return
+                first = end + 1
+
+    @contextlib.contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turns what can go wrong with the file into a GputopError."""
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            raise GputopError(f"cannot read {self._name}: {explain(error)}. Check the file.") from None
+        except sqlite3.DatabaseError as error:
+            raise GputopError(
+                f"cannot read {self._name}: {explain(error)}. "
+                "Copy it again, or try the .recover command of sqlite3."
+            ) from None
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,37 @@
+"""Keeps passwords and keys on command lines out of the files that people pass around."""
+
+import re
+
+MASK = "***"
+
+# A name is secret by how it ends, which spares --tokenizer, --max-tokens and --password-file.
+_PHRASE = r"(?:pass(?:word|wd|phrase)|api[-_.]?keys?)"
+_NAME = (
+    rf"(?:{_PHRASE}|(?<![be]os[-_])(?<!pad[-_])(?<!unk[-_])token|secrets?|credentials?|authorization"
+    r"|(?:access|secret|private|auth|license|encryption|master|account|wandb|openai)[-_.]?key(?:[-_]?id)?"
+    r"|(?<![a-z])(?:auth|pass|pwd|pw|key|sig))"
+)
+_QUOTED = r"""'[^']*'(?:"'"'[^']*')*|"(?:[^"\\]|\\.)*\""""
+_FLAG = r"(?<![^\s'\"])--?[\w.-]{0,80}?"
+# Arguments arrive joined by spaces. A password may hold some, and --api-key may take several keys.
+_WORDS = r"\S+(?: +[^-\s]\S*)*"
+_SECRETS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"({_FLAG}{_PHRASE}(?:=| +(?!--)))(?:(?:{_QUOTED})(?!\S)|{_WORDS})",
+        rf"({_FLAG}{_NAME} +(?!--))(?:{_QUOTED})?\S*",
+        rf"({_NAME}=)(?:{_QUOTED})?\S*",  # also HF_TOKEN=…, wandb.api_key=… and ?token=…
+        rf"""({_NAME}["']: *)(?:{_QUOTED}|[^\s,}}]+)""",  # in JSON
+        rf"((?:authorization|{_PHRASE}|-token): *(?:(?:bearer|basic|token) +)?)[^\s'\"]+",  # in a header
+        r"(://[^\s/:@]*:)[^\s/]+(?=@)",
+    )
+]
+_WORTH_A_LOOK = re.compile("pass|key|token|secret|credential|auth|pw|sig|@", re.IGNORECASE)
+
+
+def mask(command: str) -> str:
+    """`serve --api-key abc --port 80` becomes `serve --api-key *** --port 80`."""
+    if _WORTH_A_LOOK.search(command):
+        for secret in _SECRETS:
+            command = secret.sub(rf"\1{MASK}", command)
+    return command
