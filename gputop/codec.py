@@ -3,17 +3,17 @@
 import dataclasses
 import functools
 import json
-import math
 import types
 import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gputop.errors import GputopError
-from gputop.model import Quantity, Snapshot, build
+from gputop.model import Snapshot, build, quantities
 from gputop.text import clean
 
 VERSION = 1
+_LATEST_TIME = 10**11  # the year 5138; it bounds every number that has no Quantity
 _Record = TypeVar("_Record")
 _Decoder = Callable[[Any], Any]  # gives None for a value that does not fit
 
@@ -58,31 +58,36 @@ def from_plain(record: type[_Record], plain: Any) -> _Record | None:
     """Ignores unknown keys, and drops values that cannot be true. None if a required field is missing."""
     if not isinstance(plain, dict):
         return None
-    decoders, required = _layout(typing.cast(type, record))
-    values = {
-        name: value
-        for name, raw in plain.items()
-        if raw is not None and name in decoders and (value := decoders[name](raw)) is not None
-    }
+    ranges, decoders, required = _layout(typing.cast(type, record))
+    values = {}
+    for name, raw in plain.items():
+        if raw is None:
+            continue
+        if name in ranges:  # most fields, so they are checked without a call
+            low, high = ranges[name]
+            if (type(raw) is int or type(raw) is float) and low <= raw <= high:
+                values[name] = raw
+        elif name in decoders and (value := decoders[name](raw)) is not None:
+            values[name] = value
     return build(record, values) if required <= values.keys() else None
 
 
 @functools.cache
-def _layout(record: type) -> tuple[dict[str, _Decoder], set[str]]:
+def _layout(record: type) -> tuple[dict[str, tuple[float, float]], dict[str, _Decoder], set[str]]:
+    """The range of each Quantity, a decoder for each other field, and the names that must be there."""
     fields = dataclasses.fields(record)
-    required = {field.name for field in fields if field.default is dataclasses.MISSING}
-    return {field.name: _decoder(field.type) for field in fields}, required
+    ranges = {name: (q.low, min(q.high, 2**63)) for name, q in quantities(record).items()}
+    decoders = {field.name: _decoder(field.type) for field in fields if field.name not in ranges}
+    return ranges, decoders, {field.name for field in fields if field.default is dataclasses.MISSING}
 
 
 def _decoder(kind: Any) -> _Decoder:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin is typing.Annotated:
-        return _number(parts[1])
     if origin in (typing.Union, types.UnionType):
         return _decoder(parts[0])
     if origin is tuple:
         item = _decoder(parts[0])
-        return lambda raw: tuple(v for v in map(item, raw) if v is not None) if type(raw) is list else None
+        return lambda raw: tuple([v for v in map(item, raw) if v is not None]) if type(raw) is list else None
     if kind is str:
         return lambda raw: clean(raw) if type(raw) is str else None
     if kind is bool:
@@ -90,10 +95,5 @@ def _decoder(kind: Any) -> _Decoder:
     if kind is int:
         return lambda raw: raw if type(raw) is int and 0 <= raw < 2**32 else None
     if kind is float:
-        return _number(Quantity("", "", "", high=1e11))  # as a time, the year 5138
+        return lambda raw: raw if type(raw) in (int, float) and 0 <= raw <= _LATEST_TIME else None
     return functools.partial(from_plain, kind)
-
-
-def _number(quantity: Quantity) -> _Decoder:
-    low, high = quantity.low, quantity.high if math.isfinite(quantity.high) else 2**63
-    return lambda raw: raw if type(raw) in (int, float) and low <= raw <= high else None
