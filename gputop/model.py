@@ -135,6 +135,7 @@ class Gpu:
     reason: str | None = None
     state_since: float | None = None
     state_began_earlier: bool = False  # it was already in this state when we first looked
+    state_unconfirmed: bool = False  # an alarm from so short a look that a passing pause could explain it
 
     utilization: Annotated[Reading, _percent("Utilisation", "Share of time in which any kernel ran")] = None
     sm_activity: Annotated[Reading, _percent("SM activity", "Share of SMs that had work")] = None
