@@ -1,0 +1,171 @@
+"""Judges what a GPU has been doing: stalled, light, busy, parked, free or unknown."""
+
+import math
+
+from gputop.analysis import thresholds as limits
+from gputop.analysis.signs import Scale, is_spinning, resting_state, video_utilization
+from gputop.model import Gpu
+
+WORKING = ("busy", "light")
+
+
+class Activity:
+    """One unbroken watch of one GPU. The first sample decides at once; a change then has to last.
+
+    Each sample is idle, spinning or working. A run of idle or spinning samples changes nothing until it is
+    long enough to be a state, so a pause is never an event. Times are monotonic seconds.
+    """
+
+    __slots__ = (
+        "_crossed_at", "_idle_from", "_last_at", "_may_presume", "_reading", "_samples", "_scale",
+        "_spin_from", "_spin_last", "_spins", "_woke_at",
+        "confirmed", "filled", "since", "started_at", "state", "utilization",
+    )  # fmt: skip
+
+    def __init__(self, now: float, scale: Scale, *, may_presume_stall: bool) -> None:
+        self.state = ""
+        self.started_at = self.since = now
+        self.confirmed = True  # False for a stall that we have not yet watched for long enough
+        self.utilization = 0.0  # running mean
+        self.filled: float | None = None  # running mean of SM or DRAM activity, whichever is higher
+        self._scale = scale
+        self._may_presume = may_presume_stall
+        self._last_at = self._woke_at = self._spin_from = self._spin_last = now
+        self._samples = self._spins = 0  # since work began, and in this run of spinning
+        self._idle_from: float | None = None
+        self._crossed_at: float | None = None
+        self._reading: object = None
+
+    def add(self, gpu: Gpu, now: float) -> None:
+        self._scale.add(gpu)
+        utilization = gpu.utilization
+        if utilization is None:
+            utilization = self._stand_in(gpu)
+        elif gpu.encoder_utilization or gpu.decoder_utilization:
+            utilization = max(utilization, video_utilization(gpu))
+
+        if utilization is None:
+            rest = resting_state(gpu)
+            self._rest(gpu, now, rest if rest == "free" else "unknown")
+        elif utilization <= limits.IDLE_UTILIZATION:
+            self._rest(gpu, now, resting_state(gpu))
+        elif utilization < limits.DESKTOP_UTILIZATION and gpu.processes and resting_state(gpu) == "free":
+            self._rest(gpu, now, "free")
+        else:
+            self._run(gpu, now, utilization)
+        self._last_at = now
+
+    def _stand_in(self, gpu: Gpu) -> float | None:
+        """Under MIG there is no utilisation. Power can then show work, but never the lack of it."""
+        if gpu.sm_activity is not None:
+            return gpu.sm_activity
+        full_w = self._scale.full_power_w(gpu)
+        return 100 if full_w and (gpu.power_w or 0) > limits.WORKING_POWER * full_w else None
+
+    def _rest(self, gpu: Gpu, now: float, rest: str) -> None:
+        if self._idle_from is None:
+            self._idle_from = now
+        self._spins = 0
+        state, idle_s = self.state, now - self._idle_from
+        if state in WORKING:
+            vacated = rest == "free" and gpu.processes_listed
+            if idle_s >= (limits.CLEAR_S if vacated else limits.WINDOW_S):
+                self._enter(rest, self._idle_from)
+                self._samples = 0
+            elif rest != "unknown":
+                self._average(now, 0, None if self.filled is None else 0)
+            return
+        if idle_s >= limits.WINDOW_S:
+            self._samples = 0
+        elif self._samples:
+            self._average(now, 0, None if self.filled is None else 0)
+        if rest == state:
+            self._crossed_at = None
+        elif state == "stalled":
+            if self._stall_is_over(now):
+                self._enter(rest, self._idle_from)
+        elif not state or (state == "free" and rest == "parked"):  # people act on `free`, so it ends at once
+            self._enter(rest, now)
+        else:
+            self._switch(rest, now, limits.CLEAR_S)
+
+    def _run(self, gpu: Gpu, now: float, utilization: float) -> None:
+        self._idle_from = None
+        state = self.state
+        if utilization >= limits.STALL_UTILIZATION and is_spinning(
+            gpu, self._scale, limits.STALL_POWER_TO_STAY if state == "stalled" else limits.STALL_POWER
+        ):
+            if self._spin(gpu, now) or state in WORKING:
+                return
+        else:
+            self._spins = 0
+
+        if not self._samples:
+            self._woke_at = now
+        filled = gpu.sm_activity
+        if filled is not None:
+            filled = max(filled, gpu.dram_activity or 0, video_utilization(gpu))
+        self._average(now, utilization, filled)
+        verdict = self._verdict()
+        if verdict == state:
+            self._crossed_at = None
+        elif state in WORKING:
+            self._switch(verdict, now, 0 if now - self._woke_at < limits.SETTLE_S else limits.SWITCH_S)
+        elif state == "stalled":
+            if self._stall_is_over(now):
+                self._enter(verdict, self._woke_at)
+        elif state != "parked" or max(now - self._woke_at, now - self._last_at) >= limits.WAKE_S:
+            self._enter(verdict, self._woke_at if state == "parked" else now)
+
+    def _spin(self, gpu: Gpu, now: float) -> bool:
+        """Counts a spinning sample, and tells whether the GPU is now stalled."""
+        reading = (gpu.energy_j, gpu.power_w)
+        if not self._spins:
+            self._spin_from, self._spins = now, 1
+        elif gpu.energy_j is None or reading != self._reading:  # an exporter's repeat is no new evidence
+            self._spins += 1
+        self._reading, self._spin_last = reading, now
+        needed_s = limits.STALL_S if self._spins >= limits.STALL_SAMPLES else limits.STALL_REPEATS_S
+        sure = now - self._spin_from >= needed_s
+        if self.state != "stalled":
+            if not (sure or (self._may_presume and not self.state)):
+                return False
+            self._enter("stalled", self._spin_from)
+            self.confirmed = False
+        self.confirmed |= sure
+        self._samples = 0
+        return True
+
+    def _stall_is_over(self, now: float) -> bool:
+        return not self.confirmed or now - self._spin_last >= limits.CLEAR_S
+
+    def _average(self, now: float, utilization: float, filled: float | None) -> None:
+        """A plain mean of the first samples, which then turns into an exponential one."""
+        self._samples += 1
+        weight = 1 - math.exp((self._last_at - now) / limits.SMOOTHING_S)
+        if weight * self._samples < 1:
+            weight = 1 / self._samples
+        self.utilization += (utilization - self.utilization) * weight
+        if filled is None or self.filled is None:
+            self.filled = filled
+        else:
+            self.filled += (filled - self.filled) * weight
+
+    def _verdict(self) -> str:
+        if self.state == "light":
+            utilization, filled = limits.LIGHT_UTILIZATION_TO_STAY, limits.LIGHT_ACTIVITY_TO_STAY
+        else:
+            utilization, filled = limits.LIGHT_UTILIZATION, limits.LIGHT_ACTIVITY
+        is_light = self.utilization < utilization or (self.filled is not None and self.filled < filled)
+        return "light" if is_light else "busy"
+
+    def _switch(self, state: str, now: float, after_s: float) -> None:
+        if self._crossed_at is None:
+            self._crossed_at = now
+        if now - self._crossed_at >= after_s:
+            self._enter(state, self._crossed_at)
+
+    def _enter(self, state: str, since: float) -> None:
+        self.state, self.since = state, max(since, self.since)
+        self.confirmed = True
+        self._crossed_at = None

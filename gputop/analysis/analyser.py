@@ -1,0 +1,167 @@
+"""Turns a stream of readings into states, with their reasons and ages, and events."""
+
+import math
+from typing import Any
+
+from gputop.analysis import thresholds as limits
+from gputop.analysis.activity import WORKING, Activity
+from gputop.analysis.health import Health
+from gputop.analysis.locks import LockWatch
+from gputop.analysis.processes import News, ProcessWatch
+from gputop.analysis.reasons import SHORT_SAMPLE, explain
+from gputop.analysis.signs import Scale
+from gputop.analysis.xids import describe_xid
+from gputop.model import Event, Gpu, Snapshot, build, changed, gpu_key, is_gap
+from gputop.units import format_time
+
+_REASON_S = 3  # a reason's figures are renewed this often, which keeps it readable and cheap
+_CLOCK_JUMP_S = 2
+_FORGET_S = 3600
+_SPARE = 64  # hosts, or GPUs of a host, that are gone before we bother to forget any
+
+
+class Analyser:
+    """Takes the snapshots of any number of hosts, each host's in order."""
+
+    def __init__(self) -> None:
+        self._hosts: dict[str, _Host] = {}
+        self._sweep_at = _SPARE
+
+    def add(self, snapshot: Snapshot) -> Snapshot:
+        """A copy with states and events. A GPU that has a state, from a recording or a peer, keeps it."""
+        for gpu in snapshot.gpus:
+            if gpu.reason is None and gpu.state == "unknown":
+                host = self._hosts.get(snapshot.host) or self._meet(snapshot)
+                return host.add(snapshot)
+        return snapshot
+
+    def _meet(self, snapshot: Snapshot) -> "_Host":
+        if len(self._hosts) >= self._sweep_at:
+            oldest = snapshot.time - _FORGET_S
+            self._hosts = {name: host for name, host in self._hosts.items() if host.last.time > oldest}
+            self._sweep_at = 2 * len(self._hosts) + _SPARE
+        host = self._hosts[snapshot.host] = _Host(snapshot)
+        return host
+
+
+class _Host:
+    __slots__ = ("_epoch", "_watches", "last")
+
+    def __init__(self, first: Snapshot) -> None:
+        self.last = first
+        self._watches: dict[str, _Watch] = {}
+        self._epoch = first.time - first.monotonic_s  # turns monotonic seconds into Unix ones
+
+    def add(self, snapshot: Snapshot) -> Snapshot:
+        now, watches = snapshot.monotonic_s, self._watches
+        if is_gap(self.last, snapshot):
+            for known in watches.values():
+                known.interrupt(clock_restarted=now < self.last.monotonic_s)
+        self.last = snapshot
+        if not -_CLOCK_JUMP_S < snapshot.time - now - self._epoch < _CLOCK_JUMP_S:
+            self._epoch = snapshot.time - now
+        gpus, events = [], snapshot.events
+        news: list[News] = []
+        for gpu in snapshot.gpus:
+            if gpu.reason is not None or gpu.state != "unknown":
+                gpus.append(gpu)
+                continue
+            key = gpu_key(gpu)
+            watch = watches.get(key) or watches.setdefault(key, _Watch())
+            gpus.append(watch.add(gpu, now, self._epoch, news))
+            if news:
+                events += tuple(
+                    Event(snapshot.time, n.kind, n.text, gpu.index, gpu.uuid, n.pid) for n in news
+                )
+                news.clear()
+        if len(watches) > len(gpus) + _SPARE:
+            self._watches = {key: watches[key] for key in map(gpu_key, gpus) if key in watches}
+        return changed(snapshot, gpus=tuple(gpus), events=events)
+
+
+class _Watch:
+    """All that we remember of one GPU. Times are monotonic seconds."""
+
+    __slots__ = (
+        "_activity", "_began_earlier", "_evidence", "_explained", "_health", "_interrupted", "_locks",
+        "_processes", "_reason_due", "_scale", "_since", "_state",
+    )  # fmt: skip
+
+    def __init__(self) -> None:
+        self._state = self._explained = self._evidence = ""
+        self._since = self._reason_due = -math.inf
+        self._began_earlier = self._interrupted = True
+        self._activity: Activity | None = None
+        self._scale = Scale()
+        self._health = Health()
+        self._locks = LockWatch()
+        self._processes = ProcessWatch()
+
+    def interrupt(self, *, clock_restarted: bool) -> None:
+        """Nobody was watching, so no state can be said to have lasted."""
+        self._activity, self._interrupted = None, True
+        if clock_restarted:
+            self._health.forget()
+            self._processes.restart_growth()
+
+    def add(self, gpu: Gpu, now: float, epoch: float, news: list[News]) -> Gpu:
+        values = gpu.__dict__.copy()
+        for number in gpu.xids:
+            self._health.add_xid(number, now)
+            news.append(News("xid", describe_xid(number)))
+        if gpu.lock or self._locks.lock:
+            values["lock"] = self._locks.add(gpu, now, now + epoch, news if self._state else None)
+        if gpu.processes or gpu.processes_listed:
+            values["processes"] = self._processes.add(gpu, now, news)
+
+        state, reason, since = self._judge(gpu, now, values)
+        if state != self._state or self._interrupted:
+            self._change(state, reason, since, now, news)
+        values["state"] = state
+        values["reason"] = reason
+        values["state_since"] = self._since + epoch
+        values["state_began_earlier"] = self._began_earlier
+        return build(Gpu, values)
+
+    def _judge(self, gpu: Gpu, now: float, values: dict[str, Any]) -> tuple[str, str, float]:
+        """The state, its reason, and when it began. An alarm that is not yet sure is marked in `values`."""
+        if gpu.error is not None:
+            self._activity = None
+            return "lost", gpu.error, now
+        activity = self._activity
+        if activity is None:
+            presume = self._state in ("", "stalled")
+            activity = self._activity = Activity(now, self._scale, may_presume_stall=presume)
+            self._reason_due = now
+        activity.add(gpu, now)
+        short = now - activity.started_at < limits.WINDOW_S
+        if trouble := self._health.trouble(gpu, now, not self._state):
+            state, reason = trouble
+            if state == "hot" and not self._health.confirmed:
+                values["state_unconfirmed"] = True
+            return state, reason + SHORT_SAMPLE if short and state == "hot" else reason, now
+        if now >= self._reason_due or activity.state != self._explained:
+            self._evidence = explain(gpu, activity) or self._evidence
+            self._explained, self._reason_due = activity.state, now + _REASON_S
+        if not activity.confirmed:
+            values["state_unconfirmed"] = short = True
+        elif activity.state == "stalled":
+            short = False
+        return activity.state, self._evidence + SHORT_SAMPLE if short else self._evidence, activity.since
+
+    def _change(self, state: str, reason: str, since: float, now: float, news: list[News]) -> None:
+        before, self._state = self._state, state
+        if self._interrupted:
+            if before and before != state:
+                news.append(News("state", f"Now {state}, was {before}: {reason}"))
+            self._since, self._began_earlier, self._interrupted = now, True, False
+            return
+        is_first_guess = self._began_earlier and now - self._since < limits.SETTLE_S
+        if is_first_guess and before in WORKING and state in WORKING:
+            return
+        if before in ("lost", "fault", "hot"):  # whatever the GPU did beneath that, this word is new
+            since = now
+        since = max(since, self._since)
+        lasted = f"{'at least ' if self._began_earlier else ''}{format_time(since - self._since)}"
+        news.append(News("state", f"Now {state}, after {lasted} {before}: {reason}"))
+        self._since, self._began_earlier = since, False

@@ -1,0 +1,83 @@
+"""Says what a lock is, and notices when the card does not run at it."""
+
+from gputop.analysis import thresholds as limits
+from gputop.analysis.processes import News
+from gputop.model import Gpu, Lock, changed
+
+
+def locked_settings(lock: Lock) -> str:
+    """`1410 MHz, memory 1593 MHz, 300 W`."""
+    low, high = lock.clock_min_mhz, lock.clock_max_mhz
+    parts = (
+        high and (f"{high} MHz" if low in (None, high) else f"{low}-{high} MHz"),
+        lock.memory_clock_mhz and f"memory {lock.memory_clock_mhz} MHz",
+        lock.power_limit_w and f"{lock.power_limit_w:.0f} W",
+    )
+    return ", ".join(part for part in parts if part) or "unknown settings"
+
+
+def describe_lock(lock: Lock) -> str:
+    """`lock at 1410 MHz held by ml`."""
+    owner = f" by {lock.user}" if lock.user else ""
+    return f"lock at {locked_settings(lock)} {lock.status.replace('_', ' ')}{owner}"
+
+
+class LockWatch:
+    """Follows one GPU's lock."""
+
+    __slots__ = ("_differs_from", "lock")
+
+    def __init__(self) -> None:
+        self.lock: Lock | None = None
+        self._differs_from: float | None = None
+
+    def add(self, gpu: Gpu, now: float, time: float, news: list[News] | None) -> Lock | None:
+        """The lock with its `problem`. `news` is None at the first look, when nothing is new."""
+        before, lock = self.lock, gpu.lock
+        if lock is None:
+            if before and gpu.error:  # a GPU that does not answer may not be matched to its journal
+                return None
+            if before and news is not None:
+                news.append(News("lock", f"Unlocked, from {locked_settings(before)}", before.pid))
+            self.lock = None
+            return None
+        if before is None or describe_lock(before) != describe_lock(lock):
+            before = self._differs_from = None
+            if news is not None:
+                news.append(News("lock", "L" + describe_lock(lock)[1:], lock.pid))
+        difference = None if lock.problem else _difference(gpu, lock)
+        if difference is None:
+            self._differs_from = None
+        else:
+            if self._differs_from is None:
+                # An old lock has had its time to take effect, so a single look is enough.
+                self._differs_from = now - (time - lock.since if news is None and lock.since else 0)
+            if now - self._differs_from >= limits.LOCK_S:
+                lock = changed(lock, problem=difference)
+                if news is not None and not (before and before.problem):
+                    text = f"The lock at {locked_settings(lock)} does not hold: {difference}"
+                    news.append(News("lock", text, lock.pid))
+        self.lock = lock
+        return lock
+
+
+def _difference(gpu: Gpu, lock: Lock) -> str | None:
+    # A card may drop below its lock when it is idle or throttled, but it never rises above.
+    at_will = gpu.throttle_reasons in ((), ("application_clocks",)) and bool(gpu.utilization)
+    if _strays(gpu.clock_mhz, lock.clock_min_mhz if at_will else None, lock.clock_max_mhz):
+        return f"the GPU runs at {gpu.clock_mhz:.0f} MHz"
+    if _strays(gpu.memory_clock_mhz, None, lock.memory_clock_mhz):
+        return f"the memory runs at {gpu.memory_clock_mhz:.0f} MHz"
+    if (
+        lock.power_limit_w
+        and gpu.power_limit_w
+        and abs(gpu.power_limit_w - lock.power_limit_w) > limits.LOCK_W
+    ):
+        return f"the power limit is {gpu.power_limit_w:.0f} W"
+    return None
+
+
+def _strays(mhz: float | None, low: int | None, high: int | None) -> bool:
+    if mhz is None:
+        return False
+    return bool((high and mhz > high + limits.LOCK_MHZ) or (low and mhz < low - limits.LOCK_MHZ))

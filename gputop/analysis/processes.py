@@ -1,0 +1,116 @@
+"""Follows the processes of one GPU: their peaks, their growth, and when they start and end."""
+
+import math
+from typing import NamedTuple
+
+from gputop.analysis.growth import Growth
+from gputop.model import Gpu, Process, changed
+from gputop.text import clean, short_command
+from gputop.units import format_reading
+
+_NAME_WAIT_S = 3  # a process is listed before /proc has been read for its command
+_COMMAND_LENGTH = 120
+_MOST_UNSEEN = 4096  # where the list is never whole, nothing ever ends, and this bounds what we keep
+
+
+class News(NamedTuple):
+    """An event, less its time and its GPU."""
+
+    kind: str
+    text: str
+    pid: int | None = None
+
+
+class _Track:
+    __slots__ = ("announce_by", "given", "growth", "known", "mib", "peak", "result", "valid_until")
+
+    def __init__(self, process: Process, announce_by: float | None) -> None:
+        self.given = self.result = process
+        self.known = process  # the last reading that named it
+        self.announce_by = announce_by
+        self.valid_until = -math.inf
+        self.growth: Growth | None = None
+        self.mib: float | None = None
+        self.peak: float | None = None
+
+    def update(self, process: Process, now: float) -> None:
+        self.given = process
+        if process.command is not None or self.known.command is None:
+            self.known = process
+        mib = process.memory_mib
+        if mib is not None and mib != self.mib:
+            self.mib = mib
+            if self.growth is None:
+                self.growth = Growth(now, mib)
+            else:
+                self.growth.add(now, mib)
+            if self.peak is None or mib > self.peak:
+                self.peak = mib
+        if (spike := process.memory_peak_mib) is not None and (self.peak is None or spike > self.peak):
+            self.peak = spike
+        rate, self.valid_until = self.growth.rate(now) if self.growth else (None, math.inf)
+        self.result = changed(process, memory_peak_mib=self.peak, memory_growth_mib_s=rate)
+
+    def is_another(self, process: Process) -> bool:
+        """Whether the PID has been reused. A start time that is missing on either side proves nothing."""
+        started = self.known.start_time
+        return started != process.start_time and started is not None and process.start_time is not None
+
+    def started(self) -> News:
+        self.announce_by = None
+        return News("process_start", f"{self._name()} started{self._command()}", self.known.pid)
+
+    def ended(self) -> list[News]:
+        peak = "" if self.peak is None else f", peak {format_reading(self.peak, 'MiB')}"
+        end = News("process_end", f"{self._name()} ended{peak}{self._command()}", self.known.pid)
+        return [end] if self.announce_by is None else [self.started(), end]
+
+    def _name(self) -> str:
+        return f"PID {self.known.pid}" + (f" ({self.known.user})" if self.known.user else "")
+
+    def _command(self) -> str:
+        command = self.known.command
+        return f": {clean(short_command(command), _COMMAND_LENGTH)}" if command else ""
+
+
+class ProcessWatch:
+    """Only a list that could be read says that a process has ended. The first such list is no news."""
+
+    __slots__ = ("_has_baseline", "tracks")
+
+    def __init__(self) -> None:
+        self.tracks: dict[int | tuple[int, str], _Track] = {}
+        self._has_baseline = False
+
+    def restart_growth(self) -> None:
+        for track in self.tracks.values():
+            track.growth, track.mib, track.valid_until = None, None, -math.inf
+            if track.announce_by is not None:
+                track.announce_by = -math.inf
+
+    def add(self, gpu: Gpu, now: float, news: list[News]) -> tuple[Process, ...]:
+        before, tracks, results = self.tracks, {}, []
+        for process in gpu.processes:
+            key = process.pid if process.mig_uuid is None else (process.pid, process.mig_uuid)
+            track = before.pop(key, None)
+            if track is None or process is not track.given or now >= track.valid_until:
+                if track is not None and track.is_another(process):
+                    news += track.ended()
+                    track = None
+                if track is None:
+                    track = _Track(process, now + _NAME_WAIT_S if self._has_baseline else None)
+                track.update(process, now)
+            if track.announce_by is not None and (
+                process.command or process.foreign or now >= track.announce_by
+            ):
+                news.append(track.started())
+            tracks[key] = track
+            results.append(track.result)
+        if gpu.processes_listed:
+            self._has_baseline = True
+            for track in before.values():
+                news += track.ended()
+        elif len(before) <= _MOST_UNSEEN:
+            tracks.update(before)
+        self.tracks = tracks
+        return tuple(results)

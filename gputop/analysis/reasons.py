@@ -1,0 +1,81 @@
+"""The evidence for a state, in few enough words to share an 80-column line with it."""
+
+from gputop.analysis import thresholds as limits
+from gputop.analysis.activity import Activity
+from gputop.analysis.signs import jobs, video_utilization
+from gputop.model import Gpu
+from gputop.text import count
+
+SHORT_SAMPLE = " (short sample)"
+
+
+def explain(gpu: Gpu, activity: Activity) -> str | None:
+    """None where this sample does not show the state, as in a pause: the last reason then stands."""
+    return _EXPLANATIONS[activity.state](gpu, activity)
+
+
+def _stalled(gpu: Gpu, _: Activity) -> str | None:
+    if (gpu.utilization or 0) < limits.STALL_UTILIZATION or (gpu.memory_utilization or 0) > 1:
+        return None
+    sign = f"{gpu.sm_activity:.0f}% of SMs" if gpu.power_w is None else f"{gpu.power_w:.0f} W"
+    return f"{gpu.utilization:.0f}% utilised, but {sign} and no memory traffic"
+
+
+def _light(gpu: Gpu, activity: Activity) -> str:
+    if activity.filled is None or activity.utilization < limits.LIGHT_UTILIZATION_TO_STAY:
+        if gpu.utilization is not None:
+            return f"idle between kernels, {100 - activity.utilization:.0f}% of the time"
+    elif gpu.sm_activity:
+        return f"its kernels fill few SMs: {gpu.sm_activity:.0f}% are active"
+    return "its kernels fill few SMs"
+
+
+def _busy(gpu: Gpu, activity: Activity) -> str:
+    if gpu.power_w is None:
+        power = ""
+    elif gpu.power_limit_w:
+        power = f", {100 * gpu.power_w / gpu.power_limit_w:.0f}% of its power limit"
+    else:
+        power = f", {gpu.power_w:.0f} W"
+    if (video := video_utilization(gpu)) > (gpu.utilization or 0):
+        return f"video engines {video:.0f}%{power}"
+    if gpu.sm_activity is not None:
+        tensor = "" if gpu.tensor_activity is None else f", tensor cores {gpu.tensor_activity:.0f}%"
+        return f"SMs {gpu.sm_activity:.0f}%{tensor}{power}"
+    if gpu.utilization is None:
+        return f"judged by power alone{power}"
+    if gpu.memory_utilization is None or not power:
+        return f"utilisation {activity.utilization:.0f}%{power}"
+    return f"memory traffic {gpu.memory_utilization:.0f}%{power}"
+
+
+def _parked(gpu: Gpu, _: Activity) -> str:
+    holders = jobs(gpu)
+    used = gpu.memory_used_mib
+    memory = "memory" if not used else f"{used:.0f} MiB" if used < 1024 else f"{used / 1024:.1f} GiB"
+    if holders or gpu.processes:
+        number = len(holders or gpu.processes)
+        return f"nothing runs; {count(number, 'process')} {'holds' if number == 1 else 'hold'} {memory}"
+    return f"nothing runs; an unseen process holds {memory}"
+
+
+def _free(gpu: Gpu, _: Activity) -> str:
+    if gpu.processes:
+        return "no compute job, only graphics"
+    return "no job, and next to no memory in use" if gpu.processes_listed else "next to no memory in use"
+
+
+def _unknown(gpu: Gpu, _: Activity) -> str:
+    if gpu.utilization is not None:
+        return "idle, but its memory use is not reported"
+    return "MIG hides its utilisation" if gpu.mig else "its utilisation is not reported"
+
+
+_EXPLANATIONS = {
+    "stalled": _stalled,
+    "light": _light,
+    "busy": _busy,
+    "parked": _parked,
+    "free": _free,
+    "unknown": _unknown,
+}

@@ -1,0 +1,80 @@
+"""What a single sample of a GPU suggests. Time is judged in `activity`."""
+
+from gputop.analysis import thresholds as limits
+from gputop.analysis.cards import rating
+from gputop.model import Gpu, Process
+
+
+class Scale:
+    """The most that a card can draw and clock, from what it reports, its rating, or what we saw it do."""
+
+    __slots__ = ("limit_w", "peak_mhz", "peak_w")
+
+    def __init__(self) -> None:
+        self.limit_w = self.peak_w = self.peak_mhz = 0.0
+
+    def add(self, gpu: Gpu) -> None:
+        if (limit := gpu.power_limit_w) and limit > self.limit_w:
+            self.limit_w = limit
+        if (power := gpu.power_w) and power > self.peak_w:
+            self.peak_w = power
+        if (clock := gpu.clock_mhz) and clock > self.peak_mhz:
+            self.peak_mhz = clock
+
+    def full_power_w(self, gpu: Gpu) -> float:
+        """0 if unknown. A lowered limit does not lower what a spinning kernel draws, so it is passed over."""
+        return max(self.limit_w, rating(gpu.name).power_w)
+
+    def clock_share(self, gpu: Gpu) -> float:
+        clock = gpu.clock_mhz or (gpu.lock and gpu.lock.clock_max_mhz)
+        top = gpu.clock_max_mhz or max(self.peak_mhz, rating(gpu.name).clock_mhz)
+        return min(1.0, clock / top) if clock and top else 1.0
+
+
+def is_spinning(gpu: Gpu, scale: Scale, power_share: float) -> bool:
+    """Whether a GPU at full utilisation has nothing to show for it."""
+    traffic, dram = gpu.memory_utilization, gpu.dram_activity
+    if traffic is None:
+        if dram is None:
+            return False
+    elif traffic > limits.STALL_MEMORY_TRAFFIC:
+        return False
+    if max(dram or 0, gpu.tensor_activity or 0) >= limits.STALL_ACTIVITY or video_utilization(gpu):
+        return False
+    links = (gpu.pcie_tx_mib_s, gpu.pcie_rx_mib_s, gpu.nvlink_tx_mib_s, gpu.nvlink_rx_mib_s)
+    if any(rate and rate > limits.STALL_LINK_MIB_S for rate in links):
+        return False
+    return _draws_next_to_nothing(gpu, scale, power_share)
+
+
+def _draws_next_to_nothing(gpu: Gpu, scale: Scale, power_share: float) -> bool:
+    few_sms = gpu.sm_activity is not None and gpu.sm_activity < limits.STALL_SM_ACTIVITY
+    full_w = scale.full_power_w(gpu)
+    if gpu.power_w is None or (few_sms and not full_w):
+        return few_sms
+    if not full_w and not gpu.memory_shared:  # with unified memory, traffic may read 0 under any load
+        full_w = scale.peak_w / limits.USUAL_PEAK_POWER
+    if not few_sms:  # real arithmetic at a low clock draws as little as spinning does at a high one
+        power_share *= scale.clock_share(gpu) ** 2
+    return gpu.power_w < power_share * full_w
+
+
+def video_utilization(gpu: Gpu) -> float:
+    return max(gpu.encoder_utilization or 0, gpu.decoder_utilization or 0)
+
+
+def jobs(gpu: Gpu) -> list[Process]:
+    return [process for process in gpu.processes if process.kind != "graphics"]
+
+
+def resting_state(gpu: Gpu) -> str:
+    """What the GPU is if nothing runs on it: parked, free or unknown."""
+    desktop_mib = 0.0
+    for process in gpu.processes:
+        if process.kind != "graphics":
+            return "parked"
+        desktop_mib += process.memory_mib or 0
+    if gpu.memory_used_mib is None:
+        return "unknown"
+    explained = limits.UNLISTED_MIB + min(desktop_mib, limits.DESKTOP_MIB)
+    return "free" if gpu.memory_used_mib <= explained else "parked"

@@ -1,0 +1,59 @@
+"""Every number that a judgement rests on, with its reason. They come from published reports, not from trials.
+
+Where two errors are possible, the choice is a late alarm over a false one.
+"""
+
+from typing import Final
+
+# Time
+WINDOW_S: Final = 10  # spans several training steps, so the gap between two is not idleness
+SMOOTHING_S: Final = 5  # the time constant of the running means: the last WINDOW_S carry 86% of the weight
+SWITCH_S: Final = 5  # a mean must stay across its threshold this long, so a periodic load keeps one state
+SETTLE_S: Final = 3  # the first readings of new work cover part of a sample, so they may be corrected
+WAKE_S: Final = 2  # one short kernel in a notebook does not end `parked`
+CLEAR_S: Final = 3  # nor does one odd sample end `stalled`, or the gap between two jobs make `free`
+
+# stalled
+STALL_S: Final = 12  # far longer than a wait for a slow peer, and still an alarm within 20 s
+STALL_SAMPLES: Final = 3  # two sparse samples may each have caught a short pause
+STALL_REPEATS_S: Final = 65  # dcgm-exporter repeats a reading for 30 s, so this spans three
+STALL_UTILIZATION: Final = 90  # a spinning kernel reads 100%, and about 95% on a GB10
+STALL_MEMORY_TRAFFIC: Final = 1  # whole percent, and a kernel that polls a flag may round up to 1
+STALL_ACTIVITY: Final = 1  # 1% of an H100's bandwidth is 33 GB/s, which is work; likewise of its tensor cores
+STALL_LINK_MIB_S: Final = 200  # a slow collective touches little memory, but it does move data
+STALL_POWER: Final = 0.25  # of the card's full power: reported H100 hangs draw 14-22%
+STALL_POWER_TO_STAY: Final = 0.30  # so that noise at the threshold does not end a stall
+STALL_SM_ACTIVITY: Final = 30  # NCCL spins on at most 32 of an H100's 132 SMs
+USUAL_PEAK_POWER: Final = 0.75  # of full power; for a card whose limit we know only from what it has drawn
+
+# light and busy
+LIGHT_UTILIZATION: Final = 50  # idle for more than half of the time
+LIGHT_UTILIZATION_TO_STAY: Final = 60  # so that a load at the threshold keeps one state
+LIGHT_ACTIVITY: Final = 30  # of the SMs and of memory bandwidth. NVIDIA doubts 50%, but decoding runs there
+LIGHT_ACTIVITY_TO_STAY: Final = 38  # so that a load at the threshold keeps one state
+WORKING_POWER: Final = 0.35  # of full power, where utilisation is hidden: no large card idles this high
+
+# parked and free
+IDLE_UTILIZATION: Final = 1  # housekeeping rounds up to 1%
+DESKTOP_UTILIZATION: Final = 30  # a compositor or a browser stays below this, and a game does not
+UNLISTED_MIB: Final = 1200  # a plain desktop, or the reserve that old drivers count (912 MB on an A100)
+DESKTOP_MIB: Final = 3072  # more than that in graphics programs is a scene or a game
+
+# hot and fault
+HOT_C: Final = 90  # only where throttle reasons are not reported: cards slow down at 83-93°C
+SLOWDOWN_S: Final = 3  # the plain hardware slowdown flag also blinks when the clock or P-state changes
+COOL_S: Final = 10  # a card at its thermal limit throttles on and off
+XID_S: Final = 600  # long enough for an alert to fire and be seen; nothing tells us that the card is well
+
+# A lock that does not hold
+LOCK_S: Final = 5  # the clock takes time to switch, and the journal is written before the change
+LOCK_MHZ: Final = 30  # two clock steps: the driver rounds a request
+LOCK_W: Final = 1  # the driver rounds a request
+
+# Growth of a process's memory
+GROWTH_STEP_MIB: Final = 2  # the driver's page
+GROWTH_SPACING_S: Final = 4  # allocations closer than this are one burst
+GROWTH_STEPS: Final = 4  # a start-up has fewer phases: context, weights, first step
+GROWTH_S: Final = 15  # a shorter climb is a model loading
+GROWTH_PATIENCE: Final = 3  # a pause of this many usual pauses ends the climb
+GROWTH_SWING_S: Final = 600  # memory given back this recently may simply be taken again

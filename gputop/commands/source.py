@@ -1,0 +1,69 @@
+"""Opens the source that the shared flags ask for."""
+
+import argparse
+from collections.abc import Iterable, Iterator
+
+from gputop.analysis.analyser import Analyser
+from gputop.errors import UsageError
+from gputop.model import Snapshot, changed
+from gputop.sources import Source
+
+_DEFAULT_INTERVAL_S = 1.0
+
+
+def open_source(args: argparse.Namespace) -> Source:
+    """Imports only the source that it opens, since start-up time counts."""
+    _check_flags(args)
+    interval = args.interval or _DEFAULT_INTERVAL_S
+    if args.demo:
+        from gputop.sources.demo import DemoSource
+
+        return DemoSource(interval, gpus=args.gpu)
+    if args.ssh is not None:
+        from gputop.sources.ssh import SshSource
+
+        return SshSource(
+            args.ssh,
+            remote_command=args.remote_command,
+            interval=interval,
+            gpus=args.gpu,
+            gpm=not args.no_gpm,
+        )
+    if args.prometheus is not None:
+        from gputop.sources.prometheus import PrometheusSource
+
+        return PrometheusSource(args.prometheus, interval=args.interval, gpus=args.gpu)
+    from gputop.sources.local import LocalSource
+
+    return LocalSource(interval, gpus=args.gpu, gpm=not args.no_gpm)
+
+
+def analysed(source: Iterable[Snapshot], args: argparse.Namespace) -> Iterator[Snapshot]:
+    """States are judged from everyone's processes, so `--user` cannot make a GPU look free."""
+    analyser = Analyser()
+    for snapshot in source:
+        yield for_user(analyser.add(snapshot), args.user)
+
+
+def for_user(snapshot: Snapshot, user: str | None) -> Snapshot:
+    """Without other users' processes, and the events about them."""
+    if user is None:
+        return snapshot
+    gpus = tuple(
+        changed(gpu, processes=tuple(process for process in gpu.processes if process.user == user))
+        for gpu in snapshot.gpus
+    )
+    events = tuple(
+        event
+        for event in snapshot.events
+        if not event.kind.startswith("process_") or event.text.startswith(f"PID {event.pid} ({user}) ")
+    )
+    return changed(snapshot, gpus=gpus, events=events)
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    given = {"--demo": args.demo, "--ssh": args.ssh is not None, "--prometheus": args.prometheus is not None}
+    if len(sources := [flag for flag, is_given in given.items() if is_given]) > 1:
+        raise UsageError(f"{' and '.join(sources)} cannot be used together. Choose one.")
+    if args.remote_command is not None and args.ssh is None:
+        raise UsageError("--remote-command is only for --ssh. Add --ssh HOST, or leave it out.")
