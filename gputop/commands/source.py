@@ -25,7 +25,7 @@ def open_source(args: argparse.Namespace) -> Source:
         return SshSource(
             args.ssh,
             remote_command=args.remote_command,
-            interval=interval,
+            interval=args.interval,
             gpus=args.gpu,
             gpm=not args.no_gpm,
         )
