@@ -17,7 +17,7 @@ from gputop.sources.ssh.reaper import Reaper
 
 # Half the local rate: states are judged over 10 s anyway, and the cost grows with every host.
 DEFAULT_INTERVAL_S = 2.0
-_BATCH_S = 0.25
+_QUICK_BATCH_S, _LONGEST_BATCH_S = 0.25, 1.0  # each batch costs its reader a redraw
 _STARTS_PER_BATCH = 8  # a jump host turns away a crowd of logins
 _SPARE_FILES = 256
 
@@ -44,7 +44,7 @@ class SshSource(FleetSource):
         gpus: str | None = None,
         gpm: bool = True,
     ) -> None:
-        self.names = expand_hosts(hosts)
+        names = expand_hosts(hosts)
         if remote_command is not None and not remote_command.strip():
             raise UsageError("--remote-command is empty. Give what starts gputop there, or leave it out.")
         ssh = shutil.which("ssh")
@@ -55,9 +55,10 @@ class SshSource(FleetSource):
         interval = interval or DEFAULT_INTERVAL_S
         remote = f"{remote_command or 'gputop'} status --json --watch --interval {interval:f}"
         remote = remote.rstrip("0").rstrip(".") + ("" if gpm else " --no-gpm")
-        self._hosts = [Host(name, [ssh, *_OPTIONS, "--", name, remote], interval) for name in self.names]
+        self._hosts = [Host(name, [ssh, *_OPTIONS, "--", name, remote], interval) for name in names]
+        self._batch_s = min(interval / 2, _LONGEST_BATCH_S)
         self._gpus = gpus
-        self._unreported = set(self.names)
+        self._unreported = set(names)
         self._reaper = Reaper()
 
     def rounds(self) -> Iterator[list[Snapshot]]:
@@ -81,10 +82,12 @@ class SshSource(FleetSource):
 
     def _gather(self, selector: selectors.BaseSelector) -> list[Snapshot]:
         now = time.monotonic()
-        for host in [host for host in self._hosts if host.wants_to_connect(now)][:_STARTS_PER_BATCH]:
+        waiting = [host for host in self._hosts if host.connect_at <= now]
+        waiting.sort(key=lambda host: host.connect_at)  # or hosts that keep failing would starve the rest
+        for host in waiting[:_STARTS_PER_BATCH]:
             host.connect(selector, self._reaper)
-        end = now + _BATCH_S
-        while now < end:
+        end = now + (_QUICK_BATCH_S if waiting or self._unreported else self._batch_s)
+        while now < end and not self._reaper.closed:
             # The last pass reads after `now` was taken: it may be we who were stopped, and not the host.
             now = time.monotonic()
             for key, _ in selector.select(max(0, end - now)):

@@ -25,18 +25,15 @@ class Host:
     def __init__(self, name: str, command: list[str], interval: float) -> None:
         self._name, self._command, self._interval = name, command, interval
         self._connection: Connection | None = None
-        self._connect_at = -math.inf
+        self.connect_at = -math.inf  # never, while it is connected
         self._failures = 0
         self._error: str | None = None
         self._error_due = -math.inf
         self._clock = -math.inf  # `monotonic_s` of the last snapshot that we gave out
         self._offset: float | None = None  # from the host's monotonic clock to ours
 
-    def wants_to_connect(self, now: float) -> bool:
-        return self._connection is None and now >= self._connect_at
-
     def connect(self, selector: selectors.BaseSelector, reaper: Reaper) -> None:
-        self._offset = None
+        self._offset, self.connect_at = None, math.inf
         try:
             self._connection = Connection(self._command, selector, reaper)
         except OSError as error:
@@ -101,7 +98,7 @@ class Host:
         if failure.login_refused:
             first, longest = FIRST_LOGIN_WAIT_S, LONGEST_LOGIN_WAIT_S
         wait = min(longest, first * 2 ** min(self._failures, 10))
-        self._connect_at = now + wait * random.uniform(0.75, 1)  # or a fleet comes back all at once
+        self.connect_at = now + wait * random.uniform(0.75, 1)  # or a fleet comes back all at once
         self._failures += 1
         if not (failure.turned_away and self._error is None and self._failures <= _QUIET_TRIES):
             self._say(failure.text)
