@@ -1,0 +1,90 @@
+"""One workload as it runs, ends and runs again."""
+
+import zlib
+
+from gputop.model import Process, build
+from gputop.sources import ProcessDetails
+from gputop.sources.demo.workloads import Load, Workload
+
+_FIRST_RUN = 17
+_PARENTS = {"slurm": ("bash", "slurmstepd"), "docker": ("tini", "containerd-shim"), "shell": ("bash", "tmux")}
+_WORKER_CPU_PERCENT, _WORKER_RAM_MIB = 62, 1450
+
+
+class Job:
+    """Times are simulated seconds."""
+
+    def __init__(self, workload: Workload, number: int, start_time: float) -> None:
+        self.workload = workload
+        self._number, self._start_time = number, start_time
+        self._run = _FIRST_RUN
+        self._began = -workload.age_s
+        self._ends = self._began + workload.lasts_s
+
+    def advance(self, before: float, now: float) -> bool:
+        """Tells whether a run came to its natural end in this time."""
+        ended = before < self._ends <= now
+        while now >= self._ends + self.workload.pause_s:
+            self._run += 1
+            self._began = self._ends + self.workload.pause_s
+            self._ends = self._began + self.workload.lasts_s
+        return ended
+
+    def is_running(self, now: float) -> bool:
+        return self._began <= now < self._ends
+
+    def end(self, now: float) -> None:
+        self._ends = now
+
+    def demand(self, now: float) -> tuple[Load, float]:
+        return self.workload.behaviour(now - self._began)
+
+    def rank_of(self, process: Process) -> int | None:
+        rank = process.pid - self._pid(0)
+        return rank if 0 <= rank < len(self.workload.gpus) else None
+
+    def process(self, rank: int, mib: float, utilization: float, noise: float) -> Process:
+        workload = self.workload
+        values = {
+            "pid": self._pid(rank),
+            "start_time": self._start_time + self._began,
+            "user": workload.user,
+            "command": self._command(rank),
+            "kind": "compute",
+            "job": self._label(),
+            "memory_mib": round(mib) - 250 * rank,
+            "sm_percent": min(100, round(utilization)),
+            "cpu_percent": round(workload.cpu_percent * noise),
+            "ram_mib": workload.ram_mib,
+        }
+        return build(Process, values)
+
+    def details(self, rank: int) -> ProcessDetails:
+        workload = self.workload
+        variables = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, workload.gpus))}
+        if len(workload.gpus) > 1:
+            variables |= {"LOCAL_RANK": str(rank), "RANK": str(rank), "WORLD_SIZE": str(len(workload.gpus))}
+        parents = [(self._pid(-3 * n), name) for n, name in enumerate(_PARENTS[workload.launcher], 1)]
+        return ProcessDetails(
+            command=self._command(rank),
+            directory=workload.directory,
+            parents=(*parents, (1, "systemd")),
+            children=workload.workers,
+            tree_cpu_percent=workload.cpu_percent + workload.workers * _WORKER_CPU_PERCENT,
+            tree_ram_mib=workload.ram_mib + workload.workers * _WORKER_RAM_MIB,
+            variables=tuple(variables.items()),
+        )
+
+    def _pid(self, rank: int) -> int:
+        # Each workload has its own remainders modulo 100, so no two PIDs ever meet.
+        return 20_037 + 3_110 * self._number + 100 * ((self._run - _FIRST_RUN) % 30_000) + rank
+
+    def _command(self, rank: int) -> str:
+        return self.workload.command.format(run=self._run, rank=rank)
+
+    def _label(self) -> str | None:
+        if self.workload.launcher == "slurm":
+            return f"slurm:{4101 + self._number + 10 * (self._run - _FIRST_RUN)}"
+        if self.workload.launcher == "docker":
+            return f"docker:{zlib.crc32(self.workload.command.encode()):08x}{self._run % 2**16:04x}"
+        return None

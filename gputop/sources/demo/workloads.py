@@ -1,0 +1,120 @@
+"""The demo's script: who runs what, on which GPUs, and what each job does as it ages."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+VIEWER = "ml"
+
+
+class Load(NamedTuple):
+    """What a job asks of a GPU at its top clock."""
+
+    utilization: float = 0
+    sm: float = 0
+    tensor: float = 0
+    dram: float = 0
+    watts: float = 0  # above idle
+    pcie_mib_s: float = 0
+    nvlink_mib_s: float = 0
+
+    def times(self, share: float) -> "Load":
+        return Load(*(share * value for value in self))
+
+
+IDLE = Load()
+_LOADING = Load(9, 4, 0, 3, 45, 9500)
+_TRAINING = Load(97, 86, 52, 41, 545, 420)
+_ALL_REDUCING = _TRAINING._replace(nvlink_mib_s=21000)
+_DECODING = Load(95, 64, 10, 72, 345, 35)
+_STARVED = Load(26, 20, 10, 8, 145, 900)
+_HUNG = Load(100, 6, 0, 0, 61)
+
+# From a job's age in seconds to its load and its memory in MiB.
+Behaviour = Callable[[float], tuple[Load, float]]
+
+
+class Workload(NamedTuple):
+    """A job that is submitted again whenever it ends. `{run}` and `{rank}` are filled into its command."""
+
+    user: str
+    command: str
+    directory: str
+    launcher: str  # slurm, docker, or shell for neither
+    gpus: tuple[int, ...]
+    behaviour: Behaviour
+    age_s: float  # at second 0; negative if it has yet to start
+    lasts_s: float = math.inf
+    pause_s: float = 30
+    workers: int = 0
+    cpu_percent: float = 100
+    ram_mib: float = 6000
+    last_xid: int | None = None  # how it dies
+
+
+def _start_up(age: float, load: Load, mib: float) -> tuple[Load, float]:
+    return (_LOADING, 520 + (mib - 520) * age / 4) if age < 4 else (load, mib)
+
+
+def _pretrain(age: float) -> tuple[Load, float]:
+    saving = age % 75 > 71
+    load = _LOADING if saving else _ALL_REDUCING.times(0.96 + 0.04 * math.sin(age / 2))
+    return _start_up(age, load, 71780 if saving else 71200)
+
+
+def _finetune(age: float) -> tuple[Load, float]:
+    return _start_up(age, _TRAINING.times(0.9) if age < 70 else _HUNG, 55300)
+
+
+def _serve(age: float) -> tuple[Load, float]:
+    demand = 0.85 + 0.1 * math.sin(age / 7) + 0.05 * math.sin(age / 1.9)
+    return _start_up(age, _DECODING.times(demand), 70400)
+
+
+def _embed(age: float) -> tuple[Load, float]:
+    return _start_up(age, _STARVED.times(0.15), 3400)
+
+
+def _leak(age: float) -> tuple[Load, float]:
+    return _start_up(age, _STARVED.times(1 + 0.7 * math.sin(age * 1.3)), 14000 + 320 * (age // 2))
+
+
+def _notebook(age: float) -> tuple[Load, float]:
+    return _start_up(age, _TRAINING.times(0.7) if 100 < age % 180 < 125 else IDLE, 40100)
+
+
+def _forgotten(age: float) -> tuple[Load, float]:
+    return _start_up(age, IDLE, 2150)
+
+
+def _trial(age: float) -> tuple[Load, float]:
+    return _start_up(age, _TRAINING._replace(watts=600), 38600 if 30 < age < 33 else 33000)
+
+
+def _evaluate(age: float) -> tuple[Load, float]:
+    return _start_up(age, _DECODING, 27500)
+
+
+_TORCH = "/opt/conda/bin/python"
+# fmt: off
+WORKLOADS = (
+    Workload(VIEWER, _TORCH + " pretrain.py --config 7b.yaml --rank {rank}", "/home/ml/llm", "slurm", (0, 1),
+             _pretrain, age_s=15_120, workers=8, ram_mib=21_400),
+    Workload("nlp", _TORCH + " finetune.py --lora --seed {run}", "/home/nlp/sft", "slurm", (2,),
+             _finetune, age_s=95, lasts_s=190, pause_s=8, workers=4, ram_mib=12_800),
+    Workload("serve", "vllm serve llama-70b --port 8000", "/srv", "docker", (3,),
+             _serve, age_s=530_000, workers=2, cpu_percent=140, ram_mib=9300),
+    Workload("serve", "python embed_server.py --port 8001", "/srv", "docker", (3,),
+             _embed, age_s=529_000, cpu_percent=12, ram_mib=2100),
+    Workload("vision", _TORCH + " train_vit.py --num-workers 0", "/home/vision/vit", "slurm", (4,),
+             _leak, age_s=30, lasts_s=418, pause_s=15),
+    Workload("vision", _TORCH + " -m ipykernel_launcher -f kernel-3f2a.json", "/home/vision", "shell", (5,),
+             _notebook, age_s=180_000, pause_s=120, cpu_percent=0, ram_mib=15_900),
+    Workload("intern", "python3 -i explore.py", "/home/intern", "shell", (5,),
+             _forgotten, age_s=26_000, pause_s=300, cpu_percent=0, ram_mib=1700),
+    Workload(VIEWER, _TORCH + " sweep.py --trial {run}", "/home/ml/sweep", "slurm", (6,),
+             _trial, age_s=38, lasts_s=55, pause_s=2, workers=4),
+    Workload("nlp", _TORCH + " evaluate.py --checkpoint step-{run}000", "/home/nlp/sft", "slurm", (7,),
+             _evaluate, age_s=-8, lasts_s=34, pause_s=75, workers=1, last_xid=31),
+)
+# fmt: on
