@@ -7,16 +7,17 @@ from gputop.text import clean
 
 _SSH_FAILED, _NOT_FOUND, _NOT_EXECUTABLE = 255, 127, 126
 _LOGIN_REFUSALS = {
-    "IDENTIFICATION HAS CHANGED": "its host key has changed. Run `ssh {host}` to see the warning",
+    "IDENTIFICATION HAS CHANGED": "host key has changed. Run `ssh {host}` to see the warning",
     "Host key verification failed": "host key not trusted. Run `ssh {host}` once to check it",
     r"Permission denied \(.*(password|keyboard-interactive)": (
-        "asks for a password, which gputop never gives. Set up a key: `ssh-copy-id {host}`"
+        "asks for a password, which gputop never gives. Set up a key with `ssh-copy-id`"
     ),
     r"Permission denied \(|Too many authentication failures": (
         "login refused (permission denied). Load your key with `ssh-add`, and try `ssh {host}`"
     ),
 }
 _TURNED_AWAY = re.compile(r"(kex|ssh)_exchange_identification")
+_PROXY_ENDED = "closed by UNKNOWN port 65535"
 # Lines that follow the one with the cause.
 _AFTERTHOUGHT = re.compile(
     r"Connection closed by UNKNOWN|kex_exchange_identification|stdio forwarding failed|To look around"
@@ -37,10 +38,7 @@ def diagnose(host: str, status: int, stderr: bytes, stray_line: str, *, was_up: 
         what = "connection lost" if status == _SSH_FAILED else f"gputop ended there with status {status}"
         return Failure(f"{what}: {cause}" if re.search("^gputop: ", text, re.M) else f"{what}; reconnecting")
     if status == _SSH_FAILED:
-        for pattern, advice in _LOGIN_REFUSALS.items():
-            if re.search(pattern, text):
-                return Failure(advice.format(host=host), login_refused=True)
-        return Failure(_unreachable(cause), turned_away=bool(_TURNED_AWAY.search(text)))
+        return _ssh_failure(host, text, cause)
     if status == _NOT_FOUND or "Command not found" in cause:  # csh says so with status 1
         return Failure("gputop not found there. Install it, or give its path with --remote-command")
     if status == _NOT_EXECUTABLE:
@@ -60,7 +58,14 @@ def _cause(lines: list[str]) -> str:
     return (ours or telling or lines or [""])[-1]
 
 
-def _unreachable(cause: str) -> str:
+def _ssh_failure(host: str, stderr: str, cause: str) -> Failure:
+    who = "jump host: " if _PROXY_ENDED in stderr else ""
+    for pattern, advice in _LOGIN_REFUSALS.items():
+        if re.search(pattern, stderr):
+            return Failure(who + advice.format(host=host), login_refused=True)
     if match := re.fullmatch(r"ssh: connect to host (\S+ port \d+): (.+)", cause):
-        return f"{match[2]} ({match[1]})"
-    return cause.removeprefix("ssh: ") or "ssh failed without saying why"
+        return Failure(f"{who}{match[2]} ({match[1]})")
+    if match := re.fullmatch(r"channel \d+: open failed: (?:connect failed: )?(.+)", cause):
+        return Failure(f"its jump host cannot reach it: {match[1]}")
+    text = cause.removeprefix("ssh: ") or "ssh failed without saying why"
+    return Failure(who + text, turned_away=bool(_TURNED_AWAY.search(stderr)))
