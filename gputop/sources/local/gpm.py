@@ -1,0 +1,78 @@
+"""True activity, from the performance counters of Hopper and later cards."""
+
+import contextlib
+import math
+import time
+from typing import Any
+
+import pynvml as nvml
+
+from gputop.sources.local.calls import Calls
+from gputop.sources.local.readings import GPM_METRICS
+
+_SHORTEST_SPAN_S = 0.1  # the driver computes nothing from samples that are closer
+
+
+class Gpm:
+    """Two sample buffers that swap at each reading, so that nothing sleeps."""
+
+    def __init__(self, calls: Calls, handle: Any) -> None:
+        self._calls, self._handle = calls, handle
+        self._supported: bool | None = None
+        self._buffers: list[Any] = []
+        self._sampled_at: float | None = None
+        self._figures: dict[str, float] = {}
+
+    def usable(self) -> bool:
+        if self._supported is None:
+            if support := self._calls.ask(nvml.nvmlGpmQueryDeviceSupport, self._handle):
+                self._supported = bool(support.isSupportedDevice)
+            if self._supported:
+                self._prepare_request()
+        return bool(self._supported) and self._calls.supports(nvml.nvmlGpmSampleGet)
+
+    def read(self) -> dict[str, float]:
+        """Means since the reading before."""
+        before = self._sampled_at
+        if before is not None and time.monotonic() - before < _SHORTEST_SPAN_S:
+            return self._figures
+        self._figures, self._sampled_at = {}, None
+        if self._allocate() and self._calls.ask(nvml.nvmlGpmSampleGet, self._handle, self._buffers[1]):
+            self._sampled_at = time.monotonic()
+            if before is not None:
+                self._figures = self._compare()
+            self._buffers.reverse()
+        return self._figures
+
+    def close(self) -> None:
+        while self._buffers:
+            with contextlib.suppress(nvml.NVMLError):
+                nvml.nvmlGpmSampleFree(self._buffers.pop())
+
+    def _prepare_request(self) -> None:
+        self._request = nvml.c_nvmlGpmMetricsGet_t()
+        self._request.version = nvml.NVML_GPM_METRICS_GET_VERSION
+        self._request.numMetrics = len(GPM_METRICS)
+        self._metrics = dict(zip(GPM_METRICS, self._request.metrics, strict=False))
+        for name, metric in self._metrics.items():
+            metric.metricId = GPM_METRICS[name]
+
+    def _allocate(self) -> bool:
+        while len(self._buffers) < 2 and (buffer := self._calls.ask(nvml.nvmlGpmSampleAlloc)):
+            self._buffers.append(buffer)
+        return len(self._buffers) == 2
+
+    def _compare(self) -> dict[str, float]:
+        self._request.sample1, self._request.sample2 = self._buffers
+        if not self._calls.ask(nvml.nvmlGpmMetricsGet, self._request):
+            return {}
+        return {
+            name: round(value, 1)
+            for name, metric in self._metrics.items()
+            if not _status(metric) and math.isfinite(value := _value(metric))
+        }
+
+
+# The binding's structures run Python code on each attribute access. Their descriptors do not.
+_status = nvml.c_nvmlGpmMetric_t.nvmlReturn.__get__
+_value = nvml.c_nvmlGpmMetric_t.value.__get__

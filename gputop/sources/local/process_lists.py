@@ -1,0 +1,134 @@
+"""What the driver says about a GPU's processes."""
+
+import ctypes
+import functools
+import math
+import struct
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml as nvml
+
+from gputop.model import Process, quantities
+from gputop.sources.local.calls import Calls
+from gputop.sources.local.driver import check, symbol
+from gputop.sources.local.readings import MIB
+
+Key = tuple[int, str | None]  # PID and MIG instance
+Listing = dict[Key, tuple[str, float | None]]  # kind and MiB
+
+_LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
+_RECORD = struct.Struct("I4xQ8x")  # nvmlProcessInfo_v2_t: pid and usedGpuMemory
+_FIRST_RECORD = struct.Struct("I4xQ")
+_SHARE = struct.Struct("I4xQI12x")  # nvmlProcessUtilizationSample_t: pid, timeStamp and smUtil
+_WIDEST_RECORD = 32
+_MOST_RECORDS = 2**17
+_HIGHEST_PID = 2**22
+_MEMORY, _SM = quantities(Process)["memory_mib"], quantities(Process)["sm_percent"]
+_EMPTY_LIST_S = 5
+_SHARE_WINDOW_S = 1.1  # cards take up to a second over one sample
+
+
+class _Records:
+    """A buffer that is kept between calls, so that a list costs one call instead of two."""
+
+    def __init__(self) -> None:
+        self._room = 128
+        self._buffer = ctypes.create_string_buffer(self._room * _WIDEST_RECORD)
+
+    def fetch(self, call: Callable[[Any, Any], int], size: int) -> bytes:
+        while True:
+            count = ctypes.c_uint(self._room)
+            status = call(ctypes.byref(count), self._buffer)
+            if status != nvml.NVML_ERROR_INSUFFICIENT_SIZE or self._room >= _MOST_RECORDS:
+                break
+            self._room = min(2 * max(self._room, count.value), _MOST_RECORDS)
+            self._buffer = ctypes.create_string_buffer(self._room * _WIDEST_RECORD)
+        if status == nvml.NVML_ERROR_NOT_FOUND:
+            return b""
+        check(status)
+        return bytes(memoryview(self._buffer)[: min(count.value, self._room) * size])
+
+
+@functools.cache
+def _list_function(kind: str) -> tuple[Any, struct.Struct]:
+    # Early 535 drivers write a wider record from _v3, and only they have one of these without the other.
+    wide = symbol("nvmlDeviceGetConfComputeMemSizeInfo") and not symbol(
+        "nvmlDeviceGetRunningProcessDetailList"
+    )
+    name = f"nvmlDeviceGet{_LISTS[kind]}RunningProcesses"
+    function = (not wide and symbol(f"{name}_v3")) or symbol(f"{name}_v2")
+    return (function, _RECORD) if function else (symbol(name), _FIRST_RECORD)
+
+
+class ProcessLists:
+    """The compute, graphics and MPS lists of a GPU or MIG instance, merged."""
+
+    def __init__(self, calls: Calls, handle: Any, mig_uuid: str | None = None) -> None:
+        self._calls, self._handle, self._mig_uuid = calls, handle, mig_uuid
+        self._records = _Records()
+        self._fetchers = {kind: functools.partial(self._fetch, kind) for kind in _LISTS}
+        self._raw: dict[str, bytes | None] = {}
+        self._listing: Listing = {}
+        self._used_mib: float | None = None
+        self._all_read_at = -math.inf
+
+    def read(self, now: float, used_mib: float | None) -> tuple[Listing, bool]:
+        """The processes, and whether that is all of them."""
+        # Lists are dear, and a newcomer to an empty one shows in the memory first.
+        read_all = used_mib is None or used_mib != self._used_mib or now - self._all_read_at > _EMPTY_LIST_S
+        if read_all:
+            self._used_mib, self._all_read_at = used_mib, now
+        raw = {
+            kind: self._calls.ask(fetch)
+            if read_all or self._raw[kind] != b"" or (kind == "compute" and not self._mig_uuid)
+            else b""
+            for kind, fetch in self._fetchers.items()
+        }
+        if raw != self._raw:
+            self._raw, self._listing = raw, self._merge(raw)
+        failed = any(raw[kind] is None and self._calls.supports(self._fetchers[kind]) for kind in raw)
+        return self._listing, raw["compute"] is not None and not failed
+
+    def sm_shares(self) -> dict[int, int | None] | None:
+        """Each working process's share of the SMs. Idle ones are left out."""
+        raw = self._calls.ask(self._fetch_shares)
+        if raw is None:
+            return None
+        samples = sorted(_SHARE.iter_unpack(raw))  # so each PID's newest comes last
+        return {pid: share if share <= _SM.high else None for pid, _, share in samples}
+
+    def _fetch(self, kind: str) -> bytes:
+        function, record = _list_function(kind)
+        if not function:
+            raise nvml.NVMLError(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+        return self._records.fetch(functools.partial(function, self._handle), record.size)
+
+    def _fetch_shares(self) -> bytes:
+        function = symbol("nvmlDeviceGetProcessUtilization")
+        if not function:
+            raise nvml.NVMLError(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+        # Not the last timestamp seen: that would be in the future after the wall clock steps back.
+        since = ctypes.c_ulonglong(int((time.time() - _SHARE_WINDOW_S) * 1e6))
+        return self._records.fetch(lambda count, out: function(self._handle, out, count, since), _SHARE.size)
+
+    def _merge(self, raw: dict[str, bytes | None]) -> Listing:
+        """Each list gives a process's whole memory, so the figures are never added."""
+        listing: Listing = {}
+        for kind, records in raw.items():
+            for pid, used in _list_function(kind)[1].iter_unpack(records or b""):
+                if not 0 < pid <= _HIGHEST_PID:
+                    continue
+                mib = used / MIB if _MEMORY.allows(used / MIB) else None
+                earlier_kind, earlier_mib = listing.get((pid, self._mig_uuid), (kind, None))
+                both = earlier_kind != kind and kind == "graphics"
+                listing[pid, self._mig_uuid] = (
+                    "compute+graphics" if both else kind,
+                    larger(mib, earlier_mib),
+                )
+        return listing
+
+
+def larger(one: float | None, other: float | None) -> float | None:
+    return other if one is None or (other is not None and other > one) else one

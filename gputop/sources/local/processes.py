@@ -1,0 +1,114 @@
+"""Joins the driver's process lists to what /proc says."""
+
+import heapq
+import operator
+import time
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from gputop.model import Process, build
+from gputop.sources.local import procfs
+from gputop.sources.local.card import Reading
+from gputop.sources.local.process_lists import Key, Listing
+from gputop.sources.local.threads import Crew, Errands
+from gputop.sources.local.tracked import Tracked
+from gputop.sources.local.users import Users
+
+UPDATES_PER_S = 64
+_SHARE_FOR_PREFERRED = 7 / 8  # the rest keeps the others from starving
+_SHORTEST_UPDATE_S = 0.5  # CPU time comes in ticks of 10 ms
+_FOREIGN = {"foreign": True}
+_LAST_UPDATE = operator.attrgetter("updated_at")
+
+
+class Processes:
+    def __init__(self, crew: Crew) -> None:
+        self.errands = Errands(crew, "/proc")
+        self.preferred: Collection[int] = ()
+        self._users = Users(crew)
+        self._in_namespace = procfs.in_pid_namespace()
+        self._host_pids = False
+        self._tracked: dict[int, Tracked] = {}
+        self._rows: dict[int, dict[Key, tuple[tuple[Any, ...], Process]]] = {}
+        self._allowance, self._allowed_at = float(UPDATES_PER_S), time.monotonic()
+
+    def notice(self, keys: Iterable[Key]) -> None:
+        """From any thread. Has newcomers looked up at once, while they live."""
+        tracked = self._tracked
+        new = [Tracked(pid, self._users, self._in_namespace) for pid, _ in keys if pid not in tracked]
+        self.errands.add([one.update for one in new if tracked.setdefault(one.pid, one) is one])
+
+    def update(self, keys: Collection[Key], began: float, deadline: float, at_most: int | None) -> None:
+        """Forgets all but these, and waits a little for the /proc thread. See `Errands.finish`."""
+        self.notice(keys)
+        listed = {pid for pid, _ in keys}
+        for pid in self._tracked.keys() - listed:
+            if self._tracked[pid].noticed_at < began:
+                del self._tracked[pid]
+        current = [self._tracked[pid] for pid in listed]
+        self.errands.add([one.update for one in self._due(current)])
+        self.errands.finish(deadline, at_most)
+        self._users.errands.finish(deadline)
+        # One PID that is not ours casts doubt on all that cannot be vouched for.
+        self._host_pids = self._in_namespace and any(one.foreign for one in current)
+
+    def rows(self, gpu: int, reading: Reading, peaks: Listing) -> tuple[Process, ...]:
+        """An unchanged process is the same object as before. One that came and went has only a peak."""
+        listing, shares, names = reading.listing, reading.sm_shares, self._users.names
+        if peaks:
+            listing = listing | {key: (kind, None) for key, (kind, _) in peaks.items() if key not in listing}
+        before = self._rows.get(gpu, {})
+        rows = self._rows[gpu] = {}
+        for key, record in listing.items():
+            one = self._tracked[key[0]]
+            foreign = one.foreign or (self._host_pids and not one.vouched)
+            inputs = (
+                record,
+                None if shares is None else shares.get(key[0], 0),
+                peaks[key][1] if key in peaks else None,
+                None if foreign else names.get(one.uid),
+                _FOREIGN if foreign else one.facts,
+            )
+            row = before.get(key)
+            rows[key] = row if row and row[0] == inputs else (inputs, _process(key, *inputs))
+        return tuple([process for _, process in rows.values()])
+
+    def _due(self, current: list[Tracked]) -> list[Tracked]:
+        now = time.monotonic()
+        self._allowance = min(UPDATES_PER_S, self._allowance + (now - self._allowed_at) * UPDATES_PER_S)
+        self._allowed_at, room = now, int(self._allowance)
+        due = [
+            one
+            for one in current
+            if not (one.queued or one.foreign)
+            and (now - one.updated_at > _SHORTEST_UPDATE_S or "cpu_percent" not in one.facts)
+        ]
+        if len(due) > room:
+            preferred = self.preferred
+            first = [one for one in due if one.pid in preferred]
+            first = heapq.nsmallest(int(room * _SHARE_FOR_PREFERRED), first, _LAST_UPDATE)
+            due = first + sorted(set(due).difference(first), key=_LAST_UPDATE)[: room - len(first)]
+        self._allowance -= len(due)
+        for one in due:
+            one.queued = True
+        return due
+
+
+def _process(
+    key: Key,
+    record: tuple[str, float | None],
+    share: int | None,
+    peak_mib: float | None,
+    user: str | None,
+    facts: dict[str, Any],
+) -> Process:
+    values = {
+        "pid": key[0],
+        "mig_uuid": key[1],
+        "kind": record[0],
+        "memory_mib": record[1],
+        "memory_peak_mib": peak_mib,
+        "sm_percent": share,
+        "user": user,
+    }
+    return build(Process, values | facts)

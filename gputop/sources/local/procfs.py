@@ -1,0 +1,110 @@
+"""Reads single processes from /proc. Any of these calls may block."""
+
+import contextlib
+import functools
+import os
+from typing import NamedTuple
+
+import psutil
+
+from gputop.text import MAX_LENGTH, clean
+
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
+_KERNEL_THREAD = 0x200000
+_GPU_DEVICES = ("/dev/nvidia", "/dev/dxg")
+_CHUNK = 16384
+
+
+class Stat(NamedTuple):
+    name: bytes
+    start_time: float
+    cpu_s: float
+    ram_mib: float
+    parent: int
+    ended: bool
+    kernel: bool
+
+
+def read(pid: int, name: str) -> bytes | None:
+    try:
+        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+    except OSError:
+        return None
+    try:
+        chunks = [os.read(descriptor, _CHUNK)]
+        while len(chunks[-1]) == _CHUNK:
+            chunks.append(os.read(descriptor, _CHUNK))
+        return b"".join(chunks)
+    except OSError:
+        return None
+    finally:
+        os.close(descriptor)
+
+
+@functools.cache
+def _scales() -> tuple[float, int, float]:
+    """Read once: the boot time moves when the wall clock jumps, and a process's identity must not."""
+    return psutil.boot_time(), os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def stat(pid: int) -> Stat | None:
+    head, _, tail = (read(pid, "stat") or b"").rpartition(b") ")
+    fields = tail.split(None, 22)
+    if len(fields) < 22:
+        return None
+    boot_time, ticks, page_mib = _scales()
+    return Stat(
+        head.partition(b"(")[2],
+        boot_time + int(fields[19]) / ticks,
+        (int(fields[11]) + int(fields[12])) / ticks,
+        round(int(fields[21]) * page_mib, 1),
+        int(fields[1]),
+        fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,  # a leader can end before its threads
+        bool(int(fields[6]) & _KERNEL_THREAD),
+    )
+
+
+def leader_and_uid(pid: int) -> tuple[int, int] | None:
+    """The leader is another number when `pid` is only a thread."""
+    status = read(pid, "status") or b""
+    leader, uid = (status.partition(key)[2].split(None, 1) for key in (b"\nTgid:", b"\nUid:"))
+    return (int(leader[0]), int(uid[0])) if leader and uid else None
+
+
+def command(pid: int, limit: int = MAX_LENGTH) -> str | None:
+    return clean((read(pid, "cmdline") or b"").rstrip(b"\0 ").replace(b"\0", b" "), limit) or None
+
+
+def environment(pid: int) -> dict[bytes, bytes] | None:
+    block = read(pid, "environ")
+    if block is None:
+        return None
+    return {name: value for name, _, value in (item.partition(b"=") for item in block.split(b"\0"))}
+
+
+def exists(pid: int) -> bool:
+    """True also for a process that hidepid keeps out of /proc."""
+    try:
+        os.getpgid(pid)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def in_pid_namespace() -> bool:
+    try:
+        return os.readlink("/proc/self/ns/pid") != _FIRST_PID_NAMESPACE
+    except OSError:
+        return False
+
+
+def has_gpu_open(pid: int) -> bool | None:
+    try:
+        descriptors = os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        return None
+    for descriptor in descriptors:
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{pid}/fd/{descriptor}").startswith(_GPU_DEVICES):
+                return True
+    return False
