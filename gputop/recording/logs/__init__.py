@@ -1,0 +1,143 @@
+"""Other tools' logs, as snapshots: nvidia-smi's query CSV, `nvidia-smi dmon` and `dcgmi dmon`."""
+
+import itertools
+import operator
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from gputop.model import Snapshot
+from gputop.recording.logs.layout import Layout
+from gputop.recording.logs.lines import Lines
+from gputop.recording.logs.notes import LogError, Notes
+from gputop.recording.logs.rounds import HostRounds
+from gputop.recording.logs.table import Header, Row, Table
+from gputop.recording.logs.times import find_date_order
+from gputop.recording.logs.turns import Turns, find_turns
+
+MAX_GPUS = 1024
+_HEAD_ROWS = 1024  # from which the layout is learnt
+_MAX_HEADERS = 64
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says of a log that cannot say it itself."""
+
+    columns: str | None = None
+    interval: float | None = None
+    dates: str | None = None  # one of DATE_ORDERS
+    gpu_count: int | None = None
+
+
+class Log:
+    """One pass over a log. Its start is read at once, so most refusals come from the constructor."""
+
+    def __init__(self, path: str, hints: Hints) -> None:
+        self._path, self._hints = path, hints
+        self.notes = Notes()
+        self.lines = Lines(path, self.notes)
+        self._table = Table(self.lines, hints.columns.split(",") if hints.columns else None, self.notes)
+        self._layouts: dict[Header, tuple[Layout, Turns | None]] = {}
+        sections = self._sections()
+        first = next(sections, None)
+        if first is None:
+            raise self._no_samples()
+        self._all_sections = itertools.chain([first], sections)
+        self._times = first[0].times
+        self.timed = self._times is not None or hints.interval is not None
+        self.dated = self._times is not None and self._times.dated
+
+    def __iter__(self) -> Iterator[Snapshot]:
+        notes, interval = self.notes, self._hints.interval or 1.0
+        hosts: dict[str, HostRounds] = {}
+        gpus: set[tuple[str, int]] = set()
+        for layout, turns, rows in self._all_sections:
+            if (layout.times and layout.times.dated) != (self._times and self._times.dated):
+                raise LogError("its header changes, and so does the kind of its times. Split it there.")
+            for row in rows:
+                moment = layout.times.read(layout.time_of(row)) if layout.times else None
+                gpu = turns or layout.gpu_of(row)
+                is_sample = gpu is not None and (moment or not (layout.times or layout.is_total(row)))
+                if gpu is None or not is_sample or (values := layout.read(row, notes)) is None:
+                    notes.skip(row[1], (row[0].separator or " ").join(row[2]))
+                    continue
+                if (host := layout.host_of(row)) not in hosts:
+                    hosts[host] = HostRounds(host, interval, gpus, notes)
+                if snapshot := hosts[host].add(layout, row, moment, gpu, values):
+                    yield snapshot
+                if len(gpus) > MAX_GPUS:
+                    raise LogError(
+                        f"it has more than the limit of {MAX_GPUS:,} GPUs by line {row[1]:,}. Split it."
+                    )
+        if not hosts:
+            raise self._no_samples()
+        for rounds in hosts.values():
+            yield from rounds.finish()
+
+    def _sections(self) -> Iterator[tuple[Layout, Turns | None, Iterable[Row]]]:
+        """Each run of rows under one header. Appending with another query starts a new one."""
+        for header, rows in itertools.groupby(self._table, operator.itemgetter(0)):
+            head = list(itertools.islice(rows, _HEAD_ROWS))
+            if header not in self._layouts:
+                if len(self._layouts) >= _MAX_HEADERS:
+                    raise LogError(
+                        f"it has more than the limit of {_MAX_HEADERS} different headers. Split it."
+                    )
+                self._layouts[header] = self._learn(header, head)
+            yield *self._layouts[header], itertools.chain(head, rows)  # noqa: B031
+
+    def _learn(self, header: Header, head: list[Row]) -> tuple[Layout, Turns | None]:
+        layout = Layout(header, head, self.notes)
+        if self._hints.columns:
+            layout.check_names()
+        layout.learn_times(self._date_order)
+        self._settle_interval(layout)
+        return layout, None if layout.tells_gpus_apart else self._find_turns(layout, head)
+
+    def _settle_interval(self, layout: Layout) -> None:
+        times, interval = layout.times, self._hints.interval
+        if not times:
+            if not interval:
+                self.notes.say(
+                    "The log has no times. Add --interval S for duration, energy and time by state."
+                )
+        elif times.resolution_s and interval and interval < times.resolution_s:
+            layout.times = None
+            self.notes.say("The log's times have no seconds, so --interval is used in their place.")
+        elif times.resolution_s:
+            self.notes.say("The log's times have no seconds. If samples came faster, add --interval S.")
+        elif interval:
+            self.notes.say("The log has its own times, so --interval is not used.")
+
+    def _find_turns(self, layout: Layout, head: list[Row]) -> Turns:
+        rows = [row for row in head if layout.host_of(row) == layout.host_of(head[0])]
+        times, given = layout.times, self._hints.gpu_count
+        moments = [moment[1] for row in rows if times and (moment := times.read(layout.time_of(row)))]
+        if not times and not given and self._table.header_count > 2:
+            moments = _times_from_headers(rows)
+        readings = [layout.read(row, Notes()) or {} for row in rows]
+        turns = find_turns(moments, readings, given, coarse=bool(times and times.resolution_s))
+        if not given and (turns.count > 1 or not times):
+            taken = f"{turns.count} GPUs in turn" if turns.count > 1 else "one GPU's"
+            self.notes.say(
+                f"No column names the GPU, so rows are taken as {taken}. --gpu-count overrides that."
+            )
+        return turns
+
+    def _date_order(self) -> str | None:
+        if self._hints.dates or self._path == "-" or not os.path.isfile(self._path):
+            return self._hints.dates
+        return find_date_order(line for line in Lines(self._path, Notes()) if not line.startswith("#"))
+
+    def _no_samples(self) -> LogError:
+        if self._table.lists_processes:
+            return LogError("it lists processes, not GPUs. Log with --query-gpu, or use `gputop record`.")
+        cause = " ".join(self.notes.all()[:1]) or "Check that the command which wrote it ran."
+        return LogError(f"it has a header but no samples. {cause}")
+
+
+def _times_from_headers(rows: list[Row]) -> list[float]:
+    """A loop around nvidia-smi writes a header each round, so rows on adjacent lines are of one moment."""
+    starts = [later[1] - earlier[1] > 1 for earlier, later in itertools.pairwise(rows)]
+    return list(itertools.accumulate(starts, initial=0.0)) if sum(starts) * 16 >= len(starts) else []

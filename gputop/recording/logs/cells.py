@@ -1,0 +1,104 @@
+"""Readings as nvidia-smi and spreadsheets write them: `126.96 W`, `126,96`, `81.559`, `[N/A]`."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gputop.model import THROTTLE_REASONS, Gpu, quantities, throttle_reasons
+from gputop.recording.logs.columns import THROTTLE_FLAG, UNITS, Column, plain
+from gputop.recording.logs.notes import LogError, quoted
+from gputop.text import clean
+
+_ABSENT = re.compile(
+    r"\[.*\]|[-–—]*|#?n/?a|nan|null|none|not supported|unknown( error)?|err!|gpu (is lost|requires reset)"
+)
+_NUMBER = re.compile(r"([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?) ?(\D*)")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_DECIMAL = re.compile(r"\d([.,])(?:\d{1,2}|\d{4,})(?![\d.,])")
+_CACHE_SIZE = 4096
+
+
+class Cells(dict[str, Any]):
+    """Looks up what a column's cell means: None if absent. Raises ValueError if it makes no sense."""
+
+    def __init__(self, parse: Callable[[str], Any]) -> None:
+        self._parse = parse
+
+    def __missing__(self, cell: str) -> Any:
+        value = self._parse(cell)
+        if len(self) >= _CACHE_SIZE:
+            self.clear()
+        if len(cell) < 100:
+            self[cell] = value
+        return value
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that these numbers use, if they show it and agree."""
+    marks = {match[1] for cell in cells if (match := _DECIMAL.search(cell))}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def text_cells() -> Cells:
+    def parse(cell: str) -> str | None:
+        return None if _ABSENT.fullmatch(plain(cell)) else clean(cell.strip(), 200)
+
+    return Cells(parse)
+
+
+def index_cells() -> Cells:
+    def parse(cell: str) -> int | None:
+        match = re.fullmatch(r"(?:gpu|cuda|nvidia)?[ :_]?(\d{1,9})(?:[.,]0+)?", plain(cell))
+        return int(match[1]) if match else None
+
+    return Cells(parse)
+
+
+def reading_cells(column: Column, mark: str | None) -> Cells | None:
+    """None if the column is no reading, or is in a unit that its reading cannot have."""
+    if column.field == "throttle_reasons":
+        return _unless_absent(lambda text: throttle_reasons(int(text, 16)))
+    if (reason := column.field.removeprefix(THROTTLE_FLAG)) in THROTTLE_REASONS:
+        return _unless_absent(lambda text: (reason,) * ("not active", "active").index(text))
+    quantity = quantities(Gpu).get(column.field)
+    if quantity is None or (column.unit and column.unit not in UNITS[quantity.unit]):
+        return None
+    factors = UNITS[quantity.unit] | {"": UNITS[quantity.unit].get(column.unit, 1)}
+
+    def parse(text: str) -> float:
+        match = _NUMBER.fullmatch(text.removeprefix("p") if column.field == "pstate" else text)
+        if not match or match[2] not in factors:
+            raise ValueError(text)
+        factor = factors[match[2]]
+        whole = factor == 1 and quantity.unit in ("MiB", "MHz")
+        value = _number(match[1], mark, quantity.high / factor, whole) * factor
+        if not quantity.allows(value):
+            raise ValueError(text)
+        return int(value) if value.is_integer() else round(value, 9)
+
+    return _unless_absent(parse)
+
+
+def _unless_absent(parse: Callable[[str], Any]) -> Cells:
+    def read(cell: str) -> Any:
+        text = plain(cell).replace("\u2212", "-")
+        return None if not text[:1].isdigit() and _ABSENT.fullmatch(text) else parse(text)
+
+    return Cells(read)
+
+
+def _number(text: str, mark: str | None, highest: float, whole: bool) -> float:
+    """`whole`: nvidia-smi gives this reading no decimals, so three digits after a mark are thousands."""
+    grouped = _GROUPED.fullmatch(text)
+    if not grouped:
+        return float(text.replace(",", "."))
+    value = float(text.replace(grouped[1], "").replace(",", "."))
+    if grouped[1] in "' " or len(re.findall("[.,]", text)) > 1:
+        return value
+    if grouped[1] == mark or value > highest:
+        return float(text.replace(",", "."))
+    if mark or whole:
+        return value
+    raise LogError(
+        f"the mark in {quoted(text)} may be for decimals or for thousands. Save it with no thousands separator."
+    )
