@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class DemoSource(HostSource):
-    """`start_time` is the Unix time of simulated second 0. With it, the same calls give the same snapshots."""
+    """`start_time` is the Unix time of simulated second 0. With it, every run is the same."""
 
     user = VIEWER  # whom the person watching plays
 

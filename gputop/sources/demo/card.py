@@ -17,7 +17,7 @@ _COOLING_S = 8
 class Card:
     def __init__(self, index: int, *, dusty: bool) -> None:
         self.lock: Lock | None = None
-        self._celsius_per_watt = 0.122 if dusty else 0.061 + 0.002 * (index % 3)
+        self._celsius_per_watt = 0.114 if dusty else 0.061 + 0.002 * (index % 3)
         self._temperature: float | None = None
         self._energy_j = 4.1e8 + 3.7e7 * index
         self.identity = Gpu(
@@ -49,7 +49,7 @@ class Card:
     def run(self, load: Load, processes: tuple[Process, ...], seconds: float, noise: float) -> Gpu:
         """Carries this load for some seconds, and gives the readings."""
         if self._temperature is None:
-            self._temperature = self._settles_at(_watts(load, _THROTTLED_MHZ + 90))
+            self._temperature = self._settles_at(_watts(load, _THROTTLED_MHZ))
         clock, reasons = self._clock(load, self._temperature)
         watts = min(_watts(load, clock) * noise, self.power_limit_w)
         self._energy_j += watts * seconds

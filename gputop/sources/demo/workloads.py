@@ -76,7 +76,7 @@ def _embed(age: float) -> tuple[Load, float]:
 
 
 def _leak(age: float) -> tuple[Load, float]:
-    return _start_up(age, _STARVED.times(1 + 0.7 * math.sin(age * 1.3)), 14000 + 320 * (age // 2))
+    return _start_up(age, _STARVED.times(1 + 0.7 * math.sin(age * 1.3 + 2)), 14000 + 320 * (age // 2))
 
 
 def _notebook(age: float) -> tuple[Load, float]:
@@ -113,7 +113,7 @@ WORKLOADS = (
     Workload("intern", "python3 -i explore.py", "/home/intern", "shell", (5,),
              _forgotten, age_s=26_000, pause_s=300, cpu_percent=0, ram_mib=1700),
     Workload(VIEWER, _TORCH + " sweep.py --trial {run}", "/home/ml/sweep", "slurm", (6,),
-             _trial, age_s=38, lasts_s=55, pause_s=2, workers=4),
+             _trial, age_s=125, lasts_s=150, pause_s=12, workers=4),
     Workload("nlp", _TORCH + " evaluate.py --checkpoint step-{run}000", "/home/nlp/sft", "slurm", (7,),
              _evaluate, age_s=-8, lasts_s=34, pause_s=75, workers=1, last_xid=31),
 )
