@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gputop.codec import from_plain, to_plain
+from gputop.control.settings import UNCHANGED, Settings, settings_from_plain
 from gputop.model import Lock
 
 VERSION = 1
@@ -34,14 +35,15 @@ class Entry:
     user: str
     pid: int
     since: float
-    kept: bool = False
-    clock_min_mhz: int | None = None
-    clock_max_mhz: int | None = None
-    memory_clock_mhz: int | None = None
-    power_limit_w: float | None = None
+    settings: Settings  # what the driver has accepted
+    pending: Settings = UNCHANGED  # what it was about to be asked for, and may have accepted
     found_power_limit_w: float | None = None
-    # The file is written before the change, so the card may still be at the limit that we set before.
-    previous_power_limit_w: float | None = None
+    kept: bool = False
+
+    @property
+    def possible(self) -> Settings:
+        """Everything that may be in force."""
+        return self.settings | self.pending
 
 
 class Finding(NamedTuple):
@@ -76,7 +78,7 @@ def read_locks() -> dict[str, Lock]:
         return {}
     uuids = (name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX))
     findings = ((uuid, read(place, uuid)) for uuid in uuids if UUID.fullmatch(uuid))
-    return {uuid: _as_lock(finding) for uuid, finding in findings if finding}
+    return {uuid: lock for uuid, finding in findings if finding and (lock := as_lock(finding))}
 
 
 def read(place: str, uuid: str) -> Finding | None:
@@ -124,10 +126,11 @@ def _decode(plain: Any, uuid: str) -> Entry | None:
     entry = from_plain(Entry, plain)
     if entry is None or plain.get("version") != VERSION or entry.uuid != uuid:
         return None
-    dropped = any(value is None and plain.get(key) is not None for key, value in to_plain(entry).items())
-    paired = (entry.clock_min_mhz is None) == (entry.clock_max_mhz is None)
-    restorable = entry.power_limit_w is None or entry.found_power_limit_w is not None
-    return entry if paired and restorable and not dropped else None
+    for key, settings in (("settings", entry.settings), ("pending", entry.pending)):
+        if settings_from_plain(plain.get(key, {})) != settings:
+            return None
+    restorable = entry.possible.power_limit_w is None or entry.found_power_limit_w is not None
+    return entry if restorable else None
 
 
 def _has_holder(descriptor: int) -> bool:
@@ -138,18 +141,11 @@ def _has_holder(descriptor: int) -> bool:
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
-def _as_lock(finding: Finding) -> Lock:
+def as_lock(finding: Finding) -> Lock | None:
+    """A living holder's change shows only once the driver has accepted it."""
     entry = finding.entry
     status = "held" if finding.held else "kept" if entry and entry.kept else "left_behind"
     if entry is None:
         return Lock(status, problem=finding.problem)
-    return Lock(
-        status,
-        user=entry.user,
-        pid=entry.pid,
-        since=entry.since,
-        clock_min_mhz=entry.clock_min_mhz,
-        clock_max_mhz=entry.clock_max_mhz,
-        memory_clock_mhz=entry.memory_clock_mhz,
-        power_limit_w=entry.power_limit_w,
-    )
+    settings = entry.settings if finding.held else entry.possible
+    return Lock(status, entry.user, entry.pid, entry.since, **settings.given()) if settings.given() else None

@@ -1,8 +1,22 @@
 """What can be set on a GPU, and why a change can be refused."""
 
+import bisect
+import dataclasses
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from gputop.codec import from_plain
 from gputop.errors import GputopError
+from gputop.model import Lock
+
+# The three things that can be set, and their fields.
+KNOBS = {
+    "clock": ("clock_min_mhz", "clock_max_mhz"),
+    "memory clock": ("memory_clock_mhz",),
+    "power limit": ("power_limit_w",),
+}
+_FIELDS = [field for fields in KNOBS.values() for field in fields]
 
 
 @dataclass(frozen=True)
@@ -13,6 +27,24 @@ class Settings:
     clock_max_mhz: int | None = None
     memory_clock_mhz: int | None = None
     power_limit_w: float | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {field: value for field in _FIELDS if (value := getattr(self, field)) is not None}
+
+    def knobs(self) -> list[str]:
+        return [knob for knob, fields in KNOBS.items() if getattr(self, fields[0]) is not None]
+
+    def only(self, knobs: Collection[str]) -> "Settings":
+        return Settings(**{field: getattr(self, field) for knob in knobs for field in KNOBS[knob]})
+
+    def without(self, knob: str) -> "Settings":
+        return self.only(KNOBS.keys() - {knob})
+
+    def __or__(self, newer: "Settings") -> "Settings":
+        return dataclasses.replace(self, **newer.given())
+
+
+UNCHANGED = Settings()
 
 
 @dataclass(frozen=True)
@@ -38,3 +70,86 @@ class Refusal(GputopError):
     def __init__(self, message: str, cause: str = "failed") -> None:
         super().__init__(message)
         self.cause = cause
+
+
+def settings_from_plain(plain: Any) -> Settings | None:
+    """None unless every setting in it is well formed. Other keys are ignored."""
+    settings = from_plain(Settings, plain)
+    if settings is None or any(plain.get(field) != getattr(settings, field) for field in _FIELDS):
+        return None
+    return settings if (settings.clock_min_mhz is None) == (settings.clock_max_mhz is None) else None
+
+
+def nearest(steps: Sequence[int], value: float) -> int:
+    """The closest of ascending `steps`; the lower of two that are as close."""
+    above = bisect.bisect_left(steps, value)
+    return min(steps[max(0, above - 1) : above + 1], key=lambda step: abs(step - value))
+
+
+def stepped(steps: Sequence[int], value: float, by: int) -> int:
+    """The step that is `by` places from `value`, stopping at either end."""
+    return steps[max(0, min(len(steps) - 1, steps.index(nearest(steps, value)) + by))]
+
+
+def fit(settings: Settings, card: Capabilities, name: str) -> Settings:
+    """`settings` on the card's nearest steps, or a Refusal. `name` is the card's, such as `GPU 3`."""
+    low, high = settings.clock_min_mhz, settings.clock_max_mhz
+    memory, watts = settings.memory_clock_mhz, settings.power_limit_w
+    if (low is None) != (high is None):
+        raise Refusal("a clock range needs both of its ends.", "value")
+    if low is not None and high is not None:
+        _check(name, "clock", (low, high), card.clocks_mhz, card.no_clock)
+        if low > high:
+            raise Refusal(f"the clock range {low}-{high} is reversed. Write {high}-{low}.", "value")
+        low, high = nearest(card.clocks_mhz, low), nearest(card.clocks_mhz, high)
+    if memory is not None:
+        _check(name, "memory clock", (memory,), card.memory_clocks_mhz, card.no_memory_clock)
+        memory = nearest(card.memory_clocks_mhz, memory)
+    if watts is not None:
+        _check(name, "power limit", (watts,), card.power_range_w or (), card.no_power_limit)
+        watts = round(float(watts), 3)  # the driver counts milliwatts
+    return Settings(low, high, memory, watts)
+
+
+def _check(name: str, knob: str, values: Sequence[float], valid: Sequence[float], no: str | None) -> None:
+    if no or not valid:
+        raise Refusal(f"the {knob} of {name} cannot be set: {no or 'the card has none'}.", "unsupported")
+    for value in values:
+        if not valid[0] <= value <= valid[-1]:
+            unit = "W" if knob == "power limit" else "MHz"
+            raise Refusal(
+                f"{name} cannot take a {knob} of {_number(value)} {unit}. "
+                f"Choose from {_number(valid[0])} to {_number(valid[-1])} {unit}.",
+                "value",
+            )
+
+
+def _number(value: float) -> str:
+    return str(value).removesuffix(".0")
+
+
+def describe(settings: Settings | Lock) -> str:
+    """`1410 MHz`, or `900-1410 MHz, memory 810 MHz, power limit 300 W`."""
+    low, high = settings.clock_min_mhz, settings.clock_max_mhz
+    memory, watts = settings.memory_clock_mhz, settings.power_limit_w
+    parts = (
+        low and (f"{low} MHz" if low == high else f"{low}-{high} MHz"),
+        memory and f"memory {memory} MHz",
+        watts and f"power limit {_number(watts)} W",
+    )
+    return ", ".join(part for part in parts if part) or "unknown settings"
+
+
+def describe_rounding(asked: Settings, applied: Settings) -> str | None:
+    """A sentence for values that went to the nearest step, or None if none did."""
+    moved = [knob for knob in asked.knobs() if asked.only([knob]) != applied.only([knob])]
+    if not moved:
+        return None
+    return f"{describe(asked.only(moved))} is between steps; the nearest is {describe(applied.only(moved))}."
+
+
+def describe_lock(lock: Lock) -> str:
+    """`1410 MHz, held by ml (PID 4242)`, `1410 MHz, kept by ml` or `1410 MHz, left behind by ml`."""
+    by = f" by {lock.user}" if lock.user else ""
+    pid = f" (PID {lock.pid})" if lock.status == "held" and lock.pid else ""
+    return f"{describe(lock)}, {lock.status.replace('_', ' ')}{by}{pid}"

@@ -1,0 +1,64 @@
+"""The two questions that come before a change: may it slow another user, and may we use sudo."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from gputop.commands.options import warn
+from gputop.control.interface import Control
+from gputop.control.settings import Refusal
+from gputop.control.users import caller, others_affected
+from gputop.errors import GputopError
+from gputop.model import Gpu
+
+_Result = TypeVar("_Result")
+
+
+def confirm_others(gpus: Iterable[Gpu], *, force: bool) -> None:
+    """Returns if the change may go ahead. The GPUs must come from a sample, with their processes."""
+    affected = others_affected(gpus, caller().name)
+    for sentence in affected:
+        warn(sentence)
+    if not affected or force:
+        return
+    if not _can_ask():
+        raise GputopError("nothing was changed, as that affects another user. To go ahead, add --force.")
+    if _ask("This affects another user's work. Type yes to go ahead: ") != "yes":
+        raise GputopError("nothing was changed.")
+
+
+def with_privilege(control: Control, change: Callable[[], _Result], *, sudo: bool) -> _Result:
+    """Calls `change`, which waits for its result. Where only root may make it, offers sudo and calls again.
+
+    With `sudo`, the user has asked for it already.
+    """
+    if not sudo:
+        try:
+            return change()
+        except Refusal as refusal:
+            if refusal.cause != "permission":
+                raise
+            _offer_sudo(refusal)
+    control.use_sudo(prompt=True)
+    return change()
+
+
+def _offer_sudo(refusal: Refusal) -> None:
+    if not _can_ask():
+        raise GputopError(f"{refusal} To start the controller alone as root, add --sudo.")
+    warn(str(refusal))
+    if _ask("Start the controller, and nothing else, through sudo? [y/N] ") not in ("y", "yes"):
+        raise GputopError("nothing was changed.")
+
+
+def _can_ask() -> bool:
+    return os.isatty(0) and os.isatty(2)
+
+
+def _ask(question: str) -> str:
+    print(question, end="", file=sys.stderr, flush=True)
+    answer = os.read(0, 1024)  # one line; a buffer would swallow what is typed ahead for the command
+    if not answer.endswith(b"\n"):
+        print(file=sys.stderr)
+    return answer.decode(errors="replace").strip().lower()

@@ -1,0 +1,126 @@
+"""One GPU's setters and their limits. Any call here may hang with the driver."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from gputop.control.settings import Capabilities, Refusal, Settings
+
+ANSWER_WITHIN_S = 10
+_UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+_VOLTA, _AMPERE, _HOPPER = 7, 8, 9  # as compute capabilities
+# For a card that locks but lists no clocks. The driver takes the closest that it has.
+_USUAL_STEP_MHZ, _USUAL_FLOOR_MHZ = 15, 300
+
+
+def no_answer(name: str) -> Refusal:
+    return Refusal(f"{name} is not answering. See `gputop status`, and the kernel log.")
+
+
+class Card:
+    """Every method raises a Refusal in place of the driver's errors."""
+
+    def __init__(self, uuid: str) -> None:
+        self.name = uuid
+        self._capabilities: Capabilities | None = None
+        self._call("open", pynvml.nvmlInit)
+        self._handle = self._call("open", pynvml.nvmlDeviceGetHandleByUUID, uuid)
+        self.name = f"GPU {self._call('open', pynvml.nvmlDeviceGetIndex, self._handle)}"
+
+    def capabilities(self) -> Capabilities:
+        """As they were when first asked for."""
+        self._capabilities = self._capabilities or self._read_capabilities()
+        return self._capabilities
+
+    def _read_capabilities(self) -> Capabilities:
+        generation = (self._ask(pynvml.nvmlDeviceGetCudaComputeCapability) or (_AMPERE, 0))[0]
+        memory = tuple(sorted(set(self._ask(pynvml.nvmlDeviceGetSupportedMemoryClocks) or ())))
+        clocks = self._clocks(memory) if generation >= _VOLTA else ()
+        no_clock = "this card lists no clocks" if generation >= _VOLTA else "this card is older than Volta"
+        no_memory_clock = _why_no_memory_clock(generation, memory)
+        milliwatts = self._ask(pynvml.nvmlDeviceGetPowerManagementLimitConstraints)
+        limit = self.power_limit()
+        has_limit = milliwatts and limit is not None
+        persistence = self._ask(pynvml.nvmlDeviceGetPersistenceMode)
+        return Capabilities(
+            clocks_mhz=clocks,
+            no_clock=None if clocks else no_clock,
+            memory_clocks_mhz=() if no_memory_clock else memory,
+            no_memory_clock=no_memory_clock,
+            power_range_w=(milliwatts[0] / 1000, milliwatts[1] / 1000) if has_limit else None,
+            no_power_limit=None if has_limit else "this card has no adjustable power limit",
+            power_limit_w=limit,
+            persistence=None if persistence is None else bool(persistence),
+        )
+
+    def power_limit(self) -> float | None:
+        """The limit that was set, which the enforced one may be below."""
+        return self._watts(pynvml.nvmlDeviceGetPowerManagementLimit)
+
+    def default_power_limit(self) -> float | None:
+        return self._watts(pynvml.nvmlDeviceGetPowerManagementDefaultLimit)
+
+    def set(self, knob: str, to: Settings) -> None:
+        """The values must have been through `fit`: the binding wraps bad ones round unchecked."""
+        setter, *values = {
+            "clock": (pynvml.nvmlDeviceSetGpuLockedClocks, to.clock_min_mhz, to.clock_max_mhz),
+            "memory clock": (pynvml.nvmlDeviceSetMemoryLockedClocks, *[to.memory_clock_mhz] * 2),
+            "power limit": (pynvml.nvmlDeviceSetPowerManagementLimit, round((to.power_limit_w or 0) * 1000)),
+        }[knob]
+        self._call(f"set the {knob} of", setter, self._handle, *values)
+
+    def unlock(self, knob: str) -> None:
+        resetter = {
+            "clock": pynvml.nvmlDeviceResetGpuLockedClocks,
+            "memory clock": pynvml.nvmlDeviceResetMemoryLockedClocks,
+        }[knob]
+        self._call(f"unlock the {knob} of", resetter, self._handle)
+
+    def _clocks(self, memory: tuple[int, ...]) -> tuple[int, ...]:
+        listed = memory and self._ask(pynvml.nvmlDeviceGetSupportedGraphicsClocks, memory[-1])
+        top = 0 if listed else self._ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_GRAPHICS) or 0
+        return tuple(sorted(set(listed or range(top, _USUAL_FLOOR_MHZ - 1, -_USUAL_STEP_MHZ))))
+
+    def _watts(self, getter: Callable[..., Any]) -> float | None:
+        milliwatts = self._ask(getter)
+        return None if milliwatts is None else milliwatts / 1000
+
+    def _ask(self, getter: Callable[..., Any], *arguments: int) -> Any:
+        """None where the card does not support it."""
+        try:
+            return self._call("read the settings of", getter, self._handle, *arguments)
+        except Refusal as refusal:
+            if refusal.cause == "unsupported":
+                return None
+            raise
+
+    def _call(self, action: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except pynvml.NVMLError as error:
+            raise _explain(f"cannot {action} {self.name}", error) from None
+
+
+def _why_no_memory_clock(generation: int, clocks: tuple[int, ...]) -> str | None:
+    if len(clocks) < 2:
+        return "this card has one memory clock"
+    if generation == _HOPPER:
+        return "this card changes it only when the driver loads"
+    return "this card is older than Ampere" if generation < _AMPERE else None
+
+
+def _explain(failure: str, error: Any) -> Refusal:
+    if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
+        if os.geteuid() == 0:
+            return Refusal(
+                f"{failure}: the driver gives even root no permission. "
+                "In a container it needs CAP_SYS_ADMIN (docker run --cap-add SYS_ADMIN)."
+            )
+        return Refusal(f"{failure}: the driver gives only root permission.", "permission")
+    if error.value in _UNSUPPORTED:
+        return Refusal(f"{failure}: the card or its driver does not support that.", "unsupported")
+    if error.value == pynvml.NVML_ERROR_NOT_FOUND:
+        return Refusal(f"{failure}: the driver does not know it. See `gputop status`.", "value")
+    return Refusal(f"{failure}: the driver says {str(error)!r}. See `gputop status`.")
