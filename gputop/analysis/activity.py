@@ -17,8 +17,8 @@ class Activity:
     """
 
     __slots__ = (
-        "_crossed_at", "_idle_from", "_last_at", "_may_presume", "_reading", "_samples", "_scale",
-        "_spin_from", "_spin_last", "_spins", "_woke_at",
+        "_crossed_at", "_idle_from", "_last_at", "_may_presume", "_measured_at", "_reading", "_samples",
+        "_scale", "_spin_from", "_spin_last", "_spins", "_woke_at",
         "confirmed", "filled", "since", "started_at", "state", "utilization",
     )  # fmt: skip
 
@@ -31,6 +31,7 @@ class Activity:
         self._scale = scale
         self._may_presume = may_presume_stall
         self._last_at = self._woke_at = self._spin_from = self._spin_last = now
+        self._measured_at = -math.inf
         self._samples = self._spins = 0  # since work began, and in this run of spinning
         self._idle_from: float | None = None
         self._crossed_at: float | None = None
@@ -39,10 +40,14 @@ class Activity:
     def add(self, gpu: Gpu, now: float) -> None:
         self._scale.add(gpu)
         utilization = gpu.utilization
-        if utilization is None:
+        if utilization is not None:
+            self._measured_at = now
+            if gpu.encoder_utilization or gpu.decoder_utilization:
+                utilization = max(utilization, video_utilization(gpu))
+        elif now - self._measured_at < limits.WINDOW_S:
+            return  # a reading that came late, or failed once, is no evidence
+        else:
             utilization = self._stand_in(gpu)
-        elif gpu.encoder_utilization or gpu.decoder_utilization:
-            utilization = max(utilization, video_utilization(gpu))
 
         if utilization is None:
             rest = resting_state(gpu)
@@ -128,13 +133,16 @@ class Activity:
         needed_s = limits.STALL_S if self._spins >= limits.STALL_SAMPLES else limits.STALL_REPEATS_S
         sure = now - self._spin_from >= needed_s
         if self.state != "stalled":
-            if not (sure or (self._may_presume and not self.state)):
+            if not (sure or (self._may_presume and self._is_first_reading(now))):
                 return False
             self._enter("stalled", self._spin_from)
             self.confirmed = False
         self.confirmed |= sure
         self._samples = 0
         return True
+
+    def _is_first_reading(self, now: float) -> bool:
+        return not self.state or (self.state == "unknown" and now - self.started_at < limits.WINDOW_S)
 
     def _stall_is_over(self, now: float) -> bool:
         return not self.confirmed or now - self._spin_last >= limits.CLEAR_S

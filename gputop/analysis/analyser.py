@@ -127,7 +127,7 @@ class _Watch:
         """The state, its reason, and when it began. An alarm that is not yet sure is marked in `values`."""
         if gpu.error is not None:
             self._activity = None
-            return "lost", gpu.error, now
+            return "lost", gpu.error.removeprefix("lost: "), now
         activity = self._activity
         if activity is None:
             presume = self._state in ("", "stalled")

@@ -1,14 +1,16 @@
 """Opens the source that the shared flags ask for."""
 
 import argparse
+import time
 from collections.abc import Iterable, Iterator
 
 from gputop.analysis.analyser import Analyser
 from gputop.errors import UsageError
 from gputop.model import Snapshot, changed
-from gputop.sources import Source
+from gputop.sources import HostSource, Source
 
 _DEFAULT_INTERVAL_S = 1.0
+_COUNTER_SPAN_S = 0.102  # the driver gives activity only between two readings over 0.1 s apart
 
 
 def open_source(args: argparse.Namespace) -> Source:
@@ -36,6 +38,14 @@ def open_source(args: argparse.Namespace) -> Source:
     from gputop.sources.local import LocalSource
 
     return LocalSource(interval, gpus=args.gpu, gpm=not args.no_gpm)
+
+
+def warmed_up(source: Source) -> Iterator[Snapshot]:
+    """The stream, begun late enough for its first snapshot to have true activity and every process's name."""
+    if isinstance(source, HostSource):
+        read_at = max((gpu.sampled_at or 0 for gpu in source.sample().gpus), default=0)
+        time.sleep(min(max(read_at + _COUNTER_SPAN_S - time.time(), 0), _COUNTER_SPAN_S))
+    return iter(source)
 
 
 def analysed(source: Iterable[Snapshot], args: argparse.Namespace) -> Iterator[Snapshot]:

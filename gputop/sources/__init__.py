@@ -45,6 +45,10 @@ class HostSource(Source):
     """One host whose processes we can look into and signal."""
 
     @abstractmethod
+    def sample(self) -> Snapshot:
+        """A fresh snapshot, outside the stream."""
+
+    @abstractmethod
     def prefer(self, pids: Collection[int]) -> None:
         """These processes are on screen, so read their CPU and RAM first. Returns at once."""
 

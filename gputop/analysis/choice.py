@@ -1,0 +1,41 @@
+"""Which GPUs a new job should take."""
+
+from collections.abc import Collection, Sequence
+
+from gputop.model import Gpu, Snapshot
+
+_SHAREABLE = ("free", "parked", "light", "busy")
+
+
+def room_mib(gpu: Gpu, host: Snapshot) -> float | None:
+    """The memory that a new job could have."""
+    if gpu.memory_shared:
+        used, total = host.ram_used_mib, host.ram_total_mib
+    else:
+        used, total = gpu.memory_used_mib, gpu.memory_total_mib
+    if used is None or total is None:
+        return None
+    return max(0, total - used - (gpu.memory_reserved_mib or 0))
+
+
+def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collection[str]) -> str | None:
+    """Why this GPU will not do, to follow its number: `busy`, `locked`. None if it will."""
+    if gpu.state not in (("free",) if memory_mib is None else _SHAREABLE):
+        return "in an unknown state" if gpu.state == "unknown" else gpu.state
+    if gpu.mig:  # CUDA cannot use such a GPU whole
+        return "split by MIG"
+    if gpu.lock:
+        return "locked"
+    if gpu.uuid in taken:
+        return "held by another pick of yours"
+    room = room_mib(gpu, host)
+    if gpu.uuid is None or room is None:
+        return "not fully readable"
+    return "too full" if room < (memory_mib or 0) else None
+
+
+def best_first(gpus: Sequence[Gpu], host: Snapshot) -> list[Gpu]:
+    """Free GPUs in the order given, then shared ones by their room."""
+    return sorted(
+        gpus, key=lambda gpu: (False, 0) if gpu.state == "free" else (True, -(room_mib(gpu, host) or 0))
+    )

@@ -1,0 +1,129 @@
+"""Print the UUIDs of free, healthy, unlocked GPUs, or run a command on them."""
+
+import argparse
+import os
+
+from gputop.analysis.analyser import Analyser
+from gputop.analysis.choice import best_first, objection
+from gputop.commands.options import add_flags, checked, warn
+from gputop.commands.source import open_source, warmed_up
+from gputop.errors import GputopError, UsageError
+from gputop.launch import Job
+from gputop.model import Gpu, Snapshot, changed
+from gputop.reservations import Reservations
+from gputop.selection import select_gpus, visible_gpus
+from gputop.text import count
+from gputop.units import format_reading, parse_size
+
+EXAMPLES = """\
+  gputop pick -- python train.py                    run on a free GPU
+  gputop pick --count 2 --wait -- python train.py   as soon as two are free
+  gputop pick --memory 20G --index                  the number of a GPU with that much room
+"""
+
+
+class _TooFew(GputopError):
+    """For now: waiting may help."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] [-- COMMAND]"
+    parser.add_argument(
+        "--count", metavar="N", type=checked(_parse_count), default=1, help="how many GPUs (default: 1)"
+    )
+    parser.add_argument(
+        "--memory",
+        metavar="SIZE",
+        type=checked(parse_size),
+        help="accept a shared GPU with this much room, such as 20G or 512M",
+    )
+    parser.add_argument("--wait", action="store_true", help="wait until enough GPUs fit")
+    parser.add_argument("--index", action="store_true", help="give nvidia-smi's numbers instead of UUIDs")
+    add_flags(parser, "--gpu", "--interval", "--no-gpm", "--demo")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.demo and args.command:
+        raise UsageError("a command cannot run on the demo's GPUs. Leave out --demo, or the command.")
+    reservations = Reservations()
+    try:
+        gpus = _pick(args, reservations)
+        if not args.command:
+            print(",".join(str(gpu.index if args.index else gpu.uuid) for gpu in gpus))
+            return 0
+        if args.index:
+            os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # or CUDA would number them fastest first
+            gpus = [changed(gpu, uuid=None) for gpu in gpus]
+        return Job(args.command, gpus).wait() or 0
+    finally:
+        reservations.release()
+
+
+def _parse_count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 5 and int(text) > 0):
+        raise UsageError(f"{text!r} is not a number of GPUs. Give 1 or more.")
+    return int(text)
+
+
+def _pick(args: argparse.Namespace, reservations: Reservations) -> list[Gpu]:
+    analyser, has_said = Analyser(), False
+    # Every GPU is read, since CUDA_VISIBLE_DEVICES ends at the first entry that names none.
+    with open_source(argparse.Namespace(**vars(args) | {"gpu": None})) as source:
+        for snapshot in warmed_up(source):
+            try:
+                return _choose(analyser.add(snapshot), args, reservations)
+            except _TooFew as shortage:
+                if not args.wait:
+                    raise GputopError(f"{shortage}\n{_advice(args)}") from None
+                if not has_said:
+                    warn(f"{shortage} Waiting.")
+                has_said = True
+    raise GputopError("the GPUs could no longer be read. Try again.")
+
+
+def _choose(host: Snapshot, args: argparse.Namespace, reservations: Reservations) -> list[Gpu]:
+    candidates = _candidates(host, args)
+    with reservations.choosing(gpu.uuid for gpu in candidates if gpu.uuid) as taken:
+        objections = {gpu.index: objection(gpu, host, args.memory, taken) for gpu in candidates}
+        chosen = best_first([gpu for gpu in candidates if not objections[gpu.index]], host)[: args.count]
+        if len(chosen) < args.count:
+            raise _TooFew(_shortage(len(chosen), args, objections))
+        if args.command:
+            for gpu in chosen:
+                reservations.reserve(str(gpu.uuid))
+    return chosen
+
+
+def _candidates(host: Snapshot, args: argparse.Namespace) -> list[Gpu]:
+    """Raises if no amount of waiting could help."""
+    gpus = visible_gpus(host.gpus)
+    where = "within CUDA_VISIBLE_DEVICES" if "CUDA_VISIBLE_DEVICES" in os.environ else "on this host"
+    if args.gpu:
+        named = {gpu.index for gpu in select_gpus(args.gpu, host.gpus)}
+        gpus, where = [gpu for gpu in gpus if gpu.index in named], f"in --gpu {args.gpu} {where}"
+    possible = [
+        gpu for gpu in gpus if not (gpu.memory_total_mib and gpu.memory_total_mib < (args.memory or 0))
+    ]
+    if len(possible) < args.count:
+        size = f" of {format_reading(args.memory, 'MiB')} or more" if len(possible) < len(gpus) else ""
+        there = "is" if len(possible) == 1 else "are"
+        raise GputopError(
+            f"you asked for {count(args.count, 'GPU')}{size}, and there {there} {len(possible)} {where}. "
+            "Ask for less, or allow more GPUs."
+        )
+    return gpus
+
+
+def _shortage(found: int, args: argparse.Namespace, objections: dict[int, str | None]) -> str:
+    groups: dict[str, list[str]] = {}
+    for index, why in objections.items():
+        if why:
+            groups.setdefault(why, []).append(str(index))
+    fits = f"with {format_reading(args.memory, 'MiB')} of room" if args.memory else "free"
+    head = f"only {found} of {args.count} GPUs {fits}" if found else f"no GPU {fits}"
+    others = "; ".join(f"{','.join(indices)} {why}" for why, indices in groups.items())
+    return f"{head}: GPU {others}."
+
+
+def _advice(args: argparse.Namespace) -> str:
+    return "Add --wait to wait" + ("." if args.memory else ", or --memory SIZE to share one.")

@@ -1,0 +1,150 @@
+"""Print each GPU's state, figures and processes, as text or as a line of JSON for each host."""
+
+import argparse
+import contextlib
+import os
+import select
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from gputop.analysis.analyser import Analyser
+from gputop.codec import to_json
+from gputop.commands.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
+from gputop.commands.source import for_user, open_source, warmed_up
+from gputop.errors import GputopError, UsageError
+from gputop.model import PROBLEM_STATES, Snapshot
+from gputop.sources import FleetSource, Source
+
+EXAMPLES = """\
+  gputop status                             one line a GPU
+  gputop status --json --watch | jq .gpus   one line of JSON each second
+  gputop status --check || echo trouble     for cron, or a Slurm health check
+  gputop status --ssh node[01-16] --check   a host that is down fails it too
+"""
+_PAST_S = 180  # several of dcgm-exporter's readings
+_LONGEST_CHECK_S = 180  # samples that keep being interrupted never settle a suspicion
+_STAND_INS = str.maketrans({"–": "-", "°": " ", "≥": ">="})
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each host")
+    parser.add_argument("--watch", action="store_true", help="print again each interval, until stopped")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="exit 1 if a GPU is lost, fault, hot or stalled; watches a suspected stall until it is sure",
+    )
+    add_flags(parser, *SOURCE_FLAGS, *FLEET_FLAGS)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.watch and args.check:
+        raise UsageError("--watch never ends, so --check would have no exit status to give. Choose one.")
+    return _watch(args) if args.watch else print_status(args, as_json=args.json, check=args.check)
+
+
+def print_status(args: argparse.Namespace, *, as_json: bool = False, check: bool = False) -> int:
+    """Prints each host once. Of `args` it needs only the shared flags."""
+    with open_source(args) as source:
+        snapshots = _look(source, until_sure=check)
+    _print([for_user(snapshot, args.user) for snapshot in snapshots], as_json)
+    if problem := _problem(source):
+        warn(problem)
+    down = [snapshot.error is not None for snapshot in snapshots]
+    unwell = any(gpu.state in PROBLEM_STATES for snapshot in snapshots for gpu in snapshot.gpus)
+    return int(all(down) or (check and (unwell or any(down))))
+
+
+def _look(source: Source, *, until_sure: bool) -> list[Snapshot]:
+    """The latest snapshot of every host, by name."""
+    analyser, deadline = Analyser(), time.monotonic() + _LONGEST_CHECK_S
+    hosts: dict[str, Snapshot] = {}
+    settled: set[str] = set()  # or each host's wait could end just as another's begins
+    for batch in _batches(source):
+        for raw in batch:
+            if raw.host in settled:
+                continue
+            snapshot = analyser.add(raw)
+            if until_sure and raw.host not in hosts and _is_suspect(snapshot):
+                snapshot = _confirmed_by_the_past(source, raw) or snapshot
+            hosts[raw.host] = snapshot
+            if not (until_sure and _is_suspect(snapshot)):
+                settled.add(raw.host)
+        if not batch and not hosts and (problem := _problem(source)):
+            raise GputopError(problem)
+        everyone = not isinstance(source, FleetSource) or source.all_reported()
+        if everyone and (len(settled) == len(hosts) or time.monotonic() > deadline):
+            break
+    return [hosts[name] for name in sorted(hosts)]
+
+
+def _batches(source: Source) -> Iterator[list[Snapshot]]:
+    if isinstance(source, FleetSource):
+        return source.rounds()
+    return ([snapshot] for snapshot in warmed_up(source))
+
+
+def _problem(source: Source) -> str | None:
+    return source.problem if isinstance(source, FleetSource) else None
+
+
+def _is_suspect(snapshot: Snapshot) -> bool:
+    return any(gpu.state_unconfirmed for gpu in snapshot.gpus)
+
+
+def _confirmed_by_the_past(source: Source, latest: Snapshot) -> Snapshot | None:
+    """A server that keeps history can spare us the wait."""
+    if not isinstance(source, FleetSource):
+        return None
+    analyser = Analyser()
+    with contextlib.suppress(GputopError):  # then we wait
+        for earlier in source.past(latest.host, _PAST_S):
+            if earlier.monotonic_s < latest.monotonic_s:
+                analyser.add(earlier)
+    snapshot = analyser.add(latest)
+    stalled = any(gpu.state == "stalled" for gpu in snapshot.gpus)
+    return snapshot if stalled and not _is_suspect(snapshot) else None
+
+
+def _watch(args: argparse.Namespace) -> int:
+    analyser, said = Analyser(), None
+    with open_source(args) as source:
+        threading.Thread(target=_close_with_stdout, args=(source,), name="gputop-stdout", daemon=True).start()
+        for batch in _batches(source):
+            _print(
+                [for_user(analyser.add(snapshot), args.user) for snapshot in batch], args.json, spaced=True
+            )
+            if (problem := _problem(source)) and problem != said:
+                warn(problem)
+            said = problem
+    raise BrokenPipeError  # nothing else closes the source
+
+
+def _close_with_stdout(source: Source) -> None:
+    """When the reader goes, as when an SSH session drops, we do not wait for the next write to fail."""
+    if sys.platform == "linux":
+        poll = select.poll()
+        poll.register(sys.stdout, select.POLLERR | select.POLLHUP)
+        poll.poll()
+        source.close()
+
+
+def _print(snapshots: list[Snapshot], as_json: bool, *, spaced: bool = False) -> None:
+    if as_json:
+        text = "".join(to_json(snapshot) + "\n" for snapshot in snapshots)
+    else:
+        text = "".join(_as_text(snapshot) + "\n\n" for snapshot in snapshots)
+        text = text if spaced else text[:-1]
+    print(text, end="", flush=True)
+
+
+def _as_text(snapshot: Snapshot) -> str:
+    from gputop.output.status import status_lines
+
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    text, encoding = "\n".join(status_lines(snapshot, colour=colour)), sys.stdout.encoding
+    if "utf" in encoding.lower():
+        return text
+    return text.translate(_STAND_INS).encode(encoding, "replace").decode(encoding)

@@ -1,0 +1,95 @@
+"""A snapshot as text: a header, a line for each GPU, then what needs explaining."""
+
+import time
+
+from gputop.control.settings import describe_lock
+from gputop.model import PROBLEM_STATES, Gpu, Lock, Process, Snapshot
+from gputop.text import short_name
+from gputop.units import UNKNOWN, format_reading, format_time
+
+_COLOURS = dict.fromkeys(PROBLEM_STATES, "1;31") | {"light": "33", "busy": "32", "parked": "35", "free": "36"}
+_PLAIN_TO_SEE = ("busy", "free")  # their reasons would only repeat the figures
+_STATE, _FIRST_FIGURE = 2, 3  # columns
+
+
+def status_lines(snapshot: Snapshot, *, colour: bool = False) -> list[str]:
+    if snapshot.error is not None:
+        return [f"{snapshot.host}  {_paint('down', 'lost', colour)}: {snapshot.error}"]
+    return [_header(snapshot), *_table(snapshot.gpus, colour), *_notes(snapshot, colour)]
+
+
+def _header(snapshot: Snapshot) -> str:
+    parts = (
+        snapshot.host,
+        "DEMO" if snapshot.demo else "",
+        time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(snapshot.time)),
+        f"driver {snapshot.driver or UNKNOWN}",
+        f"CUDA {snapshot.cuda or UNKNOWN}",
+    )
+    return "  ".join(part for part in parts if part)
+
+
+def _table(gpus: tuple[Gpu, ...], colour: bool) -> list[str]:
+    has_sm = any(gpu.sm_activity is not None for gpu in gpus)
+    rows = [_cells(gpu, has_sm) for gpu in gpus]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for gpu, row in zip(gpus, rows, strict=True):
+        cells = [
+            cell.ljust(width) if column < _FIRST_FIGURE else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        cells[_STATE] = _paint(cells[_STATE], gpu.state, colour)
+        lines.append("  ".join([*cells, " ".join(map(_holder, gpu.processes))]).rstrip())
+    return lines
+
+
+def _cells(gpu: Gpu, has_sm: bool) -> list[str]:
+    return [
+        f"[{gpu.index}]",
+        short_name(gpu.name or UNKNOWN),
+        gpu.state,
+        format_reading(gpu.temperature_c, "°C"),
+        format_reading(gpu.utilization, "%"),
+        *([f"SM {format_reading(gpu.sm_activity, '%'):>3}"] if has_sm else []),
+        _part_of(gpu.power_w, gpu.power_limit_w, "W"),
+        _part_of(gpu.memory_used_mib, gpu.memory_total_mib, "MiB shared" if gpu.memory_shared else "MiB"),
+    ]
+
+
+def _part_of(part: float | None, whole: float | None, unit: str) -> str:
+    if whole is None:
+        return UNKNOWN if part is None else f"{part:.0f} {unit}"
+    return f"{UNKNOWN if part is None else round(part)}/{whole:.0f} {unit}"
+
+
+def _holder(process: Process) -> str:
+    memory = UNKNOWN if process.memory_mib is None else f"{process.memory_mib:.0f}M"
+    return f"{process.user or UNKNOWN}({memory})"
+
+
+def _notes(snapshot: Snapshot, colour: bool) -> list[str]:
+    notes = []
+    for gpu in snapshot.gpus:
+        if gpu.state not in _PLAIN_TO_SEE and gpu.reason:
+            state = _paint(gpu.state, gpu.state, colour)
+            notes.append(f"GPU {gpu.index} {state}{_age(gpu, snapshot.time)}: {gpu.reason}")
+        if gpu.lock:
+            notes.append(f"GPU {gpu.index} lock: {_lock(gpu.lock, gpu.index)}")
+    return notes
+
+
+def _age(gpu: Gpu, now: float) -> str:
+    if gpu.state_since is None or now - gpu.state_since < 1:
+        return ""
+    return f" {'≥' if gpu.state_began_earlier else ''}{format_time(now - gpu.state_since)}"
+
+
+def _lock(lock: Lock, index: int) -> str:
+    problem = f", but {lock.problem}" if lock.problem else ""
+    remedy = f". Run: gputop unlock --gpu {index}" if lock.status == "left_behind" else ""
+    return describe_lock(lock) + problem + remedy
+
+
+def _paint(text: str, state: str, colour: bool) -> str:
+    return f"\x1b[{_COLOURS[state]}m{text}\x1b[0m" if colour and state in _COLOURS else text
