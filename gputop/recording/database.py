@@ -163,7 +163,7 @@ def _is_ours(header: bytes, path: StrPath) -> bool:
     if version and version > schema.VERSION:
         raise GputopError(
             f"{shown(path)} is a version {version} recording, and this gputop knows version "
-            f"{schema.VERSION}. Upgrade it: pip install --upgrade gputop"
+            f"{schema.VERSION}. Upgrade gputop to open it."
         )
     return version is not None
 

@@ -63,7 +63,7 @@ class Decoder:
         age = f"CASE WHEN abs(age_ms + 0.0) < {_LATEST_MS} THEN age_ms / 1e3 END"
         gpu_start, gpu_rows = self._samples("gpu_sample", f"status_id, {age}", [link[4:6] for link in links])
         start, process_rows = self._samples("process_sample", "process_id, ended", [k[6:8] for k in links])
-        events = self.events(first, last)
+        events = self.events("snapshot_id BETWEEN ? AND ?", first, last)
         for row, link in zip(rows, links, strict=True):
             number, status, time, monotonic_s, first_gpu, gpu_count, first_process, count, whole = link
             values = self.host_status(status).copy()
@@ -80,9 +80,10 @@ class Decoder:
                 values["events"] = tuple(events[number])
             yield number, build(Snapshot, values)
 
-    def events(self, first: int, last: int) -> dict[int, list[Event]]:
+    def events(self, condition: str, *arguments: object) -> dict[int, list[Event]]:
+        """By snapshot."""
         found: dict[int, list[Event]] = {}
-        for link, plain in self._facts("event", "snapshot_id BETWEEN ? AND ? ORDER BY 1, id", first, last):
+        for link, plain in self._facts("event", f"{condition} ORDER BY 1, id", *arguments):
             if event := from_plain(Event, plain):
                 found.setdefault(link, []).append(event)
         return found
@@ -151,7 +152,7 @@ class Decoder:
             raise DamageError
         return found[0]
 
-    def _facts(self, table: str, condition: str, *arguments: int) -> list[tuple[int, _Values]]:
+    def _facts(self, table: str, condition: str, *arguments: object) -> list[tuple[int, _Values]]:
         """Each row's link, and its fields as JSON would have them."""
         columns = self.columns[table]
         names = [(*schema.TABLES[table].links, "id")[0], *(f'{table}."{c.name}"' for c in columns)]

@@ -1,5 +1,6 @@
 """Turns snapshots into rows."""
 
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterable
@@ -7,16 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gputop.codec import to_plain
-from gputop.model import Gpu, Process
+from gputop.model import Gpu, Process, Snapshot
 from gputop.recording import schema
-from gputop.recording.clock import Stamped
+from gputop.recording.clock import Clock, Stamped
 from gputop.recording.secrets import mask
 
 # All of a host's processes are written this often, which is also as far as a seek must look back.
 _WHOLE_EVERY_MS = 9_950
 _WHOLE_EVERY_SNAPSHOTS = 100
 _SPARE_MEMORIES = 2000
-_MASKED = {"command", "text", "reason", "error"}
+SNAPSHOTS_A_COMMIT = 100
 
 
 class _Rows:
@@ -58,7 +59,8 @@ def _cell(column: schema.Column, value: Any) -> Any:
         return None
     if column.nested:
         return json.dumps(to_plain(value), separators=(",", ":"))
-    return mask(value) if column.name in _MASKED else value
+    is_event = column.name == "text"  # which quotes a command in short
+    return mask(value, shortened=is_event) if is_event or column.name == "command" else value
 
 
 @dataclass
@@ -149,6 +151,13 @@ class Encoder:
         for row, process in processes.items():
             if whole or host.memory[row] != before.get(row):
                 samples.add_sample(process, row, 0)
+
+
+def write_all(connection: sqlite3.Connection, snapshots: Iterable[Snapshot]) -> None:
+    """For snapshots that can wait for the disk."""
+    encoder, stamped = Encoder(connection), map(Clock(connection).stamp, snapshots)
+    while batch := list(itertools.islice(stamped, SNAPSHOTS_A_COMMIT)):
+        encoder.write(batch)
 
 
 def _forget_the_past(host: _Host) -> None:

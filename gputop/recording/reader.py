@@ -2,12 +2,14 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gputop.errors import GputopError
 from gputop.model import Snapshot
+from gputop.recording import schema
 from gputop.recording.database import StrPath, explain, is_recording, open_to_read, shown
 from gputop.recording.decoder import Decoder, Processes
+from gputop.recording.encoder import write_all
 
 __all__ = ["Recording", "is_recording"]
 
@@ -18,12 +20,13 @@ _SNAPSHOTS_A_READ = 128
 class Recording:
     """Its snapshots, oldest first, up to the last that was there when the iteration began."""
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, snapshots: Iterable[Snapshot] | None = None) -> None:
+        """Given `snapshots`, it holds those in a temporary file, and `path` is only its name."""
         self.progress = 0.0
         self._name = shown(path)
         self._cleanup = contextlib.ExitStack()
         with self.explained(), contextlib.ExitStack() as cleanup:
-            self.connection = open_to_read(path, cleanup)
+            self.connection = open_to_read(path, cleanup) if snapshots is None else _hold(snapshots, cleanup)
             self.decoder = Decoder(self.connection)
             self._cleanup = cleanup.pop_all()
 
@@ -79,3 +82,17 @@ class Recording:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _hold(snapshots: Iterable[Snapshot], cleanup: contextlib.ExitStack) -> sqlite3.Connection:
+    # With no name SQLite unlinks the file at once, so not even kill -9 leaves it behind.
+    connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+    cleanup.callback(connection.close)
+    try:
+        schema.prepare(connection)
+        write_all(connection, snapshots)
+    except sqlite3.OperationalError as error:
+        raise GputopError(
+            f"cannot write a temporary file: {explain(error)}. Set TMPDIR to another folder."
+        ) from None
+    return connection

@@ -147,7 +147,6 @@ def _create(connection: sqlite3.Connection) -> None:
         links = "".join(f", {link} INTEGER" for link in table.links)
         connection.execute(f"CREATE TABLE {name} (id INTEGER PRIMARY KEY{links})")
     connection.execute("CREATE INDEX event_by_snapshot ON event (snapshot_id)")
-    connection.execute("CREATE INDEX whole_snapshot ON snapshot (status_id) WHERE all_processes")
 
 
 def _add_column(connection: sqlite3.Connection, record: type, name: str) -> None:

@@ -2,6 +2,8 @@
 
 import re
 
+from gputop.text import MAX_LENGTH
+
 MASK = "***"
 
 # A name is secret by how it ends, which spares --tokenizer, --max-tokens and --password-file.
@@ -14,11 +16,11 @@ _NAME = (
 _QUOTED = r"""'[^']*'(?:"'"'[^']*')*|"(?:[^"\\]|\\.)*\""""
 _FLAG = r"(?<![^\s'\"])--?[\w.-]{0,80}?"
 # Arguments arrive joined by spaces. A password may hold some, and --api-key may take several keys.
-_WORDS = r"\S+(?: +[^-\s]\S*)*"
+_MORE_WORDS = r"(?: +[^-\s]\S*)*"
 _SECRETS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"({_FLAG}{_PHRASE}(?:=| +(?!--)))(?:(?:{_QUOTED})(?!\S)|{_WORDS})",
+        rf"({_FLAG}{_PHRASE}(?:=| +(?!--)))(?:(?:{_QUOTED})(?!\S)|\S+{_MORE_WORDS})",
         rf"({_FLAG}{_NAME} +(?!--))(?:{_QUOTED})?\S*",
         rf"({_NAME}=)(?:{_QUOTED})?\S*",  # also HF_TOKEN=…, wandb.api_key=… and ?token=…
         rf"""({_NAME}["']: *)(?:{_QUOTED}|[^\s,}}]+)""",  # in JSON
@@ -27,10 +29,16 @@ _SECRETS = [
     )
 ]
 _WORTH_A_LOOK = re.compile("pass|key|token|secret|credential|auth|pw|sig|@", re.IGNORECASE)
+_AROUND_A_CUT = re.compile(rf"(?<!\S)\S*\.\.\.\S*{_MORE_WORDS}")
 
 
-def mask(command: str) -> str:
-    """`serve --api-key abc --port 80` becomes `serve --api-key *** --port 80`."""
+def mask(command: str, *, shortened: bool = False) -> str:
+    """`serve --api-key abc --port 80` becomes `serve --api-key *** --port 80`.
+
+    A `shortened` command may have lost a flag along with its middle, so the words at the cut go too.
+    """
+    if shortened or len(command) >= MAX_LENGTH - 1:
+        command = _AROUND_A_CUT.sub("...", command)
     if _WORTH_A_LOOK.search(command):
         for secret in _SECRETS:
             command = secret.sub(rf"\1{MASK}", command)

@@ -11,10 +11,9 @@ from gputop.errors import GputopError
 from gputop.model import Snapshot, changed
 from gputop.recording.clock import Clock, Stamped
 from gputop.recording.database import StrPath, explain, open_to_write, shown
-from gputop.recording.encoder import Encoder
+from gputop.recording.encoder import SNAPSHOTS_A_COMMIT, Encoder
 
 _COMMIT_EVERY_S = 2
-_SNAPSHOTS_A_COMMIT = 100
 # GPUs and processes kept in memory while the file cannot be written: some 20 minutes of an 8-GPU node.
 _BACKLOG = 50_000
 _CLOSE_WAIT_S = 20
@@ -85,7 +84,7 @@ class Recorder:
     def _flush(self) -> None:
         while self._waiting:
             with self._lock:
-                batch = list(itertools.islice(self._waiting, _SNAPSHOTS_A_COMMIT))
+                batch = list(itertools.islice(self._waiting, SNAPSHOTS_A_COMMIT))
             try:
                 self._write(batch)
             except (OSError, sqlite3.DatabaseError) as error:

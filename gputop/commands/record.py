@@ -1,0 +1,79 @@
+"""Record GPUs, processes, states, locks and events to a file, until stopped. An existing recording grows."""
+
+import argparse
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+from gputop.commands.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, checked, warn
+from gputop.commands.source import analysed, open_source
+from gputop.errors import GputopError
+from gputop.model import Snapshot
+from gputop.recording.database import shown
+from gputop.recording.writer import Recorder
+from gputop.sources import FleetSource, Source
+from gputop.text import count
+from gputop.units import parse_time
+
+EXAMPLES = """\
+  gputop record node.db --duration 2h       then: gputop replay node.db, or gputop report node.db
+  nohup gputop record node.db &             until it is killed
+  gputop record rack.db --ssh node[01-08]   several hosts in one file
+"""
+_LAST_SAMPLE_S = 0.08  # lets in the sample that is due just as the time is up
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="the recording to create, or to append to")
+    parser.add_argument(
+        "--duration", metavar="TIME", type=checked(parse_time), help="stop after this long: 90, 10m, 2h or 7d"
+    )
+    add_flags(parser, *SOURCE_FLAGS, *FLEET_FLAGS)
+
+
+def run(args: argparse.Namespace) -> int:
+    with open_source(args) as source, Recorder(args.file) as recorder, _until_stopped(source, args.duration):
+        warn(f"recording to {shown(args.file)}. Ctrl-C stops it.")
+        _record(analysed(source, args), recorder, source)
+    outcome = f"{count(recorder.written, 'snapshot')} written"
+    if recorder.problem or recorder.lost:
+        cause = recorder.problem or f"could not always write to {shown(args.file)}"
+        raise GputopError(f"{cause}. {outcome}, {recorder.lost:,} lost.")
+    warn(f"{outcome} to {shown(args.file)}.")
+    return 0
+
+
+def _record(snapshots: Iterator[Snapshot], recorder: Recorder, source: Source) -> None:
+    """Says what goes wrong and what recovers, once each, since nobody may look for days."""
+    said: dict[str | None, str | None] = {}
+
+    def tell(subject: str | None, trouble: str | None, recovery: str) -> None:
+        if trouble != said.get(subject):
+            said[subject] = trouble
+            warn(trouble or recovery)
+
+    for snapshot in snapshots:
+        recorder.add(snapshot)
+        tell(None, recorder.problem and f"{recorder.problem}. Still trying.", "recording again.")
+        host = snapshot.host
+        tell(host, snapshot.error and f"{host}: {snapshot.error}", f"{host} answers again.")
+        if isinstance(source, FleetSource):
+            tell("", source.problem, "the source answers again.")
+
+
+@contextlib.contextmanager
+def _until_stopped(source: Source, duration: float | None) -> Iterator[None]:
+    """A signal is the normal way to end a recording. One that nohup or a shell told us to ignore stays so."""
+    stops = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+    for stop in stops:
+        if signal.getsignal(stop) is not signal.SIG_IGN:
+            signal.signal(stop, signal.default_int_handler)
+    if duration:
+        timer = threading.Timer(min(duration + _LAST_SAMPLE_S, threading.TIMEOUT_MAX), source.close)
+        timer.daemon = True
+        timer.start()
+    with contextlib.suppress(KeyboardInterrupt):
+        yield
+    for stop in stops:  # the last write is short, and a second Ctrl-C must not lose it
+        signal.signal(stop, signal.SIG_IGN)
