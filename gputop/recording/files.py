@@ -27,6 +27,7 @@ class SnapshotFile:
                 self._content = Log(path, hints)
             self.timed = self._content.timed  # False: times only count the samples
             self.dated = self._content.dated  # False: times are not Unix seconds, but their differences hold
+        self.private = isinstance(self._content, Recording)  # it has users' names and commands
 
     def __iter__(self) -> Iterator[Snapshot]:
         with self._named():

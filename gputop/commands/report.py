@@ -1,0 +1,121 @@
+"""Summarise a recording, or a log of nvidia-smi or dcgmi, as text, JSON, CSV or a web page."""
+
+import argparse
+import contextlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+
+from gputop.analysis.summary import Summariser
+from gputop.commands.file_flags import add_file_flags, open_named_file
+from gputop.commands.options import add_flags, warn
+from gputop.commands.source import for_user
+from gputop.errors import GputopError
+from gputop.model import Gpu, Snapshot, changed
+from gputop.output.csv_rows import CsvRows
+from gputop.output.html_page import load_plotly, page
+from gputop.output.plain import encoded_as, is_utf8, wants_colour
+from gputop.output.report import Report, make_report
+from gputop.output.report_files import check_outputs, output_file
+from gputop.output.report_overview import Overview
+from gputop.output.report_text import report_lines
+from gputop.recording.files import SnapshotFile
+from gputop.selection import select_gpus
+
+EXAMPLES = """\
+  gputop report night.db
+  gputop report gpu_usage.csv --html gpu_usage.html
+  gputop report noheader.csv --columns timestamp,utilization.gpu,memory.used --json
+  nvidia-smi dmon -c 60 | gputop report - --interval 1
+"""
+_PROGRESS_S = 0.2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the summary as JSON")
+    parser.add_argument("--html", metavar="FILE", help="write a page with zoomable charts that works offline")
+    parser.add_argument("--csv", metavar="FILE", help="write a row for each sample of each GPU; - is stdout")
+    add_flags(parser, "--gpu", "--user", "--ascii")
+    add_file_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    given = {"--json": "-" if args.json else None, "--html": args.html, "--csv": args.csv}
+    outputs = {flag: path for flag, path in given.items() if path is not None}
+    check_outputs(args.file, outputs)
+    plotly = load_plotly() if args.html is not None else ""
+    file = open_named_file(args)
+    with contextlib.ExitStack() as stack:
+        html = (
+            None if args.html is None else stack.enter_context(output_file(args.html, private=file.private))
+        )
+        report = _read(file, args, draws=bool(html) or not args.json)
+        if html:
+            html.writelines(page(report, plotly))
+    if args.json:
+        print(report.json())
+    elif "-" not in outputs.values():
+        _print_text(report, args.ascii)
+    sys.stdout.flush()
+    for note in file.notes:
+        warn(note)
+    return 0
+
+
+def _read(file: SnapshotFile, args: argparse.Namespace, *, draws: bool) -> Report:
+    summariser, overview = Summariser(timed=file.timed), Overview()
+    takers: list[Callable[[Snapshot], None]] = [summariser.add, overview.add] if draws else [summariser.add]
+    with contextlib.ExitStack() as stack:
+        snapshots: Iterable[Snapshot] = file
+        if args.csv is not None:
+            rows = stack.enter_context(output_file(args.csv, private=file.private))
+            takers.append(CsvRows(rows, timed=file.timed, dated=file.dated).add)
+        if os.isatty(2) and not (args.csv == "-" and os.isatty(1)):
+            snapshots = stack.enter_context(contextlib.closing(_with_progress(file)))
+        for snapshot in snapshots if args.gpu is None else _only_gpus(snapshots, args.gpu):
+            snapshot = for_user(snapshot, args.user)
+            for take in takers:
+                take(snapshot)
+        summary = summariser.summary()
+        if not summary.gpus:
+            raise GputopError(
+                f"{file.name} holds no sample of any GPU yet. Check the command that writes it."
+            )
+    return make_report(file, summary, overview)
+
+
+def _only_gpus(snapshots: Iterable[Snapshot], wanted: str) -> Iterator[Snapshot]:
+    seen: dict[tuple[int, str | None], Gpu] = {}
+    chosen: set[tuple[int, str | None]] = set()
+    for snapshot in snapshots:
+        for gpu in snapshot.gpus:
+            if (key := (gpu.index, gpu.uuid)) not in seen:
+                seen[key] = gpu
+                chosen.update([key] * len(select_gpus(wanted, [gpu], missing_ok=True)))
+        gpus = tuple([gpu for gpu in snapshot.gpus if (gpu.index, gpu.uuid) in chosen])
+        indexes = {None, *(gpu.index for gpu in gpus)} if snapshot.events else ()
+        yield changed(snapshot, gpus=gpus, events=tuple(e for e in snapshot.events if e.gpu_index in indexes))
+    # Only now is it known that a GPU is nowhere in the file.
+    select_gpus(wanted, list({key[0]: seen[key] for key in sorted(seen, key=chosen.__contains__)}.values()))
+
+
+def _with_progress(file: SnapshotFile) -> Generator[Snapshot, None, None]:
+    due, shown = time.monotonic() + _PROGRESS_S, ""
+    try:
+        for number, snapshot in enumerate(file, 1):
+            if time.monotonic() >= due:
+                share = "" if file.progress is None else f"{file.progress:.0%}, "
+                due, shown = time.monotonic() + _PROGRESS_S, f"Reading: {share}{number:,} samples"
+                print(f"\r{shown}", end="", file=sys.stderr, flush=True)
+            yield snapshot
+    finally:
+        print(f"\r{' ' * len(shown)}\r" * bool(shown), end="", file=sys.stderr, flush=True)
+
+
+def _print_text(report: Report, ascii_only: bool) -> None:
+    width = min(160, max(40, shutil.get_terminal_size((100, 24)).columns))
+    ascii_only = ascii_only or not is_utf8()
+    text = "\n".join(report_lines(report, width, colour=wants_colour(), ascii_only=ascii_only))
+    print(encoded_as("ascii", text) if ascii_only else text)

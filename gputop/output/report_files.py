@@ -1,0 +1,74 @@
+"""Writes a report's files so that no failure, and no slip of the keyboard, costs a file that exists."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import IO
+
+from gputop.errors import GputopError, UsageError
+from gputop.recording.database import explain, is_recording, shown
+
+
+def check_outputs(source: str, outputs: dict[str, str]) -> None:
+    """`outputs` has the path that each flag was given."""
+    for flag, path in outputs.items():
+        if path != "-" and os.path.isfile(path) and _is_source(path, source):
+            raise UsageError(
+                f"{flag} {shown(path)} would overwrite the file being read. Choose another name."
+            )
+        if is_recording(path):
+            raise UsageError(f"{flag} {shown(path)} would overwrite a recording. Choose another name.")
+    places = [path if path == "-" else os.path.realpath(path) for path in outputs.values()]
+    if len(set(places)) < len(places):
+        raise UsageError(f"{' and '.join(outputs)} would write to the same place. Give each its own file.")
+
+
+@contextlib.contextmanager
+def output_file(path: str, *, private: bool) -> Iterator[IO[str]]:
+    """`-` is stdout. A plain file takes its name only once it is complete."""
+    try:
+        if path == "-" or _is_stdout(path):
+            with open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False) as file:
+                yield file
+        elif os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "w", encoding="utf-8") as file:
+                yield file
+        else:
+            with _replacing(os.path.realpath(path), private) as file:
+                yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise GputopError(f"cannot write {shown(path)}: {explain(error)}. Choose another file.") from None
+
+
+@contextlib.contextmanager
+def _replacing(path: str, private: bool) -> Iterator[IO[str]]:
+    descriptor, draft = tempfile.mkstemp(prefix=".gputop-", dir=os.path.dirname(path))
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            yield file
+        if not private:
+            os.umask(umask := os.umask(0o077))
+            os.chmod(draft, os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o666 & ~umask)
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def _is_source(path: str, source: str) -> bool:
+    return _same(path, 0 if source == "-" else source)
+
+
+def _is_stdout(path: str) -> bool:
+    return _same(path, 1)
+
+
+def _same(path: str, other: str | int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.stat(other))
+    except OSError:
+        return False
