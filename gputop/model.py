@@ -11,7 +11,18 @@ from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 # In order of precedence. Snapshots from a newer release may carry other words.
-STATES = ("lost", "fault", "hot", "stalled", "light", "busy", "parked", "free", "unknown")
+STATE_MEANINGS = {
+    "lost": "Off the bus, or not answering",
+    "fault": "A recent hardware Xid, uncorrected ECC errors or a failed row remap",
+    "hot": "Slowed by heat or by the hardware brake",
+    "stalled": "Utilisation near 100%, but power near idle and next to no traffic: a deadlock, or a dead peer",
+    "light": "Working well below what it could: idle between kernels, or kernels that fill few SMs",
+    "busy": "Working",
+    "parked": "Memory is held and nothing runs",
+    "free": "No compute job, and no more memory in use than a desktop explains",
+    "unknown": "The card does not report enough to tell",
+}
+STATES = tuple(STATE_MEANINGS)
 PROBLEM_STATES = STATES[:4]
 
 

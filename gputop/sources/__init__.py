@@ -1,11 +1,14 @@
 """Where snapshots come from: this host, the demo, other hosts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from gputop.model import Process, Snapshot
+
+if TYPE_CHECKING:
+    from gputop.control.interface import Control
 
 _Source = TypeVar("_Source", bound="Source")
 
@@ -42,7 +45,15 @@ class ProcessDetails:
 
 
 class HostSource(Source):
-    """One host whose processes we can look into and signal."""
+    """One host whose GPUs we can lock, and whose processes we can look into and signal."""
+
+    @abstractmethod
+    def viewer(self) -> str:
+        """May block. The name of the user who is watching."""
+
+    @abstractmethod
+    def control(self, on_lost: Callable[[str], None] | None = None) -> "Control":
+        """A controller for these GPUs. `on_lost` hears, on any thread, that it died holding something."""
 
     @abstractmethod
     def sample(self) -> Snapshot:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING
 
 from gputop.model import Process, Snapshot
@@ -44,7 +44,10 @@ class DemoSource(HostSource):
     def close(self) -> None:
         self._closed.set()
 
-    def control(self) -> "Control":
+    def viewer(self) -> str:
+        return self.user
+
+    def control(self, on_lost: Callable[[str], None] | None = None) -> "Control":
         from gputop.sources.demo.control import DemoControl
 
         return DemoControl(self._node)

@@ -4,8 +4,8 @@ import math
 import os
 import threading
 import time
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING, Any
 
 from gputop import journal
 from gputop.errors import GputopError, UsageError
@@ -20,7 +20,11 @@ from gputop.sources.local.process_lists import Listing
 from gputop.sources.local.processes import UPDATES_PER_S, Processes
 from gputop.sources.local.reader import SILENT_S, Reader, read_all
 from gputop.sources.local.threads import Crew
+from gputop.sources.local.watch import MemoryWatch
 from gputop.text import clean
+
+if TYPE_CHECKING:
+    from gputop.control.interface import Control
 
 _PATIENCE_S = 0.5  # with one call, where a later snapshot can say what became of it
 _NAMES_WAIT_S = 1.5
@@ -57,7 +61,7 @@ class LocalSource(HostSource):
         for seconds in (interval, memory_interval):
             if seconds is not None and not 0 < seconds < math.inf:
                 raise UsageError(f"{seconds} is not an interval. Give a number of seconds above zero.")
-        self._interval, self._gpm, self._memory_interval = interval, gpm, memory_interval
+        self._interval, self._gpm = interval, gpm
         self._pid = os.getpid()
         self._name = clean(os.uname().nodename)
         self._crew = Crew()
@@ -65,22 +69,24 @@ class LocalSource(HostSource):
         self._sampling = threading.Lock()
         self._readers: dict[int, Reader] = {}
         try:
-            self._start(None if gpus in (None, "all") else gpus)
+            self._start(None if gpus in (None, "all") else gpus, memory_interval)
         except BaseException:
             self.close()
             raise
 
-    def _start(self, gpus: str | None) -> None:
+    def _start(self, gpus: str | None, memory_interval: float | None) -> None:
         if gpus is not None:
             check_list(gpus)
         self._driver = Driver(self._crew)
         self._driver.open(listen=True)
         self._chosen = None if gpus is None else _choose(gpus, self._driver.count)
+        self._watch = MemoryWatch(self._crew, self._driver, memory_interval) if memory_interval else None
         self._processes = Processes(self._crew)
         self._host = Host(self._processes.errands)
         self._host.ask()
         for reader in self._current_readers():
             reader.ask()
+            reader.wake()
 
     def __iter__(self) -> Iterator[Snapshot]:
         due, first = time.monotonic(), True
@@ -101,6 +107,16 @@ class LocalSource(HostSource):
     def close(self) -> None:
         self._crew.stop()
 
+    def viewer(self) -> str:
+        from gputop.control.users import caller
+
+        return caller().name
+
+    def control(self, on_lost: Callable[[str], None] | None = None) -> "Control":
+        from gputop.control.client import Controller
+
+        return Controller(on_lost=on_lost)
+
     def prefer(self, pids: Collection[int]) -> None:
         self._processes.preferred = frozenset(pids)
 
@@ -114,7 +130,7 @@ class LocalSource(HostSource):
         for index in range(self._driver.count) if self._chosen is None else self._chosen:
             if index not in self._readers:
                 self._readers[index] = Reader(
-                    index, self._crew, self._driver, self._processes.notice, self._gpm, self._memory_interval
+                    index, self._crew, self._driver, self._processes.notice, self._gpm, self._watch
                 )
         return list(self._readers.values())
 
