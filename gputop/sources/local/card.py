@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import pynvml as nvml
 
 from gputop.sources.local.calls import Calls, GpuFailure
-from gputop.sources.local.figures import Figures, ask, possible
+from gputop.sources.local.figures import Figures, read_memory
 from gputop.sources.local.mig import Mig
 from gputop.sources.local.process_lists import Listing, ProcessLists
-from gputop.sources.local.readings import MEMORY
 from gputop.text import clean
 
 # By name, since a memory call that fails proves nothing.
@@ -62,25 +61,31 @@ class Card:
         shares = self._lists.sm_shares() if listing and "mig" not in values else None
         return Reading(values, listing, shares)
 
-    def memory_used(self) -> float | None:
-        memory = None if self._identity.get("memory_shared") else ask(self._calls, MEMORY, self.handle)
-        return memory[0] if memory and possible("memory_used_mib", memory[0]) else None
+    def memory_used(self, calls: Calls) -> float | None:
+        """From any thread, through its own `calls`."""
+        if self._identity.get("memory_shared"):
+            return None
+        used, _ = read_memory(calls, self.handle)
+        if used is None and (instances := self._mig.handles()):
+            return _sum([read_memory(calls, handle)[0] for handle in instances])
+        return used
 
     def list_processes(self, now: float, values: dict[str, Any]) -> Listing:
         """Also adds to `values` what follows from the processes and the MIG instances."""
         if self._mig.instances(now):
             values["mig"], listing, complete = self._mig.read(now)
-            parts = [instance.memory_used_mib for instance in values["mig"]]
-            if None not in parts:
-                values.setdefault("memory_used_mib", sum(parts))
+            if values.get("memory_used_mib") is None:
+                values["memory_used_mib"] = _sum([instance.memory_used_mib for instance in values["mig"]])
         else:
             listing, complete = self._lists.read(now, values.get("memory_used_mib"))
         values["processes_listed"] = complete
         if self._identity.get("memory_shared") and complete:
-            known = [mib for _, mib in listing.values() if mib is not None]
-            if len(known) == len(listing):
-                values["memory_used_mib"] = sum(known)
+            values["memory_used_mib"] = _sum([mib for _, mib in listing.values()])
         return listing
 
     def close(self) -> None:
         self._figures.close()
+
+
+def _sum(parts: list[float | None]) -> float | None:
+    return None if None in parts else sum(filter(None, parts))

@@ -1,7 +1,6 @@
 """True activity, from the performance counters of Hopper and later cards."""
 
 import contextlib
-import math
 import time
 from typing import Any
 
@@ -11,6 +10,10 @@ from gputop.sources.local.calls import Calls
 from gputop.sources.local.readings import GPM_METRICS
 
 _SHORTEST_SPAN_S = 0.1  # the driver computes nothing from samples that are closer
+_UNKNOWN: dict[str, float | None] = dict.fromkeys(GPM_METRICS)
+# The binding's structures run Python code on each attribute access. Their descriptors do not.
+_status = nvml.c_nvmlGpmMetric_t.nvmlReturn.__get__
+_value = nvml.c_nvmlGpmMetric_t.value.__get__
 
 
 class Gpm:
@@ -21,7 +24,7 @@ class Gpm:
         self._supported: bool | None = None
         self._buffers: list[Any] = []
         self._sampled_at: float | None = None
-        self._figures: dict[str, float] = {}
+        self._figures = _UNKNOWN
 
     def usable(self) -> bool:
         if self._supported is None:
@@ -31,12 +34,12 @@ class Gpm:
                 self._prepare_request()
         return bool(self._supported) and self._calls.supports(nvml.nvmlGpmSampleGet)
 
-    def read(self) -> dict[str, float]:
+    def read(self) -> dict[str, float | None]:
         """Means since the reading before."""
         before = self._sampled_at
         if before is not None and time.monotonic() - before < _SHORTEST_SPAN_S:
             return self._figures
-        self._figures, self._sampled_at = {}, None
+        self._figures, self._sampled_at = _UNKNOWN, None
         if self._allocate() and self._calls.ask(nvml.nvmlGpmSampleGet, self._handle, self._buffers[1]):
             self._sampled_at = time.monotonic()
             if before is not None:
@@ -62,17 +65,11 @@ class Gpm:
             self._buffers.append(buffer)
         return len(self._buffers) == 2
 
-    def _compare(self) -> dict[str, float]:
+    def _compare(self) -> dict[str, float | None]:
         self._request.sample1, self._request.sample2 = self._buffers
         if not self._calls.ask(nvml.nvmlGpmMetricsGet, self._request):
-            return {}
+            return _UNKNOWN
         return {
-            name: round(value, 1)
+            name: None if _status(metric) else round(_value(metric), 1)
             for name, metric in self._metrics.items()
-            if not _status(metric) and math.isfinite(value := _value(metric))
         }
-
-
-# The binding's structures run Python code on each attribute access. Their descriptors do not.
-_status = nvml.c_nvmlGpmMetric_t.nvmlReturn.__get__
-_value = nvml.c_nvmlGpmMetric_t.value.__get__

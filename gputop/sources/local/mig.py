@@ -7,9 +7,8 @@ import pynvml as nvml
 
 from gputop.model import MigInstance, changed
 from gputop.sources.local.calls import Calls
-from gputop.sources.local.figures import ask, possible
+from gputop.sources.local.figures import read_memory
 from gputop.sources.local.process_lists import Listing, ProcessLists
-from gputop.sources.local.readings import MEMORY
 from gputop.text import clean
 
 _WALK_EVERY_S = 10
@@ -41,17 +40,17 @@ class Mig:
         """The instances, their processes, and whether that is all of them."""
         instances, listing, complete = [], {}, True
         for identity, handle, lists in self._instances:
-            memory = ask(self._calls, MEMORY, handle)
-            if memory is None:
+            used, total = read_memory(self._calls, handle)
+            if total is None:
                 self._walk_at = min(self._walk_at, now + 1)
-            used, total, _ = (
-                mib if possible("memory_used_mib", mib) else None for mib in memory or [None] * 3
-            )
             instances.append(changed(identity, memory_used_mib=used, memory_total_mib=total))
             processes, listed = lists.read(now, used)
             listing.update(processes)
             complete &= listed
         return tuple(instances), listing, complete
+
+    def handles(self) -> list[Any]:
+        return [instance.handle for instance in self._instances]
 
     def _walk(self) -> list[_Instance]:
         ask = self._calls.ask

@@ -16,7 +16,7 @@ from gputop.sources.local.users import Users
 
 UPDATES_PER_S = 64
 _SHARE_FOR_PREFERRED = 7 / 8  # the rest keeps the others from starving
-_SHORTEST_UPDATE_S = 0.5  # CPU time comes in ticks of 10 ms
+_SHORTEST_UPDATE_S = 1.8  # every other sample, at the usual interval
 _FOREIGN = {"foreign": True}
 _LAST_UPDATE = operator.attrgetter("updated_at")
 

@@ -11,18 +11,19 @@ from gputop.sources.local.driver import Driver
 from gputop.sources.local.peaks import Peaks
 from gputop.sources.local.process_lists import Listing
 from gputop.sources.local.threads import Crew
+from gputop.sources.local.watch import MemoryWatch
 from gputop.units import format_time
 
 SILENT_S = 2.0  # one call that takes this long is a hang
 _LONGEST_ROUND_S = 3.0
-_HEAD_START_S = 0.005
+_RELAY_S = 0.01
 _SECOND_CHANCE_S = 0.1
 _STALE_S = 10
-_LIST_EVERY_S = 1
+_LIST_EVERY_S = 1.05  # a little late, so that a snapshot each second makes it needless
 
 
 class Reader:
-    """Reads its GPU when asked, and with `memory_interval` watches its memory in between."""
+    """Reads its GPU when asked. With a `watch`, it also lists the processes when the memory changes."""
 
     def __init__(
         self,
@@ -31,18 +32,18 @@ class Reader:
         driver: Driver,
         notice: Callable[[Listing], None] | None = None,
         gpm: bool = False,
-        memory_interval: float | None = None,
+        watch: MemoryWatch | None = None,
     ) -> None:
         """Without `notice`, which hears of each process as soon as it is seen, the GPU is only identified."""
-        self.index = index
         self.peaks = Peaks()
-        self._crew, self._xids, self._notice = crew, driver.xids, notice
-        self._gpm, self._memory_interval = gpm, memory_interval
+        self._index, self._crew, self._xids = index, crew, driver.xids
+        self._notice, self._gpm, self._watch = notice, gpm, watch
         self._inbox = driver.xids.inbox()
         self._asked_bell, self._served_bell = crew.bell(), crew.bell()
         self._asked = self._served = 0
+        self._successor: Reader | None = None
         self._busy = self._silent = self._registered = False
-        self._calls = Calls()
+        self._calls, self._watch_calls = Calls(), Calls()
         self._card: Card | None = None
         self._identity: dict[str, Any] = {"index": index}
         self._latest: Reading | None = None
@@ -50,10 +51,17 @@ class Reader:
         self._used_mib: float | None = None
         self._listed_at = -math.inf
         driver.start(f"GPU {index}", self._run)
+        if watch:
+            watch.glances.append(self._glance_for_watch)
 
-    def ask(self) -> None:
+    def ask(self, successor: "Reader | None" = None) -> None:
+        """It reads once it is woken, and then wakes `successor`."""
+        self._successor = successor
         self._asked += 1
-        self._asked_bell.ring()
+
+    def wake(self) -> None:
+        if self._served != self._asked:
+            self._asked_bell.ring()
 
     def wait(self, deadline: float, patience_s: float) -> None:
         """Until it has answered, or has been in one call for `patience_s`."""
@@ -71,44 +79,54 @@ class Reader:
         """What it has read since the last time. Old figures are never given twice."""
         silent_s = time.monotonic() - self._calls.progress_at
         self._silent = self._served != self._asked and self._busy and silent_s >= SILENT_S
-        latest, values = self._latest, self._identity.copy()
+        latest, taken, values = self._latest, self._taken, self._identity.copy()
+        self._taken = latest
         if self._inbox:
             values["xids"] = tuple(self._inbox.popleft() for _ in range(len(self._inbox)))
         if self._silent:
             values["error"] = f"not answering for {format_time(silent_s)}"
-        elif latest and (latest is not self._taken or "error" in latest.values):
-            self._taken = latest
+        elif latest and (latest is not taken or "error" in latest.values):
             return Reading(values | latest.values, latest.listing, latest.sm_shares)
-        self._taken = latest
         return Reading(values, {})
 
     def _run(self) -> None:
-        period = self._memory_interval
         while not self._crew.stopped:
-            # Every GPU's glance falls on the same beat, which wakes the CPU once for all.
-            self._asked_bell.wait(period and period - time.monotonic() % period)
-            if self._crew.stopped:
-                break
-            ticket = self._asked
-            self._calls.progress_at = now = time.monotonic()
-            self._busy = True
-            try:
-                if ticket != self._served:
-                    self._read(now)
-                elif self._card:
-                    self._glance(self._card, now)
-            except GpuFailure as failure:
-                self._latest = Reading({"error": str(failure)}, {})
-                self._close_card()
-            self._busy = False
-            if ticket != self._served:
-                self._served = ticket
-                self._served_bell.ring()
+            self._asked_bell.wait(self._rest_s())
+            if not self._crew.stopped:
+                self._work()
         self._close_card()
+
+    def _rest_s(self) -> float | None:
+        if not (self._watch and self._card):
+            return None
+        return (
+            self._watch.period_s
+            if self._watch.behind()
+            else self._listed_at + _LIST_EVERY_S - time.monotonic()
+        )
+
+    def _work(self) -> None:
+        ticket = self._asked
+        self._calls.progress_at = now = time.monotonic()
+        self._busy = True
+        try:
+            if ticket != self._served:
+                self._read(now)
+            elif self._watch and self._card:
+                self._glance(self._card, now)
+        except GpuFailure as failure:
+            self._latest = Reading({"error": str(failure)}, {})
+            self._close_card()
+        self._busy = False
+        if ticket != self._served:
+            self._served = ticket
+            self._served_bell.ring()
+            if successor := self._successor:
+                successor.wake()
 
     def _read(self, now: float) -> None:
         self._calls.begin()
-        card = self._card = self._card or Card(self._calls, self.index, self._gpm)
+        card = self._card = self._card or Card(self._calls, self._index, self._gpm)
         self._calls.begin()  # a handle alone is no sign of life
         self._identity = self._identity | card.identify()
         reading = card.read(now) if self._notice else card.describe(now)
@@ -121,15 +139,26 @@ class Reader:
         self._latest = reading if time.monotonic() - now < _STALE_S else None
 
     def _glance(self, card: Card, now: float) -> None:
-        used = card.memory_used()
-        if (used is not None and used != self._used_mib) or now - self._listed_at > _LIST_EVERY_S:
-            values = {} if used is None else {"memory_used_mib": used}
+        used = card.memory_used(self._calls)
+        if (used is not None and used != self._used_mib) or now - self._listed_at >= _LIST_EVERY_S:
+            values = {"memory_used_mib": used}
             listing = card.list_processes(now, values)
-            self._saw(now, values.get("memory_used_mib"), listing)
+            self._saw(now, values["memory_used_mib"], listing)
+
+    def _glance_for_watch(self) -> None:
+        """On the watch's thread. A GPU that is in a call already may be hung, and is left alone."""
+        card = self._card
+        try:
+            used = card.memory_used(self._watch_calls) if card and not self._busy else None
+        except GpuFailure:  # the next reading reports it
+            return
+        if used is not None and used != self._used_mib:
+            self.peaks.add(used, {})
+            self._asked_bell.ring()
 
     def _saw(self, now: float, used_mib: float | None, listing: Listing) -> None:
         self._used_mib, self._listed_at = used_mib, now
-        if self._memory_interval:
+        if self._watch:
             self.peaks.add(used_mib, listing)
         if self._notice:
             self._notice(listing)
@@ -143,11 +172,15 @@ class Reader:
 
 def read_all(readers: Sequence[Reader], patience_s: float) -> list[Reading]:
     """Reads every GPU afresh, and gives what has arrived by the deadline."""
-    deadline = time.monotonic() + _LONGEST_ROUND_S
+    began = time.monotonic()
+    # Threads that run side by side pass the GIL to and fro at each call, at several times the cost. So they
+    # run as a relay, and all at once only if that is slow.
+    for reader, successor in zip(readers, [*readers[1:], None], strict=True):
+        reader.ask(successor)
+    readers[0].wake()
+    readers[-1].wait(began + _RELAY_S, patience_s)
     for reader in readers:
-        reader.ask()
-        # Threads that run side by side pass the GIL to and fro at each call, at several times the cost.
-        reader.wait(time.monotonic() + _HEAD_START_S, patience_s)
+        reader.wake()
     for reader in readers:
-        reader.wait(deadline, patience_s)
+        reader.wait(began + _LONGEST_ROUND_S, patience_s)
     return [reader.take() for reader in readers]

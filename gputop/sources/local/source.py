@@ -26,7 +26,7 @@ from gputop.text import clean
 if TYPE_CHECKING:
     from gputop.control.interface import Control
 
-_PATIENCE_S = 0.5  # with one call, where a later snapshot can say what became of it
+_LEAST_PATIENCE_S = 0.5
 _NAMES_WAIT_S = 1.5
 
 
@@ -90,8 +90,10 @@ class LocalSource(HostSource):
 
     def __iter__(self) -> Iterator[Snapshot]:
         due, first = time.monotonic(), True
+        # A slow call is not waited for where the next snapshot will soon say what became of it.
+        patience_s = min(max(self._interval / 2, _LEAST_PATIENCE_S), SILENT_S)
         while not self._crew.stopped:
-            snapshot = self._sample(SILENT_S, UPDATES_PER_S) if first else self._sample(_PATIENCE_S)
+            snapshot = self._sample(SILENT_S, UPDATES_PER_S) if first else self._sample(patience_s)
             if self._crew.stopped:
                 return
             yield snapshot
@@ -102,6 +104,8 @@ class LocalSource(HostSource):
 
     def sample(self) -> Snapshot:
         """A fresh snapshot, from any thread. A GPU that does not answer delays it by a few seconds, once."""
+        if self._crew.stopped:
+            raise GputopError("this GPU monitor has been stopped. Start another.")
         return self._sample(SILENT_S)
 
     def close(self) -> None:

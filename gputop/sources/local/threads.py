@@ -93,7 +93,7 @@ class Errands:
         self._crew.start(self._name, lambda: self._serve(worker))
 
     def _serve(self, worker: int) -> None:
-        while not self._crew.stopped:
+        while worker == self._worker and not self._crew.stopped:
             self._busy_since = time.monotonic()
             try:
                 errand = self._queue.popleft()
@@ -104,5 +104,4 @@ class Errands:
                 continue
             self._started += 1
             errand()
-            if worker != self._worker:
-                return
+        self._work.ring()  # in case it took a call that was meant for its successor
