@@ -24,6 +24,8 @@ STATE_MEANINGS = {
 }
 STATES = tuple(STATE_MEANINGS)
 PROBLEM_STATES = STATES[:4]
+# The `kind` of a row for all of a user's processes in one job. Its `pid` is only a key, and is never shown.
+GROUP = "group"
 
 
 class Quantity(NamedTuple):
@@ -79,7 +81,7 @@ class Process:
     start_time: float | None = None
     user: str | None = None
     command: str | None = None
-    kind: str | None = None  # compute, graphics, compute+graphics or mps
+    kind: str | None = None  # compute, graphics, compute+graphics, mps or GROUP
     # The PID may belong to another namespace, so nothing is looked up under it and it takes no signal.
     foreign: bool = False
     job: str | None = None  # slurm:ID, docker:ID, podman:ID, containerd:ID or pod:NAME
