@@ -1,0 +1,1 @@
+"""Views that ask something, in a box over the screen."""

@@ -1,0 +1,130 @@
+"""Styled lines: what every view draws. They are plain data, so nothing in them is ever read as markup."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from rich.cells import cell_len, split_graphemes
+
+from gputop.ui.theme import ASCII, FAINT, PLAIN
+
+Run = tuple[str, str]  # text and pen
+Line = list[Run]
+
+# Anything but Latin-1, punctuation, arrows, boxes, blocks and braille may not take exactly one cell.
+_UNCERTAIN_WIDTH = re.compile("[^\x20-\xac\xb0-\xff–…≥←-↙⏎─-●⠀-⣿]")
+
+
+def cells(text: str) -> Sequence[str]:
+    """One item a terminal cell. A wide character is followed by an empty one."""
+    if text.isascii() or not _UNCERTAIN_WIDTH.search(text):
+        return text
+    split: list[str] = []
+    for start, end, size in split_graphemes(text)[0]:
+        if size:
+            split += [text[start:end]] + [""] * (size - 1)
+    return split
+
+
+def text_width(text: str) -> int:
+    return len(text) if text.isascii() or not _UNCERTAIN_WIDTH.search(text) else cell_len(text)
+
+
+def line_width(line: Line) -> int:
+    return text_width(plain(line))
+
+
+def plain(line: Line) -> str:
+    return "".join([text for text, _ in line])
+
+
+def cut(text: str, start: int, stop: int) -> str:
+    """The cells from `start` up to `stop`. Half a wide character becomes a space."""
+    split = cells(text)
+    if isinstance(split, str):
+        return split[start:stop]
+    part = list(split[start:stop])
+    if part and stop < len(split) and not split[stop]:
+        part[-1] = " "
+    if part and not part[0]:
+        part[0] = " "
+    return "".join(part)
+
+
+def clip(text: str, width: int) -> str:
+    """At most `width` cells, losing the end."""
+    return text if text_width(text) <= width else cut(text, 0, max(width - 1, 0)) + "…"[:width]
+
+
+def squeeze(text: str, width: int) -> str:
+    """At most `width` cells, losing the middle."""
+    size = text_width(text)
+    if size <= width or width < 8:
+        return clip(text, width)
+    tail = (width - 1) * 2 // 5
+    return f"{cut(text, 0, width - 1 - tail)}…{cut(text, size - tail, size)}"
+
+
+def crop(line: Line, start: int, stop: int) -> Line:
+    """Exactly the cells from `start` up to `stop`, padded with spaces."""
+    cropped: Line = []
+    at = 0
+    for text, pen in line:
+        size = text_width(text)
+        if at + size > start and at < stop:
+            whole = at >= start and at + size <= stop
+            cropped.append((text if whole else cut(text, max(start - at, 0), stop - at), pen))
+        at += size
+    if at < stop:
+        cropped.append((" " * (stop - max(at, start)), PLAIN))
+    return cropped
+
+
+def spread(left: Line, right: Line, width: int) -> Line:
+    """`left`, and `right` against the far edge. `right` wins where they meet."""
+    return crop(left, 0, max(width - line_width(right), 0)) + right
+
+
+def rule(title: Line, width: int, note: Line | None = None) -> Line:
+    """A horizontal line with a title, and a note at its far end if there is room."""
+    left = [("─ ", FAINT), *title, (" ", PLAIN)]
+    right = [(" ", PLAIN), *note, (" ─", FAINT)] if note else []
+    room = width - line_width(left)
+    if room < 0:
+        return [*crop(left, 0, max(width - 1, 0)), ("…", FAINT)]
+    if line_width(right) > room:
+        right = []
+    return [*left, ("─" * (room - line_width(right)), FAINT), *right]
+
+
+def wrap(text: str, width: int, pen: str = PLAIN, indent: str = "") -> list[Line]:
+    room = max(width - len(indent), 2)
+    rows = [row for part in text.split("\n") for row in textwrap.wrap(part, room, break_on_hyphens=False)]
+    # textwrap counts characters, so a row of wide ones needs cutting again.
+    return [[(indent + piece, pen)] for row in rows for piece in _pieces(row, room)]
+
+
+def _pieces(text: str, width: int) -> list[str]:
+    split, pieces, at = cells(text), [], 0
+    while at < len(split):
+        end = at + width - (at + width < len(split) and not split[at + width])
+        pieces.append("".join(split[at:end]))
+        at = end
+    return pieces
+
+
+def side_by_side(blocks: Sequence[Sequence[Line]], width: int, gap: int = 2) -> list[Line]:
+    """Blocks of lines next to each other, each `width` cells wide."""
+    rows: list[Line] = [[] for _ in range(max(map(len, blocks), default=0))]
+    for block in blocks:
+        for y, row in enumerate(rows):
+            row += crop(block[y] if y < len(block) else [], 0, width + gap)
+    return rows
+
+
+def to_ascii(line: Line) -> Line:
+    return [(text if text.isascii() else _ascii_text(text), pen) for text, pen in line]
+
+
+def _ascii_text(text: str) -> str:
+    return "".join(cell if cell and cell.isascii() else "?" for cell in cells(text.translate(ASCII)))

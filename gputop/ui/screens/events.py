@@ -1,0 +1,40 @@
+"""What happened while you were away, newest first."""
+
+import functools
+import time
+
+from gputop.model import PROBLEM_STATES, Event
+from gputop.text import count
+from gputop.ui import keys, theme
+from gputop.ui.lines import Line, wrap
+from gputop.ui.screens.host_page import HostPage
+
+_PENS = {"xid": theme.ALARM, "lock": theme.LOCKED, "process_end": "yellow"}
+
+
+class Events(HostPage):
+    bindings = keys.EVENTS
+
+    def title(self) -> Line:
+        return [
+            (count(len(self.dashboard.node.events), "event"), theme.STRONG),
+            (", newest first", theme.PLAIN),
+        ]
+
+    def body(self, width: int, rows: int) -> list[Line]:
+        events = self.dashboard.node.events
+        if not events:
+            return wrap("Nothing has happened yet.", width, theme.FAINT, " ")
+        return [line for event in reversed(events) for line in _event_lines(event, width)]
+
+
+@functools.lru_cache(maxsize=2048)
+def _event_lines(event: Event, width: int) -> list[Line]:
+    when = time.strftime("%b %d %H:%M:%S", time.localtime(event.time))
+    where = "" if event.gpu_index is None else f"GPU {event.gpu_index}"
+    margin = f" {when}  {where:<7}"
+    is_problem = event.kind == "state" and event.text.startswith(PROBLEM_STATES)
+    lines = wrap(
+        event.text, width - len(margin), theme.ALARM if is_problem else _PENS.get(event.kind, theme.PLAIN)
+    )
+    return [[(" " * len(margin) if n else margin, theme.FAINT), *line] for n, line in enumerate(lines)]

@@ -1,0 +1,149 @@
+"""Textual's link to a Unix terminal.
+
+The stock driver sends whole rows, freezes on a stalled link, spins on a closed one and dies on a stray
+byte. `XTermParser` is the one private name of Textual's that gputop uses.
+"""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import signal
+import termios
+import tty
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from textual import constants, events
+from textual._xterm_parser import XTermParser
+from textual.driver import Driver
+from textual.geometry import Size
+from textual.message import Message
+
+from gputop.ui.lines import Line
+from gputop.ui.terminal.environment import wants_colour
+from gputop.ui.terminal.writer import Writer
+
+if TYPE_CHECKING:
+    from gputop.ui.app import GputopApp
+
+_INPUT, _OUTPUT = 0, 1
+# Alternate screen, no cursor, no wrapping, and pastes marked, so that pasted text is never taken for keys.
+_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h", "\x1b[m\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l"
+_MOUSE_ON, _MOUSE_OFF = "\x1b[?1000h\x1b[?1006h", "\x1b[?1006l\x1b[?1000l"
+_LAST_WORDS_S = 1.2  # how long a stalled link may delay quitting
+
+
+class TerminalDriver(Driver):
+    def __init__(self, app: "GputopApp", **options: Any) -> None:
+        super().__init__(app, **options)
+        self._gputop = app
+        app.terminal = self
+        self._events = asyncio.get_running_loop()
+        self._wants_mouse = options.get("mouse", False)
+        self._writer = Writer(_OUTPUT, wants_colour(), app.crash)
+        self._parser = XTermParser()
+        self._decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
+        self._found_mode: list[Any] | None = None  # set while the terminal is ours
+        self._events.add_signal_handler(signal.SIGWINCH, self.repaint)
+        self._events.add_signal_handler(signal.SIGCONT, self._continued)
+        self._events.add_signal_handler(signal.SIGTSTP, self.stop_job, False)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            self._events.add_signal_handler(number, self._quit, number)
+
+    def show(self, lines: Sequence[Line], width: int) -> None:
+        if self._found_mode is not None:
+            self._writer.show(lines, width)
+
+    def write(self, data: str) -> None:
+        """Drops Textual's own frames: the same picture comes through `show`, for a third of the work."""
+
+    def start_application_mode(self) -> None:
+        with contextlib.suppress(termios.error):
+            # In the background this stops us until `fg`, so the mode read next is not the shell's own.
+            termios.tcdrain(_INPUT)
+            self._found_mode = termios.tcgetattr(_INPUT)
+        self._events.add_reader(_INPUT, self._read)
+        self._take_over()
+
+    def _take_over(self) -> None:
+        with contextlib.suppress(termios.error):
+            mode = termios.tcgetattr(_INPUT)
+            mode[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
+            mode[tty.IFLAG] &= ~(termios.IXON | termios.IXOFF | termios.ICRNL | termios.INLCR | termios.IGNCR)
+            mode[tty.CC][termios.VMIN] = 1
+            termios.tcsetattr(_INPUT, termios.TCSANOW, mode)
+        self._writer.switch(_ENTER + _MOUSE_ON * self._wants_mouse)
+        self.repaint()
+
+    def repaint(self) -> None:
+        with contextlib.suppress(OSError):
+            columns, rows = os.get_terminal_size(_OUTPUT)
+            size = Size(columns or 80, rows or 24)
+            self._writer.switch("")
+            self._gputop.resized(size)
+            self.send_message(events.Resize(size, size))
+
+    def disable_input(self) -> None:
+        self._events.remove_reader(_INPUT)
+
+    def stop_application_mode(self) -> None:
+        self.disable_input()
+        found, self._found_mode = self._found_mode, None
+        if found is not None:
+            with contextlib.suppress(termios.error):
+                termios.tcflush(_INPUT, termios.TCIFLUSH)
+                termios.tcsetattr(_INPUT, termios.TCSANOW, found)
+            self._writer.switch(_MOUSE_OFF * self._wants_mouse + _LEAVE)
+            self._writer.drain(_LAST_WORDS_S)
+
+    def stop_job(self, whole_group: bool = True) -> None:
+        """Hands the terminal back, stops as Ctrl-Z would, and takes it again after `fg`."""
+        self.stop_application_mode()
+        self._events.remove_signal_handler(signal.SIGTSTP)
+        os.kill(0 if whole_group else os.getpid(), signal.SIGTSTP)
+        self._events.add_signal_handler(signal.SIGTSTP, self.stop_job, False)
+        self.start_application_mode()
+
+    @contextlib.contextmanager
+    def handing_over(self) -> Iterator[None]:
+        """Ctrl-C is for the program that has the terminal meanwhile, and must not end us."""
+        self.stop_application_mode()
+        self._events.remove_signal_handler(signal.SIGINT)
+        signal.signal(signal.SIGINT, lambda *_: None)  # not SIG_IGN, which that program would inherit
+        try:
+            yield
+        finally:
+            # The loop hears of a signal late, so it listens for this one again only a moment from now.
+            self._events.call_later(
+                0.2, self._events.add_signal_handler, signal.SIGINT, self._quit, signal.SIGINT
+            )
+            self.start_application_mode()
+
+    def _continued(self) -> None:
+        if self._found_mode is not None:  # after SIGSTOP, the shell has had the terminal
+            self._take_over()
+
+    def _quit(self, number: int) -> None:
+        self._gputop.exit(return_code=128 + number)
+
+    def _read(self) -> None:
+        try:
+            data = os.read(_INPUT, 4096)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:  # the connection has dropped, whether or not SIGHUP reached us
+            self.disable_input()
+            self._quit(signal.SIGHUP)
+        elif text := self._decode(data):
+            self._deliver(self._parser.feed(text))
+            # Esc is told from the start of an arrow key only by the silence after it.
+            self._events.call_later(
+                constants.ESCAPE_DELAY + 0.005, lambda: self._deliver(self._parser.tick())
+            )
+
+    def _deliver(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self._gputop.take_input(message)

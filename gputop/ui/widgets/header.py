@@ -1,0 +1,77 @@
+"""The top line: the host, its totals, and what is wrong."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gputop.model import PROBLEM_STATES, Gpu, Snapshot
+from gputop.text import short_name
+from gputop.ui import theme
+from gputop.ui.lines import Line, line_width, spread
+from gputop.units import format_power, format_reading
+
+
+def header(snapshot: Snapshot, badges: Sequence[str], width: int) -> Line:
+    start = [(" gputop", theme.ACCENT)]
+    for badge in badges:
+        start += [(" ", theme.PLAIN), (f" {badge} ", theme.BADGE)]
+    problems = _problems(snapshot.gpus)
+    facts = _facts(snapshot)
+    room = width - line_width(start + problems)
+    while len(facts) > 1 and sum(line_width(fact) for _, fact in facts) > room:
+        facts.remove(max(facts))
+    if room < 0:  # the badges must stay
+        problems = []
+    return spread(start + [run for _, fact in facts for run in fact], problems, width)
+
+
+def _facts(snapshot: Snapshot) -> list[tuple[int, Line]]:
+    """Each with its rank: a narrow header drops the highest first."""
+    watts = [gpu.power_w for gpu in snapshot.gpus if gpu.power_w is not None]
+    at_least = "≥" * (len(watts) < len(snapshot.gpus))
+    facts = [
+        (1, "", _cards(snapshot.gpus)),
+        (2, "", at_least + format_power(sum(watts)) if watts else None),
+        (3, "CPU ", _percent(snapshot.cpu_percent, 100)),
+        (4, "RAM ", _percent(snapshot.ram_used_mib, snapshot.ram_total_mib)),
+        (6, "swap ", _percent(snapshot.swap_used_mib, snapshot.swap_total_mib)),
+        (5, "load ", None if snapshot.load is None else f"{snapshot.load:.1f}"),
+        (7, "driver ", snapshot.driver),
+        (8, "CUDA ", snapshot.cuda),
+    ]
+    return [(0, [(f"  {snapshot.host}", theme.STRONG)])] + [
+        (rank, [(f"  {label}", theme.FAINT), (value, theme.PLAIN)]) for rank, label, value in facts if value
+    ]
+
+
+def _percent(part: float | None, whole: float | None) -> str | None:
+    # Padded, so that what follows stays still and need not be sent again.
+    return None if part is None or not whole else format_reading(100 * part / whole, "%").rjust(3)
+
+
+def _cards(gpus: Sequence[Gpu]) -> str | None:
+    names = {gpu.name for gpu in gpus if gpu.name}
+    if len(names) != 1:
+        return f"{len(gpus)} GPUs" if len(gpus) > 1 else None
+    name = model_name(names.pop())
+    return f"{len(gpus)}× {name}" if len(gpus) > 1 else name
+
+
+def model_name(name: str) -> str:
+    """`NVIDIA H100 80GB HBM3` is `H100`: the rows give the memory."""
+    words = short_name(name).replace("-", " ").split()
+    return " ".join(word for word in words if not word.endswith("0GB") and not word.startswith("HBM")) or name
+
+
+def _problems(gpus: Sequence[Gpu]) -> Line:
+    states = Counter(gpu.state for gpu in gpus)
+    line: Line = []
+    for state in PROBLEM_STATES:
+        if states[state]:
+            line += [
+                (" ", theme.PLAIN),
+                (f"{states[state]} {state}", theme.state_pen(state)),
+                (" ", theme.PLAIN),
+            ]
+    if left := sum(gpu.lock is not None and gpu.lock.status == "left_behind" for gpu in gpus):
+        line.append((f" {left} left behind ", theme.WARNING))
+    return line
