@@ -1,0 +1,148 @@
+"""A host's newest snapshot as Prometheus metrics."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from prometheus_client.core import Metric as Family
+from prometheus_client.registry import Collector
+
+from gputop import __version__
+from gputop.model import STATES, THROTTLE_REASONS, Gpu, Process, Snapshot, changed, gpu_key, is_gap
+from gputop.sources.prometheus import names
+from gputop.text import clean
+
+_MOST_OWNERS = 16  # pairs of user and job on one GPU
+_MOST_XIDS = 16  # kinds of Xid error on one GPU
+_LONGEST_LABEL = 128
+_OTHERS = "(others)"
+
+_MEANINGS = {
+    names.HOST_INFO: "The versions of the driver, of CUDA and of gputop",
+    names.SAMPLER_UP: "1 while samples arrive. At 0 all readings are withheld, because they would be old",
+    names.GPU_INFO: "The GPU's name",
+    names.SAMPLED_AT: "When the GPU last answered",
+    names.STATE: "1 for the state that the GPU is in, 0 for the others",
+    names.STATE_SINCE: "When the GPU's present state began, or with began_earlier, when it was first seen",
+    names.THROTTLED: "1 while the clock is held down for this reason",
+    names.LAST_XID: "When this Xid error last arrived",
+    names.LOCK: "Present while gputop has changed a setting. The status is held, kept or left_behind",
+    names.PROCESSES: "Number of processes on the GPU, by user and job",
+    names.PROCESS_MEMORY: "GPU memory that processes hold, by user and job",
+    names.MIG_INFO: "The MIG instance's name and UUID",
+}
+_Labels = dict[str, str | None]
+_Xids = dict[str, dict[int, float]]  # by GPU and by code: when it last arrived
+
+
+class _Latest(NamedTuple):
+    snapshot: Snapshot
+    arrived_s: float
+    xids: _Xids
+
+
+class SnapshotCollector(Collector):
+    """One thread adds snapshots and any number collect. Neither waits for the other."""
+
+    def __init__(self) -> None:
+        self._latest: _Latest | None = None
+
+    def add(self, snapshot: Snapshot) -> None:
+        xids = dict(self._latest.xids) if self._latest else {}
+        for gpu in snapshot.gpus:
+            if gpu.xids:
+                times = xids.get(gpu_key(gpu), {}) | dict.fromkeys(gpu.xids, snapshot.time)
+                xids[gpu_key(gpu)] = dict(sorted(times.items(), key=lambda xid: xid[1])[-_MOST_XIDS:])
+        self._latest = _Latest(snapshot, time.monotonic(), xids)
+
+    def collect(self) -> Iterable[Family]:
+        if (latest := self._latest) is None:
+            return []
+        snapshot = latest.snapshot
+        now = changed(snapshot, monotonic_s=snapshot.monotonic_s + time.monotonic() - latest.arrived_s)
+        fresh = snapshot.error is None and not is_gap(snapshot, now)
+        page = _Page()
+        host: _Labels = {"hostname": snapshot.host}
+        page.put(names.HOST_INFO, 1, host, driver=snapshot.driver, cuda=snapshot.cuda, version=__version__)
+        page.put(names.SAMPLER_UP, fresh, host)
+        if fresh:
+            page.put_fields(names.HOST_METRICS, snapshot, host)
+        for gpu in snapshot.gpus:
+            labels = host | {"gpu": str(gpu.index), "uuid": gpu.uuid}
+            page.put(names.GPU_INFO, 1, labels, model=gpu.name)
+            page.put(names.SAMPLED_AT, gpu.sampled_at, labels)
+            for code, arrived in latest.xids.get(gpu_key(gpu), {}).items():
+                page.put(names.LAST_XID, arrived, labels, xid=str(code))
+            if fresh:
+                _put_state(page, gpu, labels)
+                _put_readings(page, gpu, labels)
+                _put_owners(page, gpu.processes, labels)
+        return page.families.values()
+
+
+class _Page:
+    """Leaves out unknown values and unknown labels, and with them any family that would be empty."""
+
+    def __init__(self) -> None:
+        self.families: dict[str, Family] = {}
+
+    def put(self, name: str, value: float | None, labels: _Labels, /, **more: str | None) -> None:
+        self._put(name, _MEANINGS[name], value, labels | more)
+
+    def put_fields(self, metrics: dict[str, names.Metric], record: object, labels: _Labels) -> None:
+        for metric in metrics.values():
+            if (reading := getattr(record, metric.field)) is not None:
+                self._put(metric.name, metric.quantity.meaning, metric.write(reading), labels)
+
+    def _put(self, name: str, meaning: str, value: float | None, labels: _Labels) -> None:
+        if value is None:
+            return
+        if name not in self.families:
+            kind = "counter" if name.endswith("_total") else "gauge"
+            self.families[name] = Family(name.removesuffix("_total"), f"{meaning}.", kind)
+        self.families[name].add_sample(name, {key: text for key, text in labels.items() if text}, value)
+
+
+def _put_state(page: _Page, gpu: Gpu, labels: _Labels) -> None:
+    for state in STATES:
+        page.put(names.STATE, state == gpu.state, labels, state=state)
+    earlier = "true" if gpu.state_began_earlier else None
+    page.put(names.STATE_SINCE, gpu.state_since, labels, state=gpu.state, began_earlier=earlier)
+    if gpu.lock:
+        page.put(names.LOCK, 1, labels, status=gpu.lock.status, user=_short(gpu.lock.user))
+        page.put_fields(names.LOCK_METRICS, gpu.lock, labels)
+
+
+def _put_readings(page: _Page, gpu: Gpu, labels: _Labels) -> None:
+    if gpu.error:
+        return
+    page.put_fields(names.GPU_METRICS, gpu, labels)
+    page.put_fields(names.FLAG_METRICS, gpu, labels)
+    if gpu.throttle_reasons is not None:
+        for reason in THROTTLE_REASONS:
+            page.put(names.THROTTLED, reason in gpu.throttle_reasons, labels, reason=reason)
+    for part in gpu.mig:
+        part_labels = labels | {"mig": str(part.index)}
+        page.put(names.MIG_INFO, 1, part_labels, mig_uuid=part.uuid, profile=part.name)
+        page.put_fields(names.MIG_METRICS, part, part_labels)
+
+
+def _put_owners(page: _Page, processes: Iterable[Process], labels: _Labels) -> None:
+    """The owners that hold most memory by name, and the rest as one."""
+    held: dict[tuple[str | None, str | None], list[float | None]] = defaultdict(list)
+    for process in processes:
+        held[_short(process.user), _short(process.job)].append(process.memory_mib)
+    ranked = sorted(held, key=lambda owner: -sum(filter(None, held[owner])))
+    for owner in ranked[_MOST_OWNERS:]:
+        sizes = held.pop(owner)
+        held[_OTHERS, None] += sizes
+    for (user, job), sizes in held.items():
+        page.put(names.PROCESSES, len(sizes), labels, user=user, job_id=job)
+        if None not in sizes:  # a part would pass for the whole
+            memory = round(sum(filter(None, sizes)) * names.MIB)
+            page.put(names.PROCESS_MEMORY, memory, labels, user=user, job_id=job)
+
+
+def _short(text: str | None) -> str | None:
+    return text and clean(text, _LONGEST_LABEL)

@@ -1,0 +1,90 @@
+"""What the source needs to know of a kind of exporter."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from typing import Any, ClassVar
+
+from gputop.model import GROUP, Process, Snapshot, build
+from gputop.sources.prometheus.frames import GONE, IDENTITY, Card, Cards, Query, aggregate, one_of
+from gputop.sources.prometheus.names import Metric
+from gputop.text import clean
+
+_LONGEST_LABEL = 128
+
+
+class Exporter(ABC):
+    """An instance remembers what it has read, so each host's moments must come to it in order."""
+
+    title: ClassVar[str]
+    precedence: ClassVar[int]  # of two on one node, the lower is read
+    anchors: ClassVar[tuple[str, ...]]  # metrics that every GPU should have, best first
+    identity_labels: ClassVar[tuple[str, ...]]
+    uuid_label: ClassVar[str]
+    model_label: ClassVar[str]
+    # A server needs a fifth of a second for one metric of 8,000 GPUs. So only the overview, which has what
+    # states and totals need, is asked of every node, and the details of a few.
+    overview: ClassVar[dict[str, str]]  # by metric: its expression, with SCOPE in place of the matchers
+    details: ClassVar[Collection[str]]
+    labels: ClassVar[tuple[str, ...]]  # all those that the overview and the details say something with
+
+    def identity_query(self, anchor: str, scope: str = "") -> Query:
+        return Query(aggregate(f"timestamp({anchor}{{{scope}}})", ("job", *self.identity_labels)), IDENTITY)
+
+    def gone_query(self, anchor: str, seconds: int) -> Query:
+        gone = f"last_over_time({anchor}[{seconds}s]) unless {anchor}"
+        return Query(aggregate(gone, ("job", self.uuid_label, self.model_label)), GONE)
+
+    def overview_queries(self, scope: str = "") -> list[Query]:
+        return [
+            Query(aggregate(expression.replace("SCOPE", scope), self.labels), name)
+            for name, expression in self.overview.items()
+        ]
+
+    def details_query(self, scope: str) -> Query:
+        return Query(aggregate(f"{{{one_of('__name__', self.details)},{scope}}}", ("__name__", *self.labels)))
+
+    @abstractmethod
+    def is_suspect(self, cards: Cards) -> bool:
+        """Whether the overview of a node calls for its details."""
+
+    @abstractmethod
+    def read(self, bare: Snapshot, cards: Cards) -> Snapshot:
+        """Adds readings and states. The GPUs of `bare` have only their identity, or an error."""
+
+
+def label(labels: dict[str, str], *names: str) -> str | None:
+    """The first of these labels that is there, cleaned."""
+    for name in names:
+        if text := labels.get(name):
+            return clean(text, _LONGEST_LABEL)
+    return None
+
+
+def readings(metrics: dict[str, Metric], figures: Iterable[tuple[str, float]]) -> dict[str, Any]:
+    """By field. Values that cannot be true are left out."""
+    return {
+        metric.field: reading
+        for name, value in figures
+        if (metric := metrics.get(name)) and (reading := metric.read(value)) is not None
+    }
+
+
+def mig_figures(card: Card, mig_label: str) -> dict[int, dict[str, float]]:
+    """By instance and by metric."""
+    figures: dict[int, dict[str, float]] = {}
+    for name, facts in card.facts.items():
+        for labels, value in facts:
+            if mig_label in labels and (index := number(labels[mig_label])) is not None:
+                figures.setdefault(index, {})[name] = value
+    return dict(sorted(figures.items()))
+
+
+def number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 5 else None
+
+
+def group(user: str | None, job: str | None, memory_mib: float | None = None) -> Process:
+    """Exporters carry no PIDs, so a user's processes in one job are one row, filed under a checksum."""
+    key = zlib.crc32(f"{user}\n{job}".encode()) | 2**31  # far above any PID
+    return build(Process, dict(pid=key, kind=GROUP, foreign=True, user=user, job=job, memory_mib=memory_mib))

@@ -1,0 +1,66 @@
+"""The first step of a refresh: what time the server has, which metrics, and how its scrapes go."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputop.sources.prometheus.api import Api
+from gputop.sources.prometheus.exporter import Exporter
+from gputop.sources.prometheus.frames import one_of
+from gputop.sources.prometheus.reply import ServerError
+from gputop.sources.prometheus.target import USUAL_SCRAPE_S
+
+NO_GPUS = "it has no metrics from gputop serve or dcgm-exporter. Check that it scrapes one of them."
+# The long window still counts a target that has just stopped, and the short one a server that has just begun.
+_WINDOWS_S = (900, 60)
+
+
+class Scrapes:
+    """How Prometheus's scrapes go, by job."""
+
+    def __init__(self) -> None:
+        self.failing: dict[str, str] = {}  # each instance's job
+        self.working: dict[str, float] = {}  # the number of targets
+        self.rates: dict[str, float] = {}  # scrapes a second; never an overestimate by much
+
+    def spacing_s(self, job: str) -> float:
+        return 1 / max(self.rates.get(job, 0), 1 / USUAL_SCRAPE_S)
+
+
+class Outline(NamedTuple):
+    now: float  # by the server's clock, which its samples are stamped with
+    anchors: dict[Exporter, str]  # the metric to list each exporter's GPUs by
+    scrapes: Scrapes
+
+
+def outline(api: Api, exporters: Sequence[Exporter], warnings: list[str]) -> Outline:
+    """It looks at GPU 0 alone, which makes it cheap."""
+    candidates = [anchor for exporter in exporters for anchor in exporter.anchors]
+    queries = {
+        "anchors": f'count by (__name__) ({{{one_of("__name__", candidates)},gpu="0"}}) or vector(0)',
+        "failing": "max by (instance,job) (up == 0)",
+        "working": "count by (job) (max by (instance,job) (up) == 1)",
+        **{f"rate {seconds}": _rate_query(exporters, seconds) for seconds in _WINDOWS_S},
+    }
+    now, counts, scrapes = None, {}, Scrapes()
+    for position, reply in api.ask(list(queries.values()), None, warnings):
+        subject = list(queries)[position]
+        for labels, points in reply.series():
+            job = labels.get("job", "")
+            for at, value in points:
+                if subject == "anchors":
+                    now, counts[labels.get("__name__")] = at, value
+                elif subject == "failing":
+                    scrapes.failing[labels.get("instance", "")] = job
+                elif subject == "working":
+                    scrapes.working[job] = value
+                else:
+                    scrapes.rates[job] = max(value, scrapes.rates.get(job, 0))
+    if now is None:
+        raise ServerError(NO_GPUS)
+    anchors = {e: max(e.anchors, key=lambda anchor: counts.get(anchor, 0)) for e in exporters}
+    return Outline(now, anchors, scrapes)
+
+
+def _rate_query(exporters: Sequence[Exporter], seconds: int) -> str:
+    counts = (f'count_over_time({exporter.anchors[0]}{{gpu="0"}}[{seconds}s])' for exporter in exporters)
+    return f"max by (job) ({' or '.join(counts)}) / {seconds}"

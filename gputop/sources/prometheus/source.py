@@ -1,0 +1,199 @@
+"""Refreshes a fleet from a Prometheus server, with the same few queries however large it is."""
+
+import math
+import threading
+import time
+from collections.abc import Collection, Iterator
+
+from gputop.errors import GputopError, UsageError
+from gputop.model import Snapshot, build, changed
+from gputop.selection import check_list, select_gpus
+from gputop.sources import FleetSource
+from gputop.sources.prometheus.api import Api, Steps
+from gputop.sources.prometheus.dcgm import DcgmExporter
+from gputop.sources.prometheus.exporter import Exporter
+from gputop.sources.prometheus.frames import Frame, Frames, one_of
+from gputop.sources.prometheus.outline import NO_GPUS, Outline, outline
+from gputop.sources.prometheus.own import OwnExporter
+from gputop.sources.prometheus.reply import ServerError, give_way
+from gputop.sources.prometheus.roster import Roster
+from gputop.sources.prometheus.target import MEMORY_S, Target
+
+_USUAL_INTERVAL_S = 10.0
+_MOST_DETAILED = 32  # nodes
+_MOST_OPENED = 4
+_MOST_PAST_STEPS = 360
+# The past that dcgm-exporter's states start from: as long as fits the budget, and enough to prove a stall.
+_RUN_UP_SAMPLES = 4000
+_RUN_UP_STEPS = (4, 120)
+_SHORTEST_RUN_UP_S = 100
+
+_Nodes = dict[str, Target]
+
+
+class PrometheusSource(FleetSource):
+    """Every batch has every node. A server that fails is a `problem`, and is asked again."""
+
+    def __init__(self, url: str, *, interval: float | None = None, gpus: str | None = None) -> None:
+        if gpus is not None and "visible" in check_list(gpus):
+            raise UsageError("--gpu visible means nothing to Prometheus. Give numbers or UUIDs.")
+        self._closed = threading.Event()
+        self._api = Api(url, self._closed)
+        self._interval_s = interval or _USUAL_INTERVAL_S
+        self._gpus = gpus
+        self._dcgm = DcgmExporter()
+        self._exporters: tuple[Exporter, ...] = (OwnExporter(), self._dcgm)
+        self._roster = Roster()
+        self._nodes: _Nodes = {}
+        self._outline: Outline | None = None  # of the last refresh that succeeded
+        self._clock_offset_s = time.time() - time.monotonic()  # to the server's time
+        self._opened: tuple[str, ...] = ()  # nodes whose past was asked for, latest first
+        self._reported = False
+
+    def rounds(self) -> Iterator[list[Snapshot]]:
+        while not self._closed.is_set():
+            started = time.monotonic()
+            batch = self._refresh_or_explain()
+            if self._closed.is_set():
+                return
+            self._reported = True
+            yield batch
+            spent = time.monotonic() - started
+            self._closed.wait(max(self._interval_s - spent, self._interval_s / 2))  # a slow server gets rest
+
+    def all_reported(self) -> bool:
+        return self._reported
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def past(self, host: str, seconds: float) -> list[Snapshot]:
+        """Raises GputopError if the server fails. The node has its details in the refreshes that follow."""
+        target, known = self._nodes.get(host), self._outline
+        if target is None or known is None:
+            return []
+        self._opened = (host, *(other for other in self._opened if other != host))[:_MOST_OPENED]
+        step_s = math.ceil(max(target.scrape_s, seconds / _MOST_PAST_STEPS))
+        steps = Steps(round(known.now - step_s, 3), max(2, math.ceil(seconds / step_s)), step_s)
+        try:
+            return list(self._replay(type(target.exporter)(), {host: target}, known, steps, []))
+        except GputopError as error:
+            raise ServerError(self._about_server(str(error))) from None
+
+    def _refresh_or_explain(self) -> list[Snapshot]:
+        notes: list[str] = []
+        try:
+            batch = self._refresh(notes)
+        except GputopError as error:
+            self.problem = self._about_server(str(error))
+            now = time.monotonic() + self._clock_offset_s
+            cause = "stale: Prometheus is not answering queries"
+            return [_bare(name, now, self._interval_s, error=cause) for name in self._nodes]
+        troubles = [] if batch else [NO_GPUS]
+        if notes:
+            others = f" (and {len(set(notes)) - 1} more)" if len(set(notes)) > 1 else ""
+            troubles.append(f"{'It' if troubles else 'it'} warns: {notes[0]}{others}.")
+        self.problem = self._about_server(" ".join(troubles)) if troubles else None
+        return batch
+
+    def _about_server(self, trouble: str) -> str:
+        return f"Prometheus at {self._api.url}: {trouble}"
+
+    def _refresh(self, warnings: list[str]) -> list[Snapshot]:
+        started = time.monotonic()
+        known = outline(self._api, self._exporters, warnings)
+        self._clock_offset_s = known.now - time.monotonic()
+        frames = {exporter: Frames(self._api, Steps(known.now), warnings) for exporter in self._exporters}
+        nodes = self._take_roll(frames, known)
+        detailed = {e: self._read_figures(e, frames[e], _live(nodes, e)) for e in self._exporters}
+        if self._outline is None and _live(nodes, self._dcgm):
+            self._run_up(_live(nodes, self._dcgm), detailed[self._dcgm], known, warnings)
+        self._nodes, self._outline = nodes, known
+        interval_s = max(self._interval_s, time.monotonic() - started + self._interval_s / 2)
+        return [
+            self._snapshot(name, target, frames[target.exporter].frames[0], known.now, interval_s)
+            for name, target in nodes.items()
+        ]
+
+    def _take_roll(self, frames: dict[Exporter, Frames], known: Outline) -> _Nodes:
+        for exporter, anchor in known.anchors.items():
+            queries = [exporter.identity_query(anchor)]
+            if self._outline is None:  # from then on the roster remembers
+                queries.append(exporter.gone_query(anchor, MEMORY_S))
+            frames[exporter].fill(queries)
+        self._roster.update({e: each.frames[0] for e, each in frames.items()}, known.scrapes, known.now)
+        return self._roster.spokesmen()
+
+    def _read_figures(self, exporter: Exporter, frames: Frames, nodes: _Nodes) -> list[str]:
+        """Returns the nodes that deserve a closer look, which in a small fleet is all of them."""
+        if not nodes:
+            return []
+        frames.fill(exporter.overview_queries())
+        chosen = list(nodes)
+        if len(chosen) > _MOST_DETAILED:
+            chosen = [name for name in nodes if exporter.is_suspect(frames.frames[0][nodes[name].key])]
+        opened = [name for name in self._opened if name in nodes]
+        if detailed := [nodes[name] for name in opened + chosen[:_MOST_DETAILED]]:
+            frames.fill([exporter.details_query(_scope(detailed))])
+        return chosen
+
+    def _run_up(self, nodes: _Nodes, chosen: list[str], known: Outline, warnings: list[str]) -> None:
+        """Lets the analysis see what came before, so that the first states are sure and have an age."""
+        old = Frames(self._api, Steps(known.now), warnings)
+        old.fill([self._dcgm.old_xids_query()])
+        for name, target in nodes.items():
+            self._dcgm.learn_old_xids(name, old.frames[0].get(target.key, {}))
+        if not chosen:
+            return
+        nodes = {name: nodes[name] for name in chosen}
+        fewest, most = _RUN_UP_STEPS
+        number = min(most, max(fewest, _RUN_UP_SAMPLES // sum(len(t.present) for t in nodes.values())))
+        step_s = math.ceil(max(min(t.scrape_s for t in nodes.values()) / 2, _SHORTEST_RUN_UP_S / number))
+        for _ in self._replay(
+            self._dcgm, nodes, known, Steps(round(known.now - step_s, 3), number, step_s), warnings
+        ):
+            pass
+
+    def _replay(
+        self, reader: Exporter, nodes: _Nodes, known: Outline, steps: Steps, warnings: list[str]
+    ) -> Iterator[Snapshot]:
+        """The snapshots that refreshes would have given at these steps, where the nodes were up."""
+        targets = list(nodes.values())
+        frames, scope = Frames(self._api, steps, warnings), _scope(targets)
+        frames.fill(
+            [
+                reader.identity_query(known.anchors[targets[0].exporter], scope),
+                reader.details_query(_scope(targets[:_MOST_DETAILED])),
+                *reader.overview_queries(scope),
+            ]
+        )
+        for name, target in nodes.items():
+            then = Target(target.key, reader, steps.end, target.job, target.scrape_s)
+            for at, frame in zip(steps.times, frames.frames, strict=True):
+                then.look(frame.get(target.key, {}), at)
+                if then.live:
+                    yield self._snapshot(name, then, frame, at, steps.step_s)
+
+    def _snapshot(self, name: str, target: Target, frame: Frame, now: float, interval_s: float) -> Snapshot:
+        if not target.live:
+            return _bare(name, now, interval_s, error=target.trouble(now))
+        give_way()
+        gpus = target.present
+        snapshot = target.exporter.read(_bare(name, now, interval_s, gpus=gpus), frame[target.key])
+        if self._gpus is None:
+            return snapshot
+        gpus = tuple(select_gpus(self._gpus, snapshot.gpus, missing_ok=True))
+        events = tuple(e for e in snapshot.events if any(gpu.index == e.gpu_index for gpu in gpus))
+        return changed(snapshot, gpus=gpus, events=events)
+
+
+def _bare(host: str, now: float, interval_s: float, **values: object) -> Snapshot:
+    return build(Snapshot, dict(host=host, time=now, monotonic_s=now, interval_s=interval_s, **values))
+
+
+def _live(nodes: _Nodes, exporter: Exporter) -> _Nodes:
+    return {name: target for name, target in nodes.items() if target.live and target.exporter is exporter}
+
+
+def _scope(targets: Collection[Target]) -> str:
+    return one_of("instance", {target.key[0] for target in targets})

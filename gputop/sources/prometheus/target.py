@@ -1,0 +1,85 @@
+"""One exporter on one node: which GPUs it has, and whether its figures are fresh."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from gputop.model import Gpu, build
+from gputop.sources.prometheus.exporter import Exporter, label, number
+from gputop.sources.prometheus.frames import GONE, IDENTITY, Cards, Key
+from gputop.text import clean
+from gputop.units import format_time
+
+MEMORY_S = 3600  # for how long a target or a GPU whose series have ended is still shown
+USUAL_SCRAPE_S = 60.0
+LONGEST_NAME = 100
+_MOST_GPUS = 256  # of one target
+_PORT = re.compile(r":\d+$")
+
+
+@dataclass(eq=False)
+class Target:
+    key: Key
+    exporter: Exporter
+    noticed_at: float  # when Prometheus last had anything on it
+    job: str = ""
+    scrape_s: float = USUAL_SCRAPE_S
+    scraped_at: float | None = None
+    present: tuple[Gpu, ...] = ()  # as of `look`, without readings
+    live: bool = False
+    down: bool = False  # Prometheus tries to scrape it, and fails
+    _known: dict[int, tuple[Gpu, float]] = field(default_factory=dict)  # and when each was last seen
+
+    @property
+    def address(self) -> str:
+        return _PORT.sub("", self.key[0])
+
+    @property
+    def rank(self) -> tuple[bool, bool, int, float]:
+        """The least is the one to believe."""
+        return not self.live, not (self.live or self.down), self.exporter.precedence, -(self.scraped_at or 0)
+
+    @property
+    def uuids(self) -> set[str]:
+        return {gpu.uuid for gpu in self.present if gpu.uuid}
+
+    def look(self, cards: Cards, now: float) -> None:
+        """Finds each GPU that it has lately had. One without a fresh sample has an error."""
+        fresh = {}
+        for index, labels, scraped_at in self._identities(cards, IDENTITY):
+            gpu = self._identify(index, labels, min(max(scraped_at, 0), now))
+            self.scraped_at = max(self._known[index][1], self.scraped_at or 0)
+            if now - scraped_at <= 2.5 * self.scrape_s + 10:
+                fresh[index] = gpu
+        self.live = bool(fresh)
+        for index, labels, _ in self._identities(cards, GONE):
+            if index not in self._known:
+                self._identify(index, labels, now)
+        self.present = tuple(
+            fresh.get(index) or _stale(gpu, fresh.values())
+            for index, (gpu, seen_at) in sorted(self._known.items())
+            if now - seen_at < MEMORY_S
+        )
+
+    def _identities(self, cards: Cards, name: str) -> Iterator[tuple[int, dict[str, str], float]]:
+        for text, card in cards.items():
+            if (facts := card.all(name)) and (index := number(text)) is not None and index < _MOST_GPUS:
+                yield index, *(facts[0] if len(facts) == 1 else max(facts, key=lambda fact: fact.value))
+
+    def _identify(self, index: int, labels: dict[str, str], at: float) -> Gpu:
+        uuid, model = label(labels, self.exporter.uuid_label), label(labels, self.exporter.model_label)
+        gpu = build(Gpu, dict(index=index, uuid=uuid, name=model, sampled_at=at))
+        self._known[index] = gpu, at
+        return gpu
+
+    def trouble(self, now: float) -> str:
+        age = "" if self.scraped_at is None else f" for {format_time(now - self.scraped_at)}"
+        if self.down:
+            return f"stale{age}: Prometheus cannot scrape {clean(self.key[0], LONGEST_NAME)}"
+        return f"stale{age}: Prometheus has no new figures from its {self.exporter.title}"
+
+
+def _stale(gpu: Gpu, others: Iterable[Gpu]) -> Gpu:
+    # After a restart the GPUs that remain close ranks, and then there is no telling which one is gone.
+    uuid = None if any(other.uuid == gpu.uuid for other in others) else gpu.uuid
+    return Gpu(gpu.index, uuid, gpu.name, error="stale: its series have stopped")
