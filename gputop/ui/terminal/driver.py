@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 _INPUT, _OUTPUT = 0, 1
 # Alternate screen, no cursor, no wrapping, and pastes marked, so that pasted text is never taken for keys.
-_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h", "\x1b[m\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l"
+_ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h"
+# The last row is cleared for the prompt, where a terminal has no alternate screen.
+_LEAVE = "\x1b[m\x1b[999H\x1b[K\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l"
 _MOUSE_ON, _MOUSE_OFF = "\x1b[?1000h\x1b[?1006h", "\x1b[?1006l\x1b[?1000l"
 _LAST_WORDS_S = 1.2  # how long a stalled link may delay quitting
 

@@ -54,9 +54,9 @@ def fitted_name(name: str, width: int) -> str:
 
 
 def _command(row: ProcessRow, width: int) -> Run:
-    return _fitted(
-        name_of(row.process), row.shift, width
-    ), theme.PLAIN if row.process.command else theme.FAINT
+    name = name_of(row.process)
+    text = cut(name, row.shift, row.shift + width) if row.shift else fitted_name(name, width)
+    return text, theme.PLAIN if row.process.command else theme.FAINT
 
 
 def _text(value: str | None) -> Run:
