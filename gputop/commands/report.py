@@ -5,15 +5,14 @@ import contextlib
 import os
 import shutil
 import sys
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from gputop.analysis.summary import Summariser
-from gputop.commands.file_flags import add_file_flags, open_named_file
+from gputop.commands.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
 from gputop.commands.options import add_flags, warn
 from gputop.commands.source import for_user
 from gputop.errors import GputopError
-from gputop.model import Gpu, Snapshot, changed
+from gputop.model import Snapshot
 from gputop.output.csv_rows import CsvRows
 from gputop.output.html_page import load_plotly, page
 from gputop.output.plain import encoded_as, is_utf8, wants_colour
@@ -22,7 +21,6 @@ from gputop.output.report_files import check_outputs, output_file
 from gputop.output.report_overview import Overview
 from gputop.output.report_text import report_lines
 from gputop.recording.files import SnapshotFile
-from gputop.selection import select_gpus
 
 EXAMPLES = """\
   gputop report night.db
@@ -30,7 +28,6 @@ EXAMPLES = """\
   gputop report noheader.csv --columns timestamp,utilization.gpu,memory.used --json
   nvidia-smi dmon -c 60 | gputop report - --interval 1
 """
-_PROGRESS_S = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,8 +70,8 @@ def _read(file: SnapshotFile, args: argparse.Namespace, *, draws: bool) -> Repor
             rows = stack.enter_context(output_file(args.csv, private=file.private))
             takers.append(CsvRows(rows, timed=file.timed, dated=file.dated).add)
         if os.isatty(2) and not (args.csv == "-" and os.isatty(1)):
-            snapshots = stack.enter_context(contextlib.closing(_with_progress(file)))
-        for snapshot in snapshots if args.gpu is None else _only_gpus(snapshots, args.gpu):
+            snapshots = stack.enter_context(contextlib.closing(with_progress(file)))
+        for snapshot in snapshots if args.gpu is None else only_gpus(snapshots, args.gpu):
             snapshot = for_user(snapshot, args.user)
             for take in takers:
                 take(snapshot)
@@ -84,34 +81,6 @@ def _read(file: SnapshotFile, args: argparse.Namespace, *, draws: bool) -> Repor
                 f"{file.name} holds no sample of any GPU yet. Check the command that writes it."
             )
     return make_report(file, summary, overview)
-
-
-def _only_gpus(snapshots: Iterable[Snapshot], wanted: str) -> Iterator[Snapshot]:
-    seen: dict[tuple[int, str | None], Gpu] = {}
-    chosen: set[tuple[int, str | None]] = set()
-    for snapshot in snapshots:
-        for gpu in snapshot.gpus:
-            if (key := (gpu.index, gpu.uuid)) not in seen:
-                seen[key] = gpu
-                chosen.update([key] * len(select_gpus(wanted, [gpu], missing_ok=True)))
-        gpus = tuple([gpu for gpu in snapshot.gpus if (gpu.index, gpu.uuid) in chosen])
-        indexes = {None, *(gpu.index for gpu in gpus)} if snapshot.events else ()
-        yield changed(snapshot, gpus=gpus, events=tuple(e for e in snapshot.events if e.gpu_index in indexes))
-    # Only now is it known that a GPU is nowhere in the file.
-    select_gpus(wanted, list({key[0]: seen[key] for key in sorted(seen, key=chosen.__contains__)}.values()))
-
-
-def _with_progress(file: SnapshotFile) -> Generator[Snapshot, None, None]:
-    due, shown = time.monotonic() + _PROGRESS_S, ""
-    try:
-        for number, snapshot in enumerate(file, 1):
-            if time.monotonic() >= due:
-                share = "" if file.progress is None else f"{file.progress:.0%}, "
-                due, shown = time.monotonic() + _PROGRESS_S, f"Reading: {share}{number:,} samples"
-                print(f"\r{shown}", end="", file=sys.stderr, flush=True)
-            yield snapshot
-    finally:
-        print(f"\r{' ' * len(shown)}\r" * bool(shown), end="", file=sys.stderr, flush=True)
 
 
 def _print_text(report: Report, ascii_only: bool) -> None:
