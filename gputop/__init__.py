@@ -9,16 +9,52 @@ from typing import TYPE_CHECKING
 from gputop.errors import GputopError
 
 if TYPE_CHECKING:
+    from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary
     from gputop.frequency import FrequencyController
+    from gputop.measuring.memory import GPUMemoryMonitor, launch_memory_monitor
+    from gputop.measuring.power import NvidiaGPUPowerStatistics, NvidiaGPUPowerUtilization
+    from gputop.measuring.window import Window, measure, snapshot
+    from gputop.model import Event, Gpu, Lock, MigInstance, Process, Snapshot
 
 __version__ = "0.1.0"
-__all__ = ["FrequencyController", "GputopError"]
+__all__ = [
+    "Event",
+    "FrequencyController",
+    "GPUMemoryMonitor",
+    "Gpu",
+    "GpuSummary",
+    "GputopError",
+    "Lock",
+    "MigInstance",
+    "NvidiaGPUPowerStatistics",
+    "NvidiaGPUPowerUtilization",
+    "Process",
+    "ProcessSummary",
+    "Snapshot",
+    "Summary",
+    "Window",
+    "launch_memory_monitor",
+    "measure",
+    "snapshot",
+]
 
 # Imported on first use, so that `import gputop` loads neither NVML nor Textual.
-_MODULES = {"FrequencyController": "gputop.frequency"}
+_NAMES = {
+    "analysis.summary": ("GpuSummary", "ProcessSummary", "Summary"),
+    "frequency": ("FrequencyController",),
+    "measuring.memory": ("GPUMemoryMonitor", "launch_memory_monitor"),
+    "measuring.power": ("NvidiaGPUPowerStatistics", "NvidiaGPUPowerUtilization"),
+    "measuring.window": ("Window", "measure", "snapshot"),
+    "model": ("Event", "Gpu", "Lock", "MigInstance", "Process", "Snapshot"),
+}
+_MODULES = {name: f"gputop.{module}" for module, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'gputop' has no attribute {name!r}")
     return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

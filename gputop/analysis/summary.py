@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
 from gputop.model import Gpu, Process, Snapshot, is_gap
 
@@ -20,6 +21,7 @@ class ProcessSummary:
     pid: int
     command: str | None
     user: str | None
+    kind: str | None  # as in Process
     memory_peak_mib: float | None
 
 
@@ -64,27 +66,40 @@ def summary_json(summary: Summary) -> str:
     return json.dumps({"version": VERSION, **to_plain(summary)})
 
 
+def was_shared(gpu: GpuSummary) -> bool:
+    """Whether another job ran beside the command. A desktop is no job."""
+    others = gpu.other_processes
+    graphics_mib = sum(process.memory_peak_mib or 0 for process in others)
+    return any(process.kind != "graphics" for process in others) or graphics_mib > DESKTOP_MIB
+
+
 class Summariser:
     """Takes analysed snapshots of any hosts, in constant memory.
 
-    `timed=False` is for logs without times. `owns` tells a command's processes from the others.
+    `timed=False` is for logs without times. `owns` tells a command's processes from the others. With
+    `unbroken`, a gap was only our own delay within one measurement, so the energy counter may span it.
     """
 
     def __init__(
-        self, *, timed: bool = True, use_counter: bool = True, owns: Callable[[Process], bool] | None = None
+        self,
+        *,
+        timed: bool = True,
+        use_counter: bool = True,
+        unbroken: bool = False,
+        owns: Callable[[Process], bool] | None = None,
     ) -> None:
-        self._timed, self._use_counter, self._owns = timed, use_counter, owns
+        self._timed, self._use_counter, self._unbroken, self._owns = timed, use_counter, unbroken, owns
         self._hosts: dict[str, _Host] = {}
 
     def add(self, snapshot: Snapshot, weight: float = 1.0) -> None:
-        """`weight` is its share in the means, for a caller that samples unevenly on purpose."""
+        """`weight` is its share in the means. With 0, it counts only for time, energy and memory."""
         host = self._hosts.get(snapshot.host)
         if host is None:
             host = self._hosts[snapshot.host] = _Host(snapshot)
         host.advance(snapshot)
         for gpu in snapshot.gpus:
             totals = host.gpus.get(gpu.uuid or gpu.index) or host.admit(gpu)
-            totals.add_time(gpu, snapshot, host.elapsed)
+            totals.add_time(gpu, snapshot, host.elapsed, self._unbroken)
             if gpu.error is None:
                 totals.add_readings(gpu, weight)
                 for process in gpu.processes:
@@ -124,19 +139,23 @@ class _Host:
         if gpu.uuid is None:
             known = (totals for totals in self.gpus.values() if totals.named.index == gpu.index)
             return next(known, None) or self.gpus.setdefault(gpu.index, _GpuTotals(gpu))
-        totals = self.gpus[gpu.uuid] = self.gpus.pop(gpu.index, None) or _GpuTotals(gpu)
+        totals = self.gpus[gpu.uuid] = self.gpus.pop(gpu.index) if gpu.index in self.gpus else _GpuTotals(gpu)
         totals.named = gpu
         return totals
 
 
-class _Mean:
+class Mean:
+    """The least, the mean and the most of some readings."""
+
     __slots__ = ("high", "low", "total", "weight")
 
     def __init__(self) -> None:
         self.total = self.weight = 0.0
         self.low, self.high = math.inf, -math.inf
 
-    def add(self, value: float, weight: float) -> None:
+    def add(self, value: float, weight: float = 1.0) -> None:
+        if not weight:
+            return
         self.total += value * weight
         self.weight += weight
         if value > self.high:
@@ -210,7 +229,9 @@ class _Processes:
 
     def figures(self) -> tuple[ProcessSummary, ...]:
         return tuple(
-            ProcessSummary(process.pid, process.command, process.user, peak if peak >= 0 else None)
+            ProcessSummary(
+                process.pid, process.command, process.user, process.kind, peak if peak >= 0 else None
+            )
             for peak, process in self._largest()
         )
 
@@ -224,7 +245,7 @@ class _GpuTotals:
         self.named = gpu
         self.processes, self.other_processes = _Processes(), _Processes()
         self._samples = 0
-        self._utilization, self._sm_activity, self._power = _Mean(), _Mean(), _Mean()
+        self._utilization, self._sm_activity, self._power = Mean(), Mean(), Mean()
         self._energy = _Energy()
         self._memory_peak = -1.0
         self._sized = gpu
@@ -233,7 +254,7 @@ class _GpuTotals:
         self._snapshot: Snapshot | None = None
         self._first = self._now = self._gap_s = 0.0
 
-    def add_time(self, gpu: Gpu, snapshot: Snapshot, elapsed: float) -> None:
+    def add_time(self, gpu: Gpu, snapshot: Snapshot, elapsed: float, unbroken: bool) -> None:
         # Each GPU is read at its own moment, a little to one side of the snapshot's.
         now = elapsed if gpu.sampled_at is None or gpu.error else elapsed + (gpu.sampled_at - snapshot.time)
         if self._snapshot is None:
@@ -242,7 +263,9 @@ class _GpuTotals:
             now = self._now
         elif is_gap(self._snapshot, snapshot):
             self._gap_s += now - self._now
-            self._energy.last_counter = self._energy.last_power = None
+            self._energy.last_power = None
+            if not unbroken:
+                self._energy.last_counter = None
         else:
             self._by_state[self._state] = self._by_state.get(self._state, 0.0) + now - self._now
         self._snapshot, self._now, self._state = snapshot, now, gpu.state

@@ -1,14 +1,15 @@
 """A summary as text, for `run` and `report`."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
-from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary
+from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary, was_shared
 from gputop.text import clean, count, short_command
 from gputop.units import UNKNOWN, format_energy, format_reading
 
 _PROCESSES_SHOWN = 8
 _LABEL_WIDTH = 13
-_METHODS = {"counter": "by the energy counter", "samples": "from power samples"}
+ENERGY_METHODS = {"counter": "by the energy counter", "samples": "from power samples"}
 
 
 def summary_lines(summary: Summary, width: int = 100) -> list[str]:
@@ -27,6 +28,30 @@ def summary_lines(summary: Summary, width: int = 100) -> list[str]:
     return lines[:-1]
 
 
+def run_lines(summary: Summary, width: int, memory_interval_s: float, has_timeout: bool) -> list[str]:
+    """A command's summary, with what its reader should know about the figures."""
+    notes = []
+    if not any(gpu.processes for gpu in summary.gpus):
+        timeout = " and --stall-timeout cannot work" if has_timeout else ""
+        notes.append(
+            f"No GPU process belongs to the command, so its own memory is unknown{timeout}. Either it used "
+            "no GPU, or its processes are out of sight, as with docker run. The figures are for whole cards."
+        )
+    elif shared := [str(gpu.index) for gpu in summary.gpus if was_shared(gpu)]:
+        notes.append(
+            f"Another job shared GPU {', '.join(shared)}. Energy, power and the GPU's peak memory are for "
+            "the whole card, so they include it."
+        )
+    notes.append(f"Memory was read every {memory_interval_s * 1000:.0f} ms; a shorter spike can be missed.")
+    return [
+        f"Duration       {format_duration(summary.duration_s)}, exit status {summary.exit_status}",
+        "",
+        *summary_lines(summary, width),
+        "",
+        *(line for note in notes for line in textwrap.wrap(note, max(40, width), break_on_hyphens=False)),
+    ]
+
+
 def format_duration(seconds: float | None) -> str:
     """To the precision of a measurement: `3.04 s`, `12m 05s`, `4h 12m 05s`."""
     if seconds is None:
@@ -41,16 +66,16 @@ def format_duration(seconds: float | None) -> str:
 def _rows(gpu: GpuSummary, width: int) -> Iterator[tuple[str, str]]:
     yield "Peak memory", _memory(gpu)
     yield "Power", _figures("W", min=gpu.power_min_w, mean=gpu.power_mean_w, max=gpu.power_max_w)
-    method = _METHODS.get(gpu.energy_method or "")
+    method = ENERGY_METHODS.get(gpu.energy_method or "")
     yield "Energy", UNKNOWN if gpu.energy_j is None else f"{format_energy(gpu.energy_j)}, {method}"
     yield "Utilisation", _figures("%", mean=gpu.utilization_mean, max=gpu.utilization_max)
     yield "SM activity", _figures("%", mean=gpu.sm_activity_mean)
     states = sorted((gpu.seconds_by_state or {}).items(), key=lambda item: -item[1])
     yield "States", ", ".join(f"{state} {format_duration(seconds)}" for state, seconds in states) or UNKNOWN
     if gpu.gap_s:
-        yield "Gaps", f"{format_duration(gpu.gap_s)} without samples, left out of energy and states"
+        yield "Gaps", f"{format_duration(gpu.gap_s)} without samples"
     yield from _process_rows("Processes", gpu.processes, width)
-    yield from _process_rows("Other jobs", gpu.other_processes, width)
+    yield from _process_rows("Others", gpu.other_processes, width)
 
 
 def _memory(gpu: GpuSummary) -> str:
@@ -75,4 +100,4 @@ def _process_rows(label: str, processes: Sequence[ProcessSummary], width: int) -
         yield label, start + clean(short_command(process.command or UNKNOWN), max(20, width - len(start)))
         label = ""
     if len(processes) > len(shown):
-        yield "", "and smaller ones, which the JSON lists"
+        yield "", "and smaller ones; the JSON lists more"

@@ -1,0 +1,104 @@
+"""Run a command, then print its GPU memory, power, energy and activity, as `time` does for the CPU."""
+
+import argparse
+import contextlib
+import shutil
+import signal
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gputop.analysis.summary import Summary, summary_json
+from gputop.commands.options import add_flags, checked, warn
+from gputop.commands.stderr import say
+from gputop.errors import GputopError, UsageError
+from gputop.measuring.command import CommandRun, Outcome
+from gputop.measuring.meter import MEMORY_INTERVAL_S
+from gputop.output.summary import run_lines
+from gputop.selection import visible_gpus
+from gputop.units import parse_time
+
+if TYPE_CHECKING:
+    from gputop.recording.writer import Recorder
+
+EXAMPLES = """\
+  gputop run -- python train.py                         the summary goes to stderr
+  gputop run --output run.json -- python train.py       and as JSON to a file
+  gputop run --stall-timeout 10m -- torchrun train.py   a deadlock ends it, with status 124
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND"
+    parser.add_argument("--output", metavar="FILE.json", help="also write the summary as JSON")
+    parser.add_argument(
+        "--stall-timeout",
+        metavar="TIME",
+        type=checked(parse_time),
+        help="end the command when for this long one of its GPUs is stalled and none is working",
+    )
+    add_flags(parser, "--gpu", "--record", "--interval", "--no-gpm")
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.command:
+        raise UsageError("say what to measure, as in `gputop run -- python train.py`.")
+    if args.output is not None:
+        from gputop.commands.result_file import check_result_file
+
+        check_result_file(args.output, args.record)
+    with contextlib.ExitStack() as cleanup:
+        recorder = None if args.record is None else cleanup.enter_context(_open_recorder(args.record))
+        measured = CommandRun(
+            args.gpu,
+            interval=args.interval or 1.0,
+            gpm=not args.no_gpm,
+            listeners=[recorder.add] if recorder else [],
+        )
+        outcome = measured.run(args.command, warn, args.stall_timeout, at_end=_ignore_signals)
+        summary = outcome.summary if args.gpu else _of_the_command(outcome)
+        _print(summary, args.stall_timeout is not None)
+    if outcome.problem:
+        warn(f"the figures are incomplete, because measuring stopped early: {outcome.problem}")
+    if recorder and (recorder.problem or recorder.lost):
+        warn(f"the recording is incomplete: {recorder.problem or 'some samples could not be written'}.")
+    if args.output is not None:
+        _write(args.output, summary)
+    return summary.exit_status or 0
+
+
+def _open_recorder(path: str) -> "Recorder":
+    from gputop.recording.writer import Recorder
+
+    return Recorder(path)
+
+
+def _ignore_signals() -> None:
+    """What is left is short, and a second Ctrl-C must not lose the summary."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _of_the_command(outcome: Outcome) -> Summary:
+    """Only the GPUs that it used or, where that is unknown, those that it could have."""
+    gpus = outcome.summary.gpus
+    visible = {gpu.index for gpu in visible_gpus(outcome.before.gpus)}
+    chosen = [gpu for gpu in gpus if gpu.processes] or [gpu for gpu in gpus if gpu.index in visible] or gpus
+    return replace(outcome.summary, gpus=tuple(chosen))
+
+
+def _print(summary: Summary, has_timeout: bool) -> None:
+    width = shutil.get_terminal_size((100, 24)).columns
+    text = "\n".join(["", *run_lines(summary, width, MEMORY_INTERVAL_S, has_timeout)])
+    say(text)
+
+
+def _write(path: str, summary: Summary) -> None:
+    """The command's own failure is the more important news."""
+    from gputop.commands.result_file import write_result_file
+
+    try:
+        write_result_file(path, summary_json(summary))
+    except GputopError as error:
+        if not summary.exit_status:
+            raise
+        warn(str(error))

@@ -1,0 +1,163 @@
+"""Run a command at several clocks or power limits, and find the one at which it uses least energy."""
+
+import argparse
+import re
+import shlex
+import shutil
+import signal
+import sys
+
+from gputop.analysis.search import Search
+from gputop.commands.consent import confirm_others, with_privilege
+from gputop.commands.options import add_flags, checked, warn
+from gputop.commands.result_file import check_result_file, write_result_file
+from gputop.commands.stderr import say
+from gputop.control.client import Controller
+from gputop.control.settings import describe_lock
+from gputop.errors import GputopError, UsageError
+from gputop.launch import check_visible
+from gputop.measuring.knobs import Knob, find_knob
+from gputop.measuring.sweep import Sweep
+from gputop.model import Gpu
+from gputop.output.plain import encoded_as, is_utf8, wants_colour
+from gputop.output.summary import ENERGY_METHODS
+from gputop.output.tune import chart_lines, table_lines, tune_json, verdict_lines
+from gputop.recording.secrets import mask
+from gputop.selection import select_gpus
+from gputop.sources.local import LocalSource
+from gputop.text import clean
+
+EXAMPLES = """\
+  gputop tune --gpu 0 -- python train.py --steps 200    about ten runs
+  gputop tune --gpu 0-3 --knob power --max-slowdown 10 --repeat 3 -- ./benchmark
+"""
+_MOST_REPEATS = 100
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --gpu LIST [options] -- COMMAND"
+    parser.add_argument(
+        "--knob", choices=("clock", "power"), default="clock", help="what to vary (default: clock)"
+    )
+    parser.add_argument(
+        "--max-slowdown",
+        metavar="PERCENT",
+        type=checked(_parse_percent),
+        default=0.05,
+        help="how much longer the command may take (default: 5)",
+    )
+    parser.add_argument(
+        "--repeat",
+        metavar="N",
+        type=checked(_parse_repeat),
+        default=1,
+        help="runs at each setting (default: 1)",
+    )
+    parser.add_argument("--output", metavar="FILE.json", help="also write the results as JSON")
+    add_flags(parser, "--gpu", "--sudo", "--force")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.gpu is None or not args.command:
+        raise UsageError("say which GPUs and which command, as in `gputop tune --gpu 0 -- python train.py`.")
+    if args.output is not None:
+        check_result_file(args.output)
+    gpus = _choose(args.gpu)
+    sweep: Sweep | None = None
+
+    def on_lost(story: str) -> None:
+        if sweep:
+            sweep.spoilt = story
+
+    controller = Controller(on_lost=on_lost)
+    _on_stop(signal.default_int_handler)
+    try:
+        knob = _prepare(controller, gpus, args)
+        sweep = Sweep(
+            args.command, gpus, knob, controller, max_slowdown=args.max_slowdown, repeat=args.repeat, say=say
+        )
+        sweep.run()
+    finally:
+        _on_stop(signal.SIG_IGN)  # what is left is short, and a second Ctrl-C must not lose the results
+        for problem in (problems := controller.close()):
+            warn(problem)
+        if sweep and sweep.search:
+            _report(sweep, sweep.search, knob, gpus, args)
+    return 1 if problems else 0
+
+
+def _on_stop(action: "signal._HANDLER") -> None:
+    for number in _STOPS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, action)
+
+
+def _choose(text: str) -> list[Gpu]:
+    with LocalSource(gpm=False) as source:
+        everything = source.sample().gpus
+    gpus = select_gpus(text, everything)
+    check_visible(gpus, everything)
+    for gpu in gpus:
+        if gpu.error or not gpu.uuid:
+            raise GputopError(f"GPU {gpu.index} cannot be tuned: {gpu.error or 'no UUID'}. Leave it out.")
+        if gpu.lock:
+            remedy = "Wait for it to end" if gpu.lock.status == "held" else "Run `gputop unlock` first"
+            raise GputopError(f"GPU {gpu.index} is already locked: {describe_lock(gpu.lock)}. {remedy}.")
+        if gpu.energy_j is None and gpu.power_w is None:
+            raise GputopError(f"GPU {gpu.index} reports neither energy nor power. Leave it out.")
+    return gpus
+
+
+def _prepare(controller: Controller, gpus: list[Gpu], args: argparse.Namespace) -> Knob:
+    """Makes a harmless change and undoes it, since only the driver can say whether we may."""
+    uuids = [gpu.uuid or "" for gpu in gpus]
+    asked = {gpu.index: controller.capabilities(uuid) for gpu, uuid in zip(gpus, uuids, strict=True)}
+    knob = find_knob(args.knob, {index: card.result() for index, card in asked.items()})
+    confirm_others(gpus, force=args.force)
+    with_privilege(
+        controller, lambda: controller.apply(uuids, knob.at(knob.settings[-2])).result(), sudo=args.sudo
+    )
+    controller.restore(uuids).result()
+    return knob
+
+
+def _report(sweep: Sweep, search: Search, knob: Knob, gpus: list[Gpu], args: argparse.Namespace) -> None:
+    def lock_line(setting: int) -> str:
+        numbers = ",".join(str(gpu.index) for gpu in gpus)
+        command = clean(mask(shlex.join(args.command)))
+        return f"gputop lock --gpu {numbers} --{knob.name} {setting}{' --sudo' * args.sudo} -- {command}"
+
+    lines = [
+        "",
+        *table_lines(search, knob.label),
+        f"Energy is {ENERGY_METHODS[sweep.energy_method or '']}.",
+        "",
+    ]
+    if search.trials:
+        width = shutil.get_terminal_size().columns
+        lines += [*chart_lines(search, width, colour=wants_colour(), ascii_only=not is_utf8()), ""]
+    lines += [f"Warning: {doubt}" for doubt in sweep.doubts]
+    if not sweep.finished:
+        lines.append("The search was cut short, so these are the results so far.")
+    lines += verdict_lines(search, knob.label, lock_line)
+    text = "\n".join(lines)
+    try:
+        print(text if is_utf8() else encoded_as(sys.stdout.encoding, text), flush=True)
+    finally:
+        if args.output is not None:
+            uuids = [gpu.uuid or "" for gpu in gpus]
+            write_result_file(args.output, tune_json(search, uuids, knob.name, sweep.energy_method))
+
+
+def _parse_percent(text: str) -> float:
+    match = re.fullmatch(r"(\d{1,4}(?:\.\d{0,6})?|\.\d{1,6}) ?%?", text.strip())
+    if not match:
+        raise UsageError(f"{text!r} is not a percentage of zero or more. Write it like 5 or 2.5.")
+    return float(match[1]) / 100
+
+
+def _parse_repeat(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= _MOST_REPEATS):
+        raise UsageError(f"{text!r} is not a number of runs. Give one from 1 to {_MOST_REPEATS}.")
+    return int(text)

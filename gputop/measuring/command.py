@@ -1,0 +1,96 @@
+"""Runs a user's command with a meter on its GPUs."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from gputop.analysis.stall import JobStall
+from gputop.analysis.summary import GpuSummary, ProcessSummary, Summariser, Summary
+from gputop.launch import Job
+from gputop.measuring.family import Family
+from gputop.measuring.meter import Meter
+from gputop.model import Gpu, Snapshot
+from gputop.recording.secrets import mask
+from gputop.units import format_time
+
+STALLED_STATUS = 124
+_LOOK_EVERY_S = 0.5
+_LONGEST_START_S = 60  # after which a command with no GPU process is worth a warning
+
+
+@dataclass(frozen=True)
+class Outcome:
+    summary: Summary  # of every GPU that was watched
+    before: Snapshot
+    interrupted_by: int | None  # a signal that we got, and the command with us
+    problem: str | None  # why the measurement is incomplete
+
+
+class CommandRun:
+    """One run, on the main thread. `gpus` is the LIST to watch, and `confine_to` what the command may see."""
+
+    def __init__(
+        self,
+        gpus: str | None,
+        *,
+        confine_to: Sequence[Gpu] | None = None,
+        interval: float = 1.0,
+        gpm: bool = True,
+        use_counter: bool = True,
+        listeners: Sequence[Callable[[Snapshot], None]] = (),
+    ) -> None:
+        self._confine_to = confine_to
+        self._family = Family()
+        self._stall = JobStall(self._family.owns)
+        self._summariser = Summariser(use_counter=use_counter, unbroken=True, owns=self._family.owns)
+        self._meter = Meter(
+            self._summariser, gpus, interval, gpm=gpm, listeners=[self._stall.add, *listeners]
+        )
+
+    def run(
+        self,
+        command: Sequence[str],
+        warn: Callable[[str], None],
+        stall_timeout: float | None = None,
+        at_end: Callable[[], None] = lambda: None,
+    ) -> Outcome:
+        """`at_end` is called as soon as the command has ended, when signals are ours again."""
+        try:
+            start_time, began = time.time(), time.monotonic()
+            job = Job(command, self._confine_to)
+            self._family.root = job.pid
+            status = job.wait() if stall_timeout is None else self._supervise(job, stall_timeout, warn)
+            duration_s = round(time.monotonic() - began, 4)
+            at_end()
+        finally:
+            self._meter.stop(work_has_ended=True)
+        gpus = tuple(map(_masked, self._summariser.summary().gpus))
+        summary = Summary(start_time, duration_s, status, gpus)
+        return Outcome(summary, self._meter.first, job.received, self._meter.problem)
+
+    def _supervise(self, job: Job, timeout: float, warn: Callable[[str], None]) -> int | None:
+        doubt_at: float | None = time.monotonic() + min(timeout, _LONGEST_START_S)
+        while (status := job.wait(_LOOK_EVERY_S)) is None:
+            if self._meter.problem:
+                warn("measuring has failed, so --stall-timeout cannot work. The command goes on.")
+                return job.wait()
+            if doubt_at and time.monotonic() > doubt_at and not self._stall.has_seen_the_job:
+                warn("--stall-timeout cannot work until a GPU process belongs to the command. None does yet.")
+                doubt_at = None
+            if (stalled := self._stall.stalled) and self._stall.seconds >= timeout:
+                gpu, lasted = stalled[0], format_time(self._stall.seconds)
+                warn(f"ending the command: GPU {gpu.index} has been stalled for {lasted} ({gpu.reason}).")
+                for pid in self._family.end():
+                    warn(f"PID {pid} could not be ended. It is stuck in the driver, or another user's.")
+                job.wait(_LOOK_EVERY_S)
+                return STALLED_STATUS
+        return status
+
+
+def _masked(gpu: GpuSummary) -> GpuSummary:
+    """A summary ends up in job logs and files, which people pass around."""
+
+    def hide(processes: Sequence[ProcessSummary]) -> tuple[ProcessSummary, ...]:
+        return tuple(replace(one, command=one.command and mask(one.command)) for one in processes)
+
+    return replace(gpu, processes=hide(gpu.processes), other_processes=hide(gpu.other_processes))

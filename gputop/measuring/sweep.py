@@ -1,0 +1,145 @@
+"""Runs a command at one setting after another, as the search asks."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from gputop.analysis.search import MAX_TRIALS, Search, Trial
+from gputop.analysis.summary import was_shared
+from gputop.control.interface import Control
+from gputop.errors import GputopError
+from gputop.measuring.command import CommandRun, Outcome
+from gputop.measuring.knobs import Knob
+from gputop.model import Gpu
+from gputop.output.summary import format_duration
+from gputop.output.tune import progress_line
+
+_SHORTEST_S = 2  # power sensors update about ten times a second, and some average over one
+_ALLOCATION_MIB = 64  # a CUDA context takes more than this
+
+
+class Sweep:
+    """`search` has the results so far, however `run` ends, or None before the first baseline run."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        gpus: Sequence[Gpu],
+        knob: Knob,
+        control: Control,
+        *,
+        max_slowdown: float,
+        repeat: int,
+        say: Callable[[str], None],
+    ) -> None:
+        self.search: Search | None = None
+        self.finished = False
+        self.energy_method: str | None = None
+        self.doubts: list[str] = []  # reasons not to trust the results
+        self.spoilt: str | None = None  # set from any thread, when a setting was not held
+        self._command, self._gpus, self._knob, self._control = command, gpus, knob, control
+        self._max_slowdown, self._repeat, self._say = max_slowdown, repeat, say
+        self._durations_s: list[float] = []
+        self._peak_w = 0.0
+
+    def run(self) -> None:
+        """Raises GputopError if the command fails, and KeyboardInterrupt if we are told to stop."""
+        self._warm_up()
+        search = self._try(None)
+        if search.baseline.duration_s < _SHORTEST_S:
+            self._doubt(
+                f"The command takes only {format_duration(search.baseline.duration_s)}, which is too short "
+                f"to measure well. Give it work for {_SHORTEST_S} s at the very least."
+            )
+        top = self._knob.baseline(self._peak_w)
+        while setting := search.next_setting(self._knob.settings, top):
+            self._control.apply([gpu.uuid or "" for gpu in self._gpus], self._knob.at(setting)).result()
+            search = self._try(setting)
+        self.finished = True
+
+    def _warm_up(self) -> None:
+        outcome = self._run_once("warm-up")
+        gpus = outcome.summary.gpus
+        self.energy_method = "counter" if all(gpu.energy_method == "counter" for gpu in gpus) else "samples"
+        if not any(gpu.processes for gpu in gpus):
+            if not _memory_rose(outcome):
+                raise GputopError(
+                    f"the command never used GPU {', '.join(str(gpu.index) for gpu in gpus)}, or too briefly "
+                    "to be seen, so there is nothing to tune. Check --gpu, and the command."
+                )
+            self._doubt("No GPU process belongs to the command, so what was measured may be another job.")
+        elif unused := [str(gpu.index) for gpu in gpus if not gpu.processes]:
+            self._doubt(
+                f"The command does not use GPU {', '.join(unused)}, whose energy counts all the same."
+            )
+
+    def _try(self, setting: int | None) -> Search:
+        earlier, trial = self.search, Trial(setting, (), ())
+        for _ in range(self._repeat):
+            outcome = self._run_once(self._knob.label(setting))
+            trial = Trial(
+                setting,
+                (*trial.durations_s, self._durations_s[-1]),
+                (*trial.energies_j, self._energy(outcome)),
+            )
+            if earlier is None:
+                search = Search(trial, self._max_slowdown)
+                self._peak_w = max(self._peak_w, *(gpu.power_max_w or 0 for gpu in outcome.summary.gpus))
+            else:
+                search = replace(earlier, trials=(*earlier.trials, trial))
+            self.search = search
+        return search
+
+    def _run_once(self, label: str) -> Outcome:
+        done, most = len(self._durations_s), 1 + (1 + MAX_TRIALS) * self._repeat
+        left_s = (
+            math.ceil((most - done) * fmean(self._durations_s[1:] or self._durations_s)) if done else None
+        )
+        self._say(progress_line(done, most, label, left_s))
+        outcome = CommandRun(
+            ",".join(str(gpu.index) for gpu in self._gpus),
+            confine_to=self._gpus,
+            use_counter=self.energy_method != "samples",
+            gpm=False,
+        ).run(self._command, self._say)
+        if outcome.interrupted_by:
+            raise KeyboardInterrupt
+        if status := outcome.summary.exit_status:
+            raise GputopError(f"the command failed with status {status} ({label}), so tuning stopped.")
+        if problem := self.spoilt or outcome.problem:
+            raise GputopError(f"the last run ({label}) does not count, and tuning stopped: {problem}")
+        for gpu in outcome.summary.gpus:
+            if gpu.processes and was_shared(gpu):
+                self._doubt(f"GPU {gpu.index} is shared with another job, whose energy and time count too.")
+        self._durations_s.append(outcome.summary.duration_s or 0)
+        return outcome
+
+    def _energy(self, outcome: Outcome) -> float:
+        total = 0.0
+        for gpu in outcome.summary.gpus:
+            if (
+                not gpu.energy_j
+                or gpu.energy_method != self.energy_method
+                or "lost" in (gpu.seconds_by_state or ())
+            ):
+                raise GputopError(
+                    f"the energy of GPU {gpu.index} could not be read throughout the run, so tuning stopped. "
+                    "See `gputop status`, or give the command more work."
+                )
+            total += gpu.energy_j
+        return total
+
+    def _doubt(self, sentence: str) -> None:
+        if sentence not in self.doubts:
+            self.doubts.append(sentence)
+            self._say(f"Warning: {sentence}")
+
+
+def _memory_rose(outcome: Outcome) -> bool:
+    """The only trace of a command whose processes we cannot see, as in a container."""
+    before = {gpu.index: gpu.memory_used_mib or 0 for gpu in outcome.before.gpus}
+    return any(
+        (gpu.memory_peak_mib or 0) > before.get(gpu.index, 0) + _ALLOCATION_MIB
+        for gpu in outcome.summary.gpus
+    )
