@@ -5,13 +5,13 @@ Press ? inside it for the keys. GPUTOP_OPTIONS gives default flags.
 
 import argparse
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from gputop.commands.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
 from gputop.commands.source import open_source
 from gputop.model import Snapshot
-from gputop.sources import HostSource
+from gputop.sources import FleetSource, HostSource
 from gputop.ui.terminal.environment import is_interactive
 
 if TYPE_CHECKING:
@@ -36,12 +36,14 @@ def run(args: argparse.Namespace) -> int:
             warn("with no terminal this prints the status once. To record, use `gputop record FILE`.")
         return print_status(args)
     with open_source(args) as source, _recorder(args.record) as recorder:
+        if isinstance(source, FleetSource):
+            return _show_fleet(source, recorder, args)
         from gputop.ui.screens.live import LiveDashboard  # the source is sampling while these load
         from gputop.ui.start import show
 
         assert isinstance(source, HostSource)
         dashboard = LiveDashboard(
-            source, _prepared(source, recorder), read_only=args.read_only, only_user=args.user
+            source, map(_preparer(recorder), source), read_only=args.read_only, only_user=args.user
         )
         dashboard.standing_problem = lambda: recorder.problem if recorder else None
         try:
@@ -51,6 +53,17 @@ def run(args: argparse.Namespace) -> int:
             for problem in problems:
                 warn(problem)
     return status or int(bool(problems))
+
+
+def _show_fleet(source: FleetSource, recorder: "Recorder | None", args: argparse.Namespace) -> int:
+    from gputop.ui.fleet.screen import FleetScreen
+    from gputop.ui.start import show
+
+    prepare = _preparer(recorder)
+    batches = (list(map(prepare, batch)) for batch in source.rounds())
+    screen = FleetScreen(source, batches, only_user=args.user)
+    screen.standing_problem = lambda: recorder.problem if recorder else None
+    return show(screen, mouse=args.mouse, ascii_only=args.ascii)
 
 
 @contextlib.contextmanager
@@ -66,11 +79,16 @@ def _recorder(path: str | None) -> Iterator["Recorder | None"]:
         warn(recorder.problem)
 
 
-def _prepared(snapshots: Iterable[Snapshot], recorder: "Recorder | None") -> Iterator[Snapshot]:
+def _preparer(recorder: "Recorder | None") -> Callable[[Snapshot], Snapshot]:
     """With every user's processes, whatever --user says: a lock has to know whom it slows."""
     from gputop.analysis.analyser import Analyser
 
-    for snapshot in map(Analyser().add, snapshots):
+    analyser = Analyser()
+
+    def prepare(raw: Snapshot) -> Snapshot:
+        snapshot = analyser.add(raw)
         if recorder:
             recorder.add(snapshot)
-        yield snapshot
+        return snapshot
+
+    return prepare

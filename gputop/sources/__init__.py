@@ -78,6 +78,8 @@ class FleetSource(Source):
     # What is wrong with the source as a whole, such as a server's error or warning. It is set before the
     # batch that it belongs to is yielded, and that batch may be empty.
     problem: str | None = None
+    expected_hosts: tuple[str, ...] = ()  # those that are known before they report
+    keeps_past = False  # whether `past` has anything to give
 
     @abstractmethod
     def rounds(self) -> Iterator[list[Snapshot]]:

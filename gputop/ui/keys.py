@@ -72,6 +72,16 @@ DASHBOARD = (
     HELP,
     QUIT,
 )
+FLEET = (
+    Key(_LINES, "↑↓", "move", "Select a node (also k and j)", "node", 4),
+    MOVE_PAGE,
+    Key(press("enter"), "⏎", "show_node", "Open the node's dashboard, read-only; Esc comes back", "open", 1),
+    FIND._replace(help="Find nodes by user, job, command, PID, name or state"),
+    Key(press("escape"), "Esc", "clear", "Clear the search, or else go back to the top row", "clear", 5),
+    HELP,
+    QUIT._replace(help="Quit"),
+)
+FLEET_NODE = tuple(key._replace(footer="back") if key.action == "clear" else key for key in DASHBOARD)
 PAGE_KEYS = (*SCROLL, BACK, QUIT)
 GPU_DETAILS = (NEXT_GPU, GPU_BY_NUMBER, *SCROLL, SPAN, BACK._replace(names=press("escape", "g")), HELP, QUIT)
 PROCESS_DETAILS = (*SCROLL, SIGNAL, BACK._replace(names=press("escape", "enter")), HELP, QUIT)

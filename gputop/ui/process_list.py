@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gputop.analysis.history import same_process
-from gputop.model import Gpu, Process, gpu_key
+from gputop.model import GROUP, Gpu, Process, gpu_key
 
 
 class Entry(NamedTuple):
@@ -52,10 +52,14 @@ def entries_of(gpus: Sequence[Gpu]) -> list[Entry]:
     return [new(Entry, (gpu, process)) for gpu in gpus for process in gpu.processes]
 
 
+def search_text(process: Process) -> str:
+    parts = (str(process.pid), process.user, process.job, process.container, process.command)
+    return " ".join(filter(None, parts[process.kind == GROUP :])).casefold()  # a group has no real PID
+
+
 def matches(process: Process, query: str) -> bool:
     """Every word of the query is in its PID, user, job, container or command."""
-    parts = (str(process.pid), process.user, process.job, process.container, process.command)
-    text = " ".join(filter(None, parts)).casefold()
+    text = search_text(process)
     return all(word in text for word in query.casefold().split())
 
 

@@ -44,7 +44,7 @@ class SshSource(FleetSource):
         gpus: str | None = None,
         gpm: bool = True,
     ) -> None:
-        names = expand_hosts(hosts)
+        names = self.expected_hosts = tuple(expand_hosts(hosts))
         if remote_command is not None and not remote_command.strip():
             raise UsageError("--remote-command is empty. Give what starts gputop there, or leave it out.")
         ssh = shutil.which("ssh")

@@ -11,11 +11,13 @@ from gputop.units import format_power, format_reading
 
 
 def header(snapshot: Snapshot, badges: Sequence[str], width: int) -> Line:
+    return top_line(badges, _facts(snapshot), _problems(snapshot.gpus), width)
+
+
+def top_line(badges: Sequence[str], facts: list[tuple[int, Line]], problems: Line, width: int) -> Line:
     start = [(" gputop", theme.ACCENT)]
     for badge in badges:
         start += [(" ", theme.PLAIN), (f" {badge} ", theme.BADGE)]
-    problems = _problems(snapshot.gpus)
-    facts = _facts(snapshot)
     room = width - line_width(start + problems)
     while len(facts) > 1 and sum(line_width(fact) for _, fact in facts) > room:
         facts.remove(max(facts))

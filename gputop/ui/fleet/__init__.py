@@ -1,0 +1,1 @@
+"""The fleet screen: every node of a source of several hosts."""
