@@ -1,5 +1,6 @@
 """Every key, declared once. The bindings, the footer and the help all come from these tables."""
 
+import math
 from typing import NamedTuple
 
 
@@ -104,4 +105,23 @@ CLOCK_DIALOG = (
     Key(press("r"), "r", "restore", "Put everything back", "restore", 1),
     CANCEL._replace(footer="close"),
     QUIT._replace(footer=None),
+)
+
+# A replay's keys for moving in time, which work on its other pages too.
+TIMELINE = (
+    Key(press(" ", "p"), "Space", "toggle_pause", "Pause or play (also p)", "pause", 1),
+    Key({",": -1, ".": 1}, ", .", "step_sample", "One sample back or on", "step", 2),
+    Key({"-": -1, "+": 1, "=": 1}, "- +", "step_speed", "Slower or faster", "speed", 2),
+    Key({"(": -60, ")": 60}, "( )", "seek", "One minute back or on"),
+    Key({"{": -1, "}": 1}, "{ }", "leap", "A twentieth of the file back or on", "seek", 1),
+    Key({"^": -math.inf, "$": math.inf}, "^ $", "seek", "To the start or the end"),
+    Key({"n": 1, "N": -1}, "n N", "step_event", "To the next event, or the one before", "event", 2),
+    Key({"m": False, "M": True}, "m", "find_peak", "To the memory peak; M to the selected GPU's", "peak", 2),
+)
+REPLAY = (
+    *TIMELINE,
+    Key(press("t"), "t", "ask_where", "Go to a time, such as 03:00, 90m or 50%", "go to", 3),
+    Key({"h": 1, "H": -1}, "h", "step_host", "The next host in the file; H for the one before", "host", 1),
+    *(key for key in DASHBOARD if key.action not in ("tag", "toggle_pause", "step_lock", "leave")),
+    QUIT._replace(help="Quit"),
 )
