@@ -1,0 +1,78 @@
+"""The fleet screen on a source that, like Prometheus, keeps the past and can fail as a whole."""
+
+import asyncio
+import queue
+import time
+
+from gputop.errors import GputopError
+from gputop.sources import FleetSource
+from gputop.ui.app import GputopApp
+from gputop.ui.fleet.overview import Survey
+from gputop.ui.fleet.screen import FleetScreen
+from gputop.ui.lines import plain
+from tests.helpers import PATIENCE_S
+from tests.ssh.stand_in import gpu, snapshot
+
+
+def at(host, seconds, **readings):
+    return snapshot(gpu(0, **readings), host=host, monotonic_s=seconds, interval_s=10)
+
+
+class Server(FleetSource):
+    keeps_past = True
+
+    def __init__(self):
+        self.batches, self.asked = queue.Queue(), []
+
+    def rounds(self):
+        return iter(self.batches.get, None)
+
+    def all_reported(self):
+        return True
+
+    def close(self):
+        self.batches.put(None)
+
+    def past(self, host, seconds):
+        self.asked.append((host, seconds))
+        if seconds > 300:
+            raise GputopError("the server timed out.")
+        return [at(host, moment, utilization=100) for moment in range(1000 - seconds, 1000, 10)]
+
+
+def test_a_thousand_nodes_scroll_and_one_opens_with_its_past():
+    async def use(server):
+        app = GputopApp(FleetScreen(server, server.rounds()))
+
+        async def see(text):
+            deadline = time.monotonic() + PATIENCE_S
+            while text not in (screen := "\n".join(map(plain, app.views[-1].draw(80, 24)))):
+                assert time.monotonic() < deadline, screen
+                await asyncio.sleep(0.02)
+
+        async with app.run_test() as pilot:
+            await see("Waiting for the first figures")
+            server.problem = "The server warns."
+            server.batches.put([at(f"n{number}", 1000, utilization=100) for number in range(1, 1001)])
+            await see("1,000 nodes  1,000 GPUs  0 free  300.0 kW")
+            await see("The server warns.")
+            await pilot.press("end", "up")
+            await see("▸ n999 ")
+            await pilot.press("enter")
+            await see("100%  ████████")
+            await see("The server warns.")
+            await pilot.press("]")
+            await see("The server timed out.")
+        assert app.failure is None
+
+    with Server() as server:
+        asyncio.run(use(server))
+    assert server.asked == [("n999", 300), ("n999", 900)]
+
+
+def test_a_node_that_the_source_stops_mentioning_goes_stale_and_is_later_forgotten():
+    survey = Survey((), None)
+    assert survey.add([at("a", 0, state="free"), at("b", 0)], now=0).counts["free"] == 1
+    later = survey.add([at("b", 60)], now=60)
+    assert (later.counts["free"], later.counts["stale"], later.watts) == (0, 1, 300)
+    assert [row.snapshot.host for row in survey.add([at("b", 5000)], now=5000).rows] == ["b"]
