@@ -7,6 +7,7 @@ from gputop.analysis.signs import Scale, is_spinning, resting_state, video_utili
 from gputop.model import Gpu
 
 WORKING = ("busy", "light")
+_RESTING = ("parked", "free")
 
 
 class Activity:
@@ -37,7 +38,8 @@ class Activity:
         self._crossed_at: float | None = None
         self._reading: object = None
 
-    def add(self, gpu: Gpu, now: float) -> None:
+    def add(self, gpu: Gpu, now: float) -> bool:
+        """Tells whether this sample shows the state, which one in a pause does not."""
         self._scale.add(gpu)
         utilization = gpu.utilization
         if utilization is not None:
@@ -45,20 +47,29 @@ class Activity:
             if gpu.encoder_utilization or gpu.decoder_utilization:
                 utilization = max(utilization, video_utilization(gpu))
         elif now - self._measured_at < limits.WINDOW_S:
-            return  # a reading that came late, or failed once, is no evidence
+            return False  # a reading that came late, or failed once, is no evidence
         else:
             utilization = self._stand_in(gpu)
 
-        if utilization is None:
-            rest = resting_state(gpu)
-            self._rest(gpu, now, rest if rest == "free" else "unknown")
-        elif utilization <= limits.IDLE_UTILIZATION:
-            self._rest(gpu, now, resting_state(gpu))
-        elif utilization < limits.DESKTOP_UTILIZATION and gpu.processes and resting_state(gpu) == "free":
-            self._rest(gpu, now, "free")
+        rest = None
+        if utilization is None or utilization < limits.DESKTOP_UTILIZATION:
+            rest = self._idle_as(gpu, utilization)
+        if rest:
+            self._rest(gpu, now, rest)
+            shown = self.state == rest
         else:
-            self._run(gpu, now, utilization)
+            shown = self._run(gpu, now, utilization or 0)
         self._last_at = now
+        return shown
+
+    def _idle_as(self, gpu: Gpu, utilization: float | None) -> str | None:
+        """The state that this sample suggests, unless it shows work."""
+        rest = resting_state(gpu, self.state)
+        if utilization is None:
+            return rest if rest == "free" else "unknown"
+        most = limits.IDLE_UTILIZATION_TO_STAY if self.state in _RESTING else limits.IDLE_UTILIZATION
+        is_desktop = rest == "free" and gpu.processes
+        return rest if utilization <= most or is_desktop else None
 
     def _stand_in(self, gpu: Gpu) -> float | None:
         """Under MIG there is no utilisation. Power can then show work, but never the lack of it."""
@@ -72,20 +83,18 @@ class Activity:
             self._idle_from = now
         self._spins = 0
         state, idle_s = self.state, now - self._idle_from
-        if state in WORKING:
+        if idle_s >= limits.WINDOW_S:
+            self._samples = 0
+        elif self._samples and rest != "unknown":
+            self._average(now, 0, None if self.filled is None else 0)
+
+        if rest == state:
+            self._crossed_at = None
+        elif state in WORKING:
             vacated = rest == "free" and gpu.processes_listed
             if idle_s >= (limits.CLEAR_S if vacated else limits.WINDOW_S):
                 self._enter(rest, self._idle_from)
                 self._samples = 0
-            elif rest != "unknown":
-                self._average(now, 0, None if self.filled is None else 0)
-            return
-        if idle_s >= limits.WINDOW_S:
-            self._samples = 0
-        elif self._samples:
-            self._average(now, 0, None if self.filled is None else 0)
-        if rest == state:
-            self._crossed_at = None
         elif state == "stalled":
             if self._stall_is_over(now):
                 self._enter(rest, self._idle_from)
@@ -94,24 +103,26 @@ class Activity:
         else:
             self._switch(rest, now, limits.CLEAR_S)
 
-    def _run(self, gpu: Gpu, now: float, utilization: float) -> None:
+    def _run(self, gpu: Gpu, now: float, utilization: float) -> bool:
         self._idle_from = None
-        state = self.state
-        if utilization >= limits.STALL_UTILIZATION and is_spinning(
-            gpu, self._scale, limits.STALL_POWER_TO_STAY if state == "stalled" else limits.STALL_POWER
-        ):
-            if self._spin(gpu, now) or state in WORKING:
-                return
-        else:
+        power_share = limits.STALL_POWER_TO_STAY if self.state == "stalled" else limits.STALL_POWER
+        if utilization < limits.STALL_UTILIZATION or not is_spinning(gpu, self._scale, power_share):
             self._spins = 0
+        elif self._spin(gpu, now) or self.state in WORKING:
+            return self.state == "stalled"
+        self._work(gpu, now, utilization)
+        return self.state in WORKING
 
+    def _work(self, gpu: Gpu, now: float, utilization: float) -> None:
         if not self._samples:
             self._woke_at = now
         filled = gpu.sm_activity
         if filled is not None:
-            filled = max(filled, gpu.dram_activity or 0, video_utilization(gpu))
+            filled = max(
+                filled, gpu.dram_activity or 0, gpu.encoder_utilization or 0, gpu.decoder_utilization or 0
+            )
         self._average(now, utilization, filled)
-        verdict = self._verdict()
+        state, verdict = self.state, self._verdict()
         if verdict == state:
             self._crossed_at = None
         elif state in WORKING:
@@ -119,8 +130,10 @@ class Activity:
         elif state == "stalled":
             if self._stall_is_over(now):
                 self._enter(verdict, self._woke_at)
-        elif state != "parked" or max(now - self._woke_at, now - self._last_at) >= limits.WAKE_S:
-            self._enter(verdict, self._woke_at if state == "parked" else now)
+        elif state != "parked":
+            self._enter(verdict, now)
+        elif now - min(self._woke_at, self._last_at) >= limits.WAKE_S:  # a sparse sample is long in itself
+            self._enter(verdict, self._woke_at)
 
     def _spin(self, gpu: Gpu, now: float) -> bool:
         """Counts a spinning sample, and tells whether the GPU is now stalled."""

@@ -127,22 +127,22 @@ class _Watch:
         """The state, its reason, and when it began. An alarm that is not yet sure is marked in `values`."""
         if gpu.error is not None:
             self._activity = None
-            return "lost", gpu.error.removeprefix("lost: "), now
+            return "lost", gpu.error.removeprefix("lost").lstrip(": "), now
         activity = self._activity
         if activity is None:
             presume = self._state in ("", "stalled")
             activity = self._activity = Activity(now, self._scale, may_presume_stall=presume)
             self._reason_due = now
-        activity.add(gpu, now)
+        shown = activity.add(gpu, now)
+        if shown and (now >= self._reason_due or activity.state != self._explained):
+            self._evidence = explain(gpu, activity)
+            self._explained, self._reason_due = activity.state, now + _REASON_S
         short = now - activity.started_at < limits.WINDOW_S
         if trouble := self._health.trouble(gpu, now, not self._state):
             state, reason = trouble
             if state == "hot" and not self._health.confirmed:
                 values["state_unconfirmed"] = True
             return state, reason + SHORT_SAMPLE if short and state == "hot" else reason, now
-        if now >= self._reason_due or activity.state != self._explained:
-            self._evidence = explain(gpu, activity) or self._evidence
-            self._explained, self._reason_due = activity.state, now + _REASON_S
         if not activity.confirmed:
             values["state_unconfirmed"] = short = True
         elif activity.state == "stalled":

@@ -11,28 +11,29 @@ _STEPS_KEPT = 12
 class Growth:
     """Keeps the last few steps up. A step counts only if it is larger than the recent swings down."""
 
-    __slots__ = ("_floor", "_high", "_rate", "_rate_until", "_steps", "_swing", "_swing_at", "_watched_from")
+    __slots__ = (
+        "_fall", "_fell_at", "_floor", "_high", "_mib", "_rate", "_rate_until", "_steps", "_swing",
+        "_watched_from",
+    )  # fmt: skip
 
     def __init__(self, now: float, mib: float) -> None:
-        self._watched_from = self._swing_at = now
-        self._floor = self._high = mib
-        self._swing = self._rate = 0.0
-        self._rate_until = -math.inf
+        self._watched_from = self._fell_at = now
+        self._floor = self._high = self._mib = mib
+        self._fall = self._swing = 0.0  # the largest recent fall, and the largest that has happened twice
+        self._rate, self._rate_until = 0.0, -math.inf
         self._steps: tuple[tuple[float, float], ...] = ()  # when, and the level that it reached
 
     def add(self, now: float, mib: float) -> None:
         """Takes a reading that differs from the one before."""
-        if self._swing and now - self._swing_at > limits.GROWTH_SWING_S:
-            self._swing, self._high = 0.0, mib
-            if self._steps and mib < self._steps[-1][1]:
-                self._start_from(mib)
-        if mib < self._high:
-            if self._high - mib >= self._swing / 2:
-                self._swing, self._swing_at = max(self._swing, self._high - mib), now
-            if mib < (self._steps[0][1] - self._swing / 2 if self._steps else self._floor):
-                self._start_from(mib)
+        before, self._mib = self._mib, mib
+        if self._fall and now - self._fell_at > limits.GROWTH_SWING_S:
+            self._fall = self._swing = 0.0
+            if before < self._high:
+                self._start_from(before)
+        if mib < before:
+            self._go_down(now, mib)
             return
-        self._high = mib
+        self._high = max(self._high, mib)
         at, level = self._steps[-1] if self._steps else (-math.inf, self._floor)
         if now - at >= limits.GROWTH_SPACING_S and mib - level >= max(limits.GROWTH_STEP_MIB, self._swing):
             self._steps = (*self._steps[1 - _STEPS_KEPT :], (now, mib))
@@ -46,8 +47,17 @@ class Growth:
         known_at = self._watched_from + limits.GROWTH_S
         return (None, known_at) if now < known_at else (0.0, math.inf)
 
+    def _go_down(self, now: float, mib: float) -> None:
+        fall = self._high - mib
+        if 2 * fall >= self._fall:
+            self._fell_at = now
+        self._swing, self._fall = max(self._swing, min(fall, self._fall)), max(self._fall, fall)
+        if mib <= self._floor or fall > 2 * self._swing:
+            self._start_from(mib)
+
     def _start_from(self, mib: float) -> None:
-        self._floor, self._steps, self._rate_until = mib, (), -math.inf
+        self._floor = self._high = mib
+        self._steps, self._rate_until = (), -math.inf
 
     def _measure(self, now: float) -> None:
         pairs = itertools.pairwise(self._steps)

@@ -9,16 +9,13 @@ from gputop.text import count
 SHORT_SAMPLE = " (short sample)"
 
 
-def explain(gpu: Gpu, activity: Activity) -> str | None:
-    """None where this sample does not show the state, as in a pause: the last reason then stands."""
+def explain(gpu: Gpu, activity: Activity) -> str:
     return _EXPLANATIONS[activity.state](gpu, activity)
 
 
-def _stalled(gpu: Gpu, _: Activity) -> str | None:
-    if (gpu.utilization or 0) < limits.STALL_UTILIZATION or (gpu.memory_utilization or 0) > 1:
-        return None
+def _stalled(gpu: Gpu, _: Activity) -> str:
     sign = f"{gpu.sm_activity:.0f}% of SMs" if gpu.power_w is None else f"{gpu.power_w:.0f} W"
-    return f"{gpu.utilization:.0f}% utilised, but {sign} and no memory traffic"
+    return f"{gpu.utilization or gpu.sm_activity:.0f}% utilised, but {sign} and no memory traffic"
 
 
 def _light(gpu: Gpu, activity: Activity) -> str:

@@ -67,8 +67,8 @@ def jobs(gpu: Gpu) -> list[Process]:
     return [process for process in gpu.processes if process.kind != "graphics"]
 
 
-def resting_state(gpu: Gpu) -> str:
-    """What the GPU is if nothing runs on it: parked, free or unknown."""
+def resting_state(gpu: Gpu, state: str) -> str:
+    """What the GPU is if nothing runs on it: parked, free or unknown. `state` is what it was."""
     desktop_mib = 0.0
     for process in gpu.processes:
         if process.kind != "graphics":
@@ -76,5 +76,6 @@ def resting_state(gpu: Gpu) -> str:
         desktop_mib += process.memory_mib or 0
     if gpu.memory_used_mib is None:
         return "unknown"
-    explained = limits.UNLISTED_MIB + min(desktop_mib, limits.DESKTOP_MIB)
+    unlisted_mib = limits.UNLISTED_MIB_TO_STAY if state == "free" else limits.UNLISTED_MIB
+    explained = unlisted_mib + min(desktop_mib, limits.DESKTOP_MIB)
     return "free" if gpu.memory_used_mib <= explained else "parked"

@@ -14,7 +14,7 @@ WAKE_S: Final = 2  # one short kernel in a notebook does not end `parked`
 CLEAR_S: Final = 3  # nor does one odd sample end `stalled`, or the gap between two jobs make `free`
 
 # stalled
-STALL_S: Final = 12  # far longer than a wait for a slow peer, and still an alarm within 20 s
+STALL_S: Final = 10  # far longer than a wait for a slow peer, and an alarm within 20 s even on slow readings
 STALL_SAMPLES: Final = 3  # two sparse samples may each have caught a short pause
 STALL_REPEATS_S: Final = 65  # dcgm-exporter repeats a reading for 30 s, so this spans three
 STALL_UTILIZATION: Final = 90  # a spinning kernel reads 100%, and about 95% on a GB10
@@ -35,8 +35,10 @@ WORKING_POWER: Final = 0.35  # of full power, where utilisation is hidden: no la
 
 # parked and free
 IDLE_UTILIZATION: Final = 1  # housekeeping rounds up to 1%
+IDLE_UTILIZATION_TO_STAY: Final = 3  # so that noise at the threshold does not end `parked` or `free`
 DESKTOP_UTILIZATION: Final = 30  # a compositor or a browser stays below this, and a game does not
 UNLISTED_MIB: Final = 1200  # a plain desktop, or the reserve that old drivers count (912 MB on an A100)
+UNLISTED_MIB_TO_STAY: Final = 1500  # so that opening a window does not end `free`
 DESKTOP_MIB: Final = 3072  # more than that in graphics programs is a scene or a game
 
 # hot and fault
@@ -56,4 +58,4 @@ GROWTH_SPACING_S: Final = 4  # allocations closer than this are one burst
 GROWTH_STEPS: Final = 4  # a start-up has fewer phases: context, weights, first step
 GROWTH_S: Final = 15  # a shorter climb is a model loading
 GROWTH_PATIENCE: Final = 3  # a pause of this many usual pauses ends the climb
-GROWTH_SWING_S: Final = 600  # memory given back this recently may simply be taken again
+GROWTH_SWING_S: Final = 300  # memory given back twice within this time may simply be taken again
