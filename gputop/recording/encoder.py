@@ -2,8 +2,9 @@
 
 import itertools
 import json
+import operator
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +17,7 @@ from gputop.recording.secrets import mask
 # All of a host's processes are written this often, which is also as far as a seek must look back.
 _WHOLE_EVERY_MS = 9_950
 _WHOLE_EVERY_SNAPSHOTS = 100
-_SPARE_MEMORIES = 2000
+_SPARE_MEMORIES = 20_000  # rows of facts that may come again, as the wording of a reason does
 SNAPSHOTS_A_COMMIT = 100
 
 
@@ -26,15 +27,13 @@ class _Rows:
     def __init__(self, connection: sqlite3.Connection, table: str) -> None:
         self.table = table
         self._columns = schema.columns(connection, table)
-        self._names = [column.name for column in self._columns]
+        fields = [column.name for column in self._columns]
+        self.values: Callable[[object], tuple[Any, ...]] = operator.attrgetter(*fields)
         self._ranges = [(c.name, c.low, c.high, c.scale) for c in self._columns]
-        names = ["id", *schema.TABLES[table].links, *(f'"{name}"' for name in self._names)]
+        names = ["id", *schema.TABLES[table].links, *(f'"{name}"' for name in fields)]
         self.insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
         self.next_id: int = connection.execute(f"SELECT ifnull(max(id), 0) + 1 FROM {table}").fetchone()[0]
         self.waiting: list[tuple[Any, ...]] = []
-
-    def values(self, record: object) -> list[Any]:
-        return [getattr(record, name) for name in self._names]
 
     def add_sample(self, record: object, *links: int | None) -> int:
         readings = [
@@ -59,8 +58,9 @@ def _cell(column: schema.Column, value: Any) -> Any:
         return None
     if column.nested:
         return json.dumps(to_plain(value), separators=(",", ":"))
-    is_event = column.name == "text"  # which quotes a command in short
-    return mask(value, shortened=is_event) if is_event or column.name == "command" else value
+    if column.name in ("command", "error", "text"):  # an event's text quotes a command in short
+        return mask(value, shortened=column.name == "text")
+    return value
 
 
 @dataclass
@@ -73,7 +73,7 @@ class _Host:
     since_whole: int = 0
 
     def row_of(self, rows: _Rows, record: object, *links: int) -> int:
-        key = (rows.table, *links, *rows.values(record))
+        key = (rows.table, links, rows.values(record))
         row = self.known.get(key)
         if row is None:
             row = self.known[key] = rows.add_facts(record, *links)
@@ -112,7 +112,7 @@ class Encoder:
         snapshot, rows = stamped.snapshot, self._rows
         host = self._hosts.get(snapshot.host) or self._hosts.setdefault(snapshot.host, _Host())
         whole = host.begin(stamped.position_ms)
-        if whole and len(host.known) > 2 * len(host.memory) + _SPARE_MEMORIES:
+        if whole and len(host.known) > 2 * len(host.memory) + _SPARE_MEMORIES / len(self._hosts):
             _forget_the_past(host)
         time_ms = round(snapshot.time * 1000)
         first_gpu, first_process = rows["gpu_sample"].next_id, rows["process_sample"].next_id

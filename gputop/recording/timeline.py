@@ -1,8 +1,9 @@
 """Finds any moment of a recording without reading what comes before it."""
 
+import math
 from typing import Any, NamedTuple
 
-from gputop.model import Event, Snapshot
+from gputop.model import Event, Snapshot, build, is_gap
 from gputop.recording.decoder import DamageError, Processes, reading
 from gputop.recording.reader import Recording
 
@@ -82,6 +83,22 @@ class Timeline:
         """The host's latest snapshot at that position, or else its first."""
         row = self.row_at(position_s)
         return self.before(row + 1, host) or self.after(row, host)
+
+    def at_time(self, time: float, host: str) -> Moment | None:
+        """The host's first snapshot at or after a Unix time."""
+        return self._find("time_ms >= ? AND host = ? ORDER BY snapshot.id", time * 1000, host)
+
+    def is_gap(self, earlier: Moment, later: Moment) -> bool:
+        query = "SELECT status_id FROM snapshot WHERE id = ?"
+        ends = [(moment.position_s, self.query(query, moment.row)[0][0]) for moment in (earlier, later)]
+        with self.recording.explained():
+            return math.isnan(self.step_s(*ends))
+
+    def step_s(self, earlier: tuple[float, int], later: tuple[float, int]) -> float:
+        """The time between two snapshots, each given as its clock and its status row. NaN for a gap."""
+        status = self.recording.decoder.host_status
+        ends = [build(Snapshot, status(row) | {"monotonic_s": clock}) for clock, row in (earlier, later)]
+        return math.nan if is_gap(*ends) else later[0] - earlier[0]
 
     def snapshot(self, moment: Moment) -> Snapshot:
         whole = "snapshot.id <= ? AND host = ? AND all_processes ORDER BY snapshot.id DESC"

@@ -13,7 +13,7 @@ from gputop.recording.clock import Clock, Stamped
 from gputop.recording.database import StrPath, explain, open_to_write, shown
 from gputop.recording.encoder import SNAPSHOTS_A_COMMIT, Encoder
 
-_COMMIT_EVERY_S = 2
+_COMMIT_EVERY_S = 3
 # GPUs and processes kept in memory while the file cannot be written: some 20 minutes of an 8-GPU node.
 _BACKLOG = 50_000
 _CLOSE_WAIT_S = 20

@@ -1,0 +1,65 @@
+"""Open a recording, or a log of nvidia-smi or dcgmi, in the dashboard. Press ? inside it for the keys."""
+
+import argparse
+import contextlib
+import os
+
+from gputop.commands.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
+from gputop.commands.options import add_flags, warn
+from gputop.errors import GputopError, UsageError
+from gputop.recording.reader import Recording, is_recording
+from gputop.recording.timeline import Timeline
+from gputop.text import clean
+from gputop.ui.replay.screen import Origin, Replay
+from gputop.ui.start import show
+from gputop.ui.terminal.environment import is_interactive
+
+EXAMPLES = """\
+  gputop replay night.db
+  gputop replay gpu_usage.csv
+  gputop replay noheader.csv --columns timestamp,utilization.gpu,memory.used
+"""
+_UNTIMED = (
+    "This log has no times, so each sample counts as a second. --interval gives them their real length."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, "--gpu", "--user", "--read-only", "--mouse", "--ascii")
+    add_file_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    # A recording needs no reading beforehand, unless only some of it is wanted.
+    as_it_is = args.file != "-" and args.gpu is None and is_recording(args.file)
+    recording, origin = (Recording(args.file), Origin()) if as_it_is else _convert(args)
+    with recording:
+        timeline = Timeline(recording)
+        if not timeline.hosts:
+            name = clean(args.file, 200)
+            raise GputopError(f"{name} holds no sample yet. Check the command that writes it.")
+        _take_terminal(args.file)
+        status = show(Replay(timeline, origin, only_user=args.user), mouse=args.mouse, ascii_only=args.ascii)
+    for note in origin.notes:
+        warn(note)
+    return status
+
+
+def _convert(args: argparse.Namespace) -> tuple[Recording, Origin]:
+    file = open_named_file(args)
+    _need_terminal(os.isatty(1))
+    with contextlib.closing(with_progress(file)) as snapshots:
+        recording = Recording(file.name, snapshots if args.gpu is None else only_gpus(snapshots, args.gpu))
+    return recording, Origin(file.timed, file.dated, (*[_UNTIMED] * (not file.timed), *file.notes))
+
+
+def _take_terminal(file: str) -> None:
+    if file == "-":  # the log has used up standard input, and the keys need it
+        with contextlib.suppress(OSError), open("/dev/tty", "r+b", buffering=0) as terminal:
+            os.dup2(terminal.fileno(), 0)
+    _need_terminal(is_interactive())
+
+
+def _need_terminal(present: bool) -> None:
+    if not present:
+        raise UsageError("replay needs a terminal. Over SSH use `ssh -t`; for text, use `gputop report`.")

@@ -1,0 +1,75 @@
+"""The timeline: one line that says where we are, with the events and the gaps along it."""
+
+import itertools
+import time
+
+from gputop.recording.timeline import Timeline
+from gputop.ui import theme
+from gputop.ui.lines import Line, Run, line_width
+from gputop.ui.replay.player import Player
+
+_EVENT: Run = ("┼", theme.WARNING)
+_WATCHED: Run = ("─", theme.FAINT)
+_GAP: Run = (" ", theme.PLAIN)
+_LEAST_CELLS = 8
+
+
+class Bar:
+    def __init__(self, player: Player, *, timed: bool, dated: bool) -> None:
+        self._player, self._timed, self._dated = player, timed, dated
+        self._track: tuple[object, list[Run]] = (None, [])
+        self._left = 0
+
+    def line(self, width: int) -> Line:
+        player, timeline = self._player, self._player.timeline
+        state = "paused" if not player.playing else "playing" if player.following() else "end"
+        left = [(f" {state:<7}", theme.ACCENT), (f"{player.speed:>5g}× ", theme.PLAIN)]
+        if self._dated:
+            when = time.strftime("%b %d %H:%M:%S", time.localtime(player.node.snapshot.time))
+            left.append((f" {when} ", theme.STRONG))
+        right = [(f" {self._place()} ", theme.PLAIN)]
+        self._left = line_width(left)
+        cells = width - self._left - line_width(right)
+        if cells < _LEAST_CELLS:
+            self._track = (None, [])
+            return left + right
+        if self._track[0] != (cells, timeline.last):
+            self._track = ((cells, timeline.last), _track(timeline, cells))
+        track = self._track[1]
+        at = min(int(player.moment.position_s / (timeline.length_s or 1) * cells), cells - 1)
+        behind = [("━", theme.ACCENT) if run is _WATCHED else run for run in track[:at]]
+        return [*left, *behind, ("●", theme.STRONG), *track[at + 1 :], *right]
+
+    def position_at(self, x: int) -> float | None:
+        """What a click at that column points to."""
+        cell, cells = x - self._left, len(self._track[1])
+        return self._player.timeline.length_s * cell / (cells - 1) if 0 <= cell < cells else None
+
+    def _place(self) -> str:
+        position_s, length_s = self._player.moment.position_s, self._player.timeline.length_s
+        if self._timed:
+            here, end = _clock(position_s), _clock(length_s)
+        else:
+            here, end = (f"{round(seconds) + 1:,}" for seconds in (position_s, length_s))
+        return f"{'' if self._timed else 'sample '}{here:>{len(end)}} of {end}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+
+
+def _track(timeline: Timeline, cells: int) -> list[Run]:
+    inner = (timeline.row_at(timeline.length_s * cell / cells - 0.0005) for cell in range(1, cells))
+    return [
+        _cell(timeline, *rows) for rows in itertools.pairwise([timeline.first - 1, *inner, timeline.last])
+    ]
+
+
+def _cell(timeline: Timeline, before: int, last: int) -> Run:
+    """The mark for the rows after `before`, up to `last`."""
+    if last > before:
+        return _EVENT if timeline.has_event(before, last) else _WATCHED
+    if last < timeline.first or timeline.is_gap(timeline.moment(last), timeline.moment(last + 1)):
+        return _GAP
+    return _WATCHED

@@ -1,0 +1,219 @@
+"""Crashes, full disks, read-only folders, and files that are not ours."""
+
+import contextlib
+import ctypes
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from gputop.errors import GputopError
+from gputop.model import Process, is_gap
+from gputop.recording import database, writer
+from gputop.recording.reader import Recording, is_recording
+from gputop.recording.writer import Recorder
+from tests.helpers import eventually, python
+from tests.recording.samples import record, second
+
+_PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE = 24, 1
+
+
+@pytest.fixture(autouse=True)
+def hurry(monkeypatch):
+    monkeypatch.setattr(writer, "_COMMIT_EVERY_S", 0.05)
+
+
+def mounted_as(kind, folder, monkeypatch):
+    table = folder.parent / f"{folder.name}-mounts"
+    place = str(folder).replace(" ", r"\040")
+    table.write_text(f"/dev/sda / ext4 rw 0 0\nserver:/home {place} {kind} rw 0 0\n")
+    monkeypatch.setattr(database, "_MOUNTS", table)
+
+
+def count_without_write_access(path):
+    """Even root obeys the permissions once it has dropped this capability."""
+    script = f"""
+        import os
+        from gputop.recording.reader import Recording
+        assert not os.access({str(path.parent)!r}, os.W_OK)
+        print(len(list(Recording({str(path)!r}))))
+    """
+    for file in path.parent.iterdir():
+        file.chmod(0o400)
+    path.parent.chmod(0o500)
+    try:
+        return int(
+            subprocess.check_output(
+                [sys.executable, "-c", textwrap.dedent(script)],
+                preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE, 0, 0, 0),
+            )
+        )
+    finally:
+        path.parent.chmod(0o700)
+
+
+def test_a_finished_recording_is_one_private_file_that_opens_in_a_read_only_folder(tmp_path):
+    path = tmp_path / "a ?#%.db"
+    path.touch(0o644)  # as mktemp or a shell would leave it
+    record(path, map(second, range(3)))
+    assert [(file, file.stat().st_mode & 0o777) for file in tmp_path.iterdir()] == [(path, 0o600)]
+    assert count_without_write_access(path) == 3
+
+
+@pytest.mark.parametrize("lost", [(), ("-shm",), ("-shm", "-wal")])
+def test_a_killed_recording_opens_in_a_read_only_folder(tmp_path, lost):
+    path = tmp_path / "a.db"
+    crash = f"""
+        import os, time
+        from gputop.recording.writer import Recorder
+        from tests.recording.samples import second
+        recorder = Recorder({str(path)!r})
+        recorder.add(second(0))
+        while not recorder.written:
+            time.sleep(0.01)
+        os.kill(os.getpid(), 9)
+    """
+    assert python(None, crash).returncode == -signal.SIGKILL
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+    for suffix in lost:
+        tmp_path.joinpath(f"a.db{suffix}").unlink(missing_ok=True)
+    assert count_without_write_access(path) == 1
+
+
+def test_half_a_commit_is_undone_for_a_reader_and_for_the_next_writer(tmp_path):
+    path = record(tmp_path / "a.db", map(second, range(1000)))
+    crash = f"""
+        import os, sqlite3
+        connection = sqlite3.connect({str(path)!r})
+        connection.execute("PRAGMA cache_size = 1")
+        connection.execute("DELETE FROM gpu_sample WHERE id > 1")
+        connection.execute("DELETE FROM snapshot WHERE id > 1")
+        os.kill(os.getpid(), 9)
+    """
+    python(None, crash)
+    assert tmp_path.joinpath("a.db-journal").exists()
+    assert count_without_write_access(path) == 1000
+    for file in tmp_path.iterdir():
+        file.chmod(0o600)
+    assert len(list(Recording(record(path, [second(4000)])))) == 1001
+
+
+@pytest.mark.parametrize(("kind", "has_wal"), [("ext4", True), ("nfs4", False), ("fuse.sshfs", False)])
+def test_it_can_be_read_while_it_is_written_and_wal_stays_off_the_network(
+    tmp_path, monkeypatch, kind, has_wal
+):
+    folder = tmp_path / "my home"
+    folder.mkdir()
+    mounted_as(kind, folder, monkeypatch)
+    with Recorder(folder / "a.db") as recorder:
+        for n in range(300):
+            recorder.add(second(n))
+        eventually(lambda: recorder.written == 300)
+        assert folder.joinpath("a.db-wal").exists() == has_wal
+        slow_reader = iter(Recording(folder / "a.db"))
+        next(slow_reader)
+        recorder.add(second(300))
+        eventually(lambda: recorder.written == 301)
+        assert len(list(slow_reader)) == 299
+    assert len(list(Recording(folder / "a.db"))) == 301
+
+
+def fill_the_disk(path, recorder):
+    for n in range(400):
+        recorder.add(second(n, processes=(Process(n, command=f"{n} " * 500),)))
+        if n == 4:
+            eventually(lambda: recorder.written == 5)
+    eventually(lambda: recorder.problem)
+    assert 5 <= len(list(Recording(path))) == recorder.written < 400
+
+
+@contextlib.contextmanager
+def size_limit(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("kind", ["ext4", "nfs"])
+def test_nothing_is_lost_if_space_comes_back(tmp_path, monkeypatch, kind):
+    mounted_as(kind, tmp_path, monkeypatch)
+    with Recorder(tmp_path / "a.db") as recorder:
+        with size_limit(150_000):
+            fill_the_disk(tmp_path / "a.db", recorder)
+        eventually(lambda: recorder.written == 400)
+    assert (recorder.problem, recorder.lost) == (None, 0)
+    assert [s.gpus[0].processes[0].pid for s in Recording(tmp_path / "a.db")] == list(range(400))
+
+
+def test_what_does_not_fit_in_memory_meanwhile_becomes_a_gap(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_BACKLOG", 5)
+    with Recorder(tmp_path / "a.db") as recorder:
+        with size_limit(1000):
+            for n in range(3):
+                recorder.add(second(n))
+            eventually(lambda: "full" in recorder.problem)
+        eventually(lambda: recorder.written == 2)
+        recorder.add(second(3))
+    read = list(Recording(tmp_path / "a.db"))
+    assert (recorder.lost, list(map(is_gap, read, read[1:]))) == (1, [False, True])
+
+
+@pytest.mark.system
+def test_a_disk_that_is_really_full(tmp_path, cleanup):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=400k", "tmpfs", tmp_path]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount")
+    cleanup.callback(subprocess.run, ["umount", "--lazy", tmp_path], check=True)
+    with Recorder(tmp_path / "a.db") as recorder:
+        fill_the_disk(tmp_path / "a.db", recorder)
+    assert "the disk is full" in recorder.problem
+    assert len(list(Recording(tmp_path / "a.db"))) == recorder.written == 400 - recorder.lost
+
+
+def test_it_says_when_the_file_is_deleted(tmp_path):
+    with Recorder(tmp_path / "a.db") as recorder:
+        tmp_path.joinpath("a.db").unlink()
+        recorder.add(second(0))
+    assert "it was deleted" in recorder.problem
+
+
+def test_other_files_are_left_alone(tmp_path):
+    text, other, pipe = tmp_path / "notes.txt", tmp_path / "other.db", tmp_path / "pipe"
+    text.write_text("precious")
+    with contextlib.closing(sqlite3.connect(other)) as connection:
+        connection.execute("CREATE TABLE snapshot (id)")
+    os.mkfifo(pipe)
+    before = text.read_bytes(), other.read_bytes(), text.stat().st_mode
+    for path in (text, other, pipe, tmp_path, tmp_path / "nowhere" / "a.db"):
+        assert not is_recording(path)
+        for use in (Recorder, Recording):
+            with pytest.raises(GputopError, match=path.name):
+                use(path)
+    assert (text.read_bytes(), other.read_bytes(), text.stat().st_mode) == before
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_newer_version_is_named(tmp_path):
+    path = record(tmp_path / "a.db", [second(0)])
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA user_version = 2")
+    assert is_recording(path)
+    for use in (Recorder, Recording):
+        with pytest.raises(GputopError, match=r"version 2 recording.*Upgrade gputop"):
+            use(path)
+
+
+def test_a_copy_that_was_cut_short_is_named(tmp_path):
+    path = record(tmp_path / "a.db", map(second, range(1000)))
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(GputopError, match="damaged or cut short"):
+        list(Recording(path))
