@@ -1,6 +1,9 @@
 """Makes text from outside (command lines, user names, hosts, files) safe to show."""
 
+import re
+
 MAX_LENGTH = 4096
+_FOLDER = re.compile(r"^[\w.~/+@-]*/(?=[^ ])")
 _REPLACEMENT = "?"
 # Printable, but terminals disagree on the width of the character before them.
 _VARIATION_SELECTORS = dict.fromkeys(range(0xFE00, 0xFE10))
@@ -20,8 +23,7 @@ def clean(text: str | bytes, limit: int = MAX_LENGTH) -> str:
 
 def short_command(command: str) -> str:
     """The command without the folder of its program: `/opt/env/bin/python a.py` is `python a.py`."""
-    program, space, arguments = command.partition(" ")
-    return (program.rpartition("/")[2] or program) + space + arguments
+    return _FOLDER.sub("", command, count=1)
 
 
 def short_name(gpu_name: str) -> str:

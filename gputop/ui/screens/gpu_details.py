@@ -17,7 +17,7 @@ from gputop.units import UNKNOWN, format_reading
 if TYPE_CHECKING:
     from gputop.ui.screens.dashboard import Dashboard
 
-_FIGURE_WIDTH = 37
+_FIGURE_WIDTH = 34
 _CHART_PERIOD_S = 3  # plotext is dear, so its charts are drawn again no more often than this
 
 
@@ -80,12 +80,15 @@ class GpuDetails(HostPage):
             ("Energy since start", format_reading(energy_j and energy_j / 3600, "Wh", 1)),
             ("Unlisted memory", format_reading(_unlisted_mib(gpu), "MiB")),
         ]
-        lines = [
-            [(f" {label:<19}", theme.FAINT), (value, theme.FAINT if value == UNKNOWN else theme.PLAIN)]
+        known = [
+            [(f" {label:<19}", theme.FAINT), (value, theme.PLAIN)]
             for label, value in figures
+            if value != UNKNOWN
         ]
-        tall = -(-len(lines) // max(1, width // (_FIGURE_WIDTH + 2)))
-        return side_by_side([lines[n : n + tall] for n in range(0, len(lines), tall)], _FIGURE_WIDTH)
+        tall = max(1, -(-len(known) // max(1, width // (_FIGURE_WIDTH + 2))))
+        lines = side_by_side([known[n : n + tall] for n in range(0, len(known), tall)], _FIGURE_WIDTH)
+        unknown = ", ".join(label for label, value in figures if value == UNKNOWN)
+        return lines + (entry("Unknown", unknown, width, theme.FAINT) if unknown else [])
 
     def _charts(self, gpu: Gpu, width: int, room: int) -> list[Line]:
         window = self.dashboard.window

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 _TITLES = 5  # the header, two rules and two rows of headings
 _WANTED_PROCESS_ROWS = 8
-_LEAST_CHART_ROWS = 7
+_LEAST_CHART_ROWS = 6
 
 
 class Room(NamedTuple):

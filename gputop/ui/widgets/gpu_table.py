@@ -34,7 +34,7 @@ class GpuRow(NamedTuple):
 
 
 def state_age(gpu: Gpu, now: float) -> str:
-    if gpu.state_since is None:
+    if gpu.state_since is None or (gpu.state_began_earlier and now - gpu.state_since < 1):
         return ""
     return "≥" * gpu.state_began_earlier + format_time(now - gpu.state_since)
 
@@ -74,8 +74,9 @@ def _clock_note(row: GpuRow, width: int) -> Run:
     lock = row.gpu.lock
     if lock:
         word = _LOCK_WORDS.get(lock.status, "lock") + "?" * bool(lock.problem)
-        if width > 5:
-            word = " ".join(str(part) for part in (word, lock.clock_max_mhz, lock.user) if part)
+        for detail in filter(None, (lock.clock_max_mhz, lock.user)):
+            if len(longer := f"{word} {detail}") <= width:
+                word = longer
         return word, theme.WARNING if lock.problem or lock.status == "left_behind" else theme.LOCKED
     reasons = row.gpu.throttle_reasons or ()
     return next((word for reason, word in _THROTTLE_WORDS.items() if reason in reasons), _BLANK)
@@ -115,14 +116,14 @@ _MIXED_CARDS = "mixed cards"
 COLUMNS: list[tuple[str, Column[GpuRow]]] = [
     ("index", Column("GPU", 4, 0, _number, "nvidia-smi's number; ▸ marks the selected one", gap=0)),
     ("index", Column("STATE", 12, 1, _state, "See below. ≥ means that it began before we looked", True, 2)),
-    (_MIXED_CARDS, Column("NAME", 9, 7, _name, "The card, where they differ", True, most=16)),
+    (_MIXED_CARDS, Column("NAME", 9, 8, _name, "The card, where they differ", True, most=16)),
     _reading("UTIL", "utilization", 4, 2, ". 100% is no proof of work"),
     _reading("SM", "sm_activity", 4, 6, " (Hopper and later)"),
     _reading("TENSOR", "tensor_activity", 6, 14),
     _reading("DRAM", "dram_activity", 4, 15),
     (
         "utilization",
-        Column("ACTIVITY", 8, 8, _activity, "SM activity over time, or else utilisation", True, 2, 24),
+        Column("ACTIVITY", 8, 7, _activity, "SM activity over time, or else utilisation", True, 2, 24),
     ),
     (
         "memory_used_mib",
@@ -184,7 +185,7 @@ def _silent_row(row: GpuRow, columns: Sequence[Column[GpuRow]], width: int) -> L
     start = row_line(columns[:2], row)
     room = width - sum(column.gap + column.width for column in columns[:2]) - 1
     note, pen = _clock_note(row, 5)
-    error = clip(row.gpu.error or "", max(room - len(note) - 1, 0))
+    error = clip((row.gpu.error or "").removeprefix("lost: "), max(room - len(note) - 1, 0))
     return [*start, (f" {error} ", "red"), (note, pen)]
 
 

@@ -10,7 +10,7 @@ from gputop.analysis.users import totals_by_user
 from gputop.model import Gpu, Process, Snapshot
 from gputop.text import count, short_command
 from gputop.ui import theme
-from gputop.ui.lines import Line, Run, line_width, rule, squeeze, text_width
+from gputop.ui.lines import Line, Run, cut, line_width, rule, squeeze, text_width
 from gputop.ui.process_list import ORDERS, Entry, ProcessList
 from gputop.ui.view import scrolled
 from gputop.ui.widgets.columns import MISSING, Column, figure, fit, headings, highlighted, row_line
@@ -39,7 +39,7 @@ def place_of(entry: Entry) -> str:
 def name_of(process: Process) -> str:
     if process.command:
         return short_command(process.command)
-    return "(may belong to another PID namespace)" if process.foreign else "(command unknown)"
+    return "(other PID namespace?)" if process.foreign else "(command unknown)"
 
 
 @functools.lru_cache(maxsize=256)

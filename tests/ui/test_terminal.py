@@ -1,0 +1,232 @@
+"""Poor links, odd terminals, odd text, and a GPU that stops answering."""
+
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import termios
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gputop.ui.lines import crop, plain
+from gputop.ui.terminal.painter import Painter
+from tests.helpers import eventually
+from tests.rig import ALL, GPUTOP, Terminal
+from tests.rig.display import Display
+from tests.rig.machine import GPU_IS_LOST
+
+LEFT_ALTERNATE_SCREEN = b"\x1b[?25h\x1b[?1049l"
+
+
+@pytest.fixture
+def rig(machine):
+    rig = machine("h100", "h100")
+    for gpu in range(2):
+        rig.load(gpu, "train")
+        rig.process(gpu, rig.spawn(f"job-{gpu}"), 2000 - gpu, 90)
+    return rig
+
+
+def still_updates(screen, rig, degrees=81):
+    rig.set(0, temp=degrees)
+    screen.see(f"{degrees}[° ]C")
+
+
+def echoes(screen):
+    return bool(termios.tcgetattr(screen._fd)[3] & termios.ECHO)
+
+
+_RUNS = st.tuples(st.text("ab █训", max_size=9), st.sampled_from(["", "bold red", "reverse"]))
+_FRAMES = st.lists(st.lists(_RUNS, max_size=5), min_size=2, max_size=2)
+
+
+@settings(max_examples=150)
+@given(st.lists(_FRAMES, min_size=2, max_size=4))
+def test_sending_only_changes_gives_the_same_picture_as_a_repaint(frames):
+    def picture(frames):
+        painter, display = Painter(colour=True), Display(20, 2)
+        display.feed(("\x1b[?7l" + "".join(painter.frame(frame, 20) for frame in frames)).encode())
+        return [[display.cells.buffer[y][x] for x in range(20)] for y in range(2)]
+
+    patched = picture(frames)
+    assert patched == picture(frames[-1:])
+    assert ["".join(cell.data for cell in row) for row in patched] == [
+        plain(crop(line, 0, 20)) for line in frames[-1]
+    ]
+
+
+def test_a_changed_figure_costs_a_few_bytes():
+    painter = Painter(colour=True)
+    painter.frame([[("GPU 0 ", "bold"), ("616W", "")]], 80)
+    assert painter.frame([[("GPU 0 ", "bold"), ("617W", "")]], 80) == "\x1b[1;9H7"
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [(lambda screen: screen.type("q"), 0), (lambda screen: os.kill(screen.pid, signal.SIGTERM), 143)],
+    ids=["q", "TERM"],
+)
+def test_the_terminal_is_restored(rig, terminal, ending, status):
+    screen = terminal(rig)
+    screen.see("job-0")
+    assert not echoes(screen)
+    ending(screen)
+    assert screen.finish() == status
+    assert screen.output.endswith(LEFT_ALTERNATE_SCREEN) and echoes(screen)
+
+
+def test_it_ends_when_the_terminal_closes_without_a_signal(rig, terminal):
+    screen = terminal(rig, wrapper=["sh", "-c", 'trap "" HUP; "$@"; exit $?', "sh"])
+    screen.see("job-0")
+    screen.hang_up()
+    assert screen.finish() == 129
+
+
+def test_a_bug_restores_the_terminal_and_the_gpu_and_is_reported_briefly(rig, cleanup):
+    script = (
+        "import sys; from gputop.commands import main; from gputop.ui.screens.dashboard import Dashboard;"
+        "Dashboard.show_events = lambda self: 1 / 0; sys.exit(main([]))"
+    )
+    screen = cleanup.enter_context(Terminal([sys.executable, "-c", script], rig.env, 80, 24))
+    screen.see("job-0")
+    screen.type("L\r")
+    screen.see("1980 lock")
+    screen.type("e")
+    assert screen.finish() == 1
+    report = screen.output.split(LEFT_ALTERNATE_SCREEN)[1].decode()
+    assert "ZeroDivisionError" in report and "job-0" not in report and report.count("\n") < 8
+    assert echoes(screen) and rig.get(0, "lock_max") == 0
+
+
+def test_sampling_goes_on_while_the_link_is_stalled_and_the_screen_catches_up(rig, terminal):
+    screen = terminal(rig, "--interval", "0.1")
+    screen.see("job-0")
+    with open(f"/proc/{screen.pid}/fd/1", "wb", opener=lambda p, f: os.open(p, f | os.O_NOCTTY)) as link:
+        termios.tcflow(link, termios.TCOOFF)
+        for degrees in range(40, 60):
+            rig.set(0, temp=degrees)
+            calls = rig.get(ALL, "calls")
+            eventually(lambda calls=calls: rig.get(ALL, "calls") > calls + 20)
+        sent = len(screen.output)
+        termios.tcflow(link, termios.TCOON)
+        screen.see("59°C")
+        assert screen.output.count(b"\x1b[3;", sent) < 12  # rows of GPU 0: the frames between were dropped
+        termios.tcflow(link, termios.TCOOFF)
+        screen.type("q")
+        assert screen.finish() == 0
+
+
+def test_ctrl_z_and_fg(rig, cleanup):
+    shell = Terminal(["bash", "--norc", "-i"], rig.env | {"PS1": "ready> ", "HISTFILE": ""}, 80, 24)
+    cleanup.enter_context(shell).see("ready>")
+    shell.type(f"{GPUTOP}\r")
+    shell.see("job-0")
+    shell.type("\x1a")
+    shell.see(r"Stopped[\s\S]*ready>")
+    assert LEFT_ALTERNATE_SCREEN in shell.output
+    shell.type("clear; fg\r")
+    still_updates(shell, rig)
+    shell.see("job-1")
+    shell.type("q")
+    shell.see("ready>")
+
+
+def test_it_survives_any_size_and_stray_bytes(rig, terminal):
+    screen = terminal(rig)
+    screen.see("job-0")
+    dice = random.Random(1)
+    for keys in ("", "g", "\x1bj\r", "\x1bK", "\x1bc", "\x1bL", "\x1b?", "\x1be"):
+        screen.type(keys[:1])
+        screen.read(0.06)
+        screen.type(keys[1:])
+        for size in ((1, 1), (20, 5), (dice.randint(1, 250), dice.randint(1, 70))):
+            screen.resize(*size)
+            screen.read(0.03)
+    screen.resize(80, 24)
+    screen.see("event")
+    screen.type(b"\xe9")
+    screen.read(0.05)
+    screen.type("e")
+    still_updates(screen, rig)
+
+
+@pytest.mark.parametrize("setting", ["LANG=C", "TERM=linux", "TERM=vt100", "GPUTOP_OPTIONS=--ascii"])
+def test_plain_terminals_get_ascii(rig, terminal, setting):
+    screen = terminal(rig, wrapper=["env", setting])
+    screen.see(r"(?s)68 C.*job-0")
+    screen.type("g")
+    screen.see("Utilisation")
+    assert screen.output.isascii()
+
+
+@pytest.mark.parametrize(("setting", "colours"), [("TERM=xterm", set(range(31, 37))), ("NO_COLOR=1", set())])
+def test_only_the_terminals_own_colours_are_used_and_never_a_background(rig, terminal, setting, colours):
+    screen = terminal(rig, wrapper=["env", setting])
+    screen.see("job-0")
+    screen.type("j")
+    eventually(lambda: screen.read(0.05) or b";7m" in screen.output)
+    codes = {
+        int(code) for codes in re.findall(rb"\x1b\[([\d;]+)m", screen.output) for code in codes.split(b";")
+    }
+    assert codes <= {0, 1, 2, 7} | colours and bool(codes & colours) == bool(colours)
+
+
+def test_a_command_line_stays_text(rig, terminal):
+    commands = [b"a-\x1b]0;title\x07\xc2\x9b7m-z", b"b-[bold][/oops]-z", "c-训练-z".encode(), b"d-\xff\n-z"]
+    for command in [*commands, b"e-" + b"x" * 100_000 + b"-z"]:
+        rig.process(0, rig.spawn(command), 100)
+    screen = terminal(rig, size=(120, 40))
+    for row in (r"a-.*title.*-z", r"b-\[bold\]\[/oops\]-z", "c-训练-z", r"d-\? -z", "e-x+…x+-z"):
+        screen.see(row + "\n")
+    assert b"\x1b]" not in screen.output and b"\xc2\x9b" not in screen.output
+
+
+def test_a_hung_gpu_says_so_and_costs_one_row(rig, terminal):
+    screen = terminal(rig)
+    screen.see("job-1")
+    rig.fault(1, delay_ms=600_000)
+    assert "W" not in screen.see(r"1  lost .*not answering.*")[0]
+    still_updates(screen, rig)
+    screen.type("q")
+    assert screen.finish() == 0
+
+
+def test_a_lost_gpu_returns_and_an_xid_is_explained(rig, terminal):
+    screen = terminal(rig, "--interval", "0.2")
+    screen.see("job-1")
+    rig.xid(0, 119)
+    screen.see("GPU 0: Xid 119: GSP")
+    rig.fault(1, code=GPU_IS_LOST)
+    screen.see("1  lost")
+    rig.heal()
+    screen.see(r"(?s)1  busy.*job-1")
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("program", ["tmux", "screen"])
+def test_it_works_in_a_multiplexer(rig, cleanup, tmp_path, program):
+    if not shutil.which(program):
+        pytest.skip(f"needs {program}")
+    inner = ["env", *(f"{name}={rig.env[name]}" for name in ("LD_LIBRARY_PATH", "NVRIG_STATE")), GPUTOP]
+    socket = str(tmp_path / "s")
+    command = {
+        "tmux": ["tmux", "-S", socket, "-f", os.devnull, "new"],
+        "screen": ["screen", "-c", os.devnull],
+    }[program]
+    cleanup.callback(subprocess.run, ["tmux", "-S", socket, "kill-server"], capture_output=True)
+    screen = cleanup.enter_context(Terminal([*command, *inner], rig.env | {"SCREENDIR": socket}, 100, 30))
+    screen.see(r"(?s)█.*job-0")
+    still_updates(screen, rig)
+    screen.type("L\r")
+    screen.see("1980 lock")
+    controller = psutil.Process(rig.writes()[0].pid)
+    screen.type("q")
+    screen.finish()
+    eventually(lambda: not controller.is_running() or controller.status() == psutil.STATUS_ZOMBIE)
+    assert rig.get(0, "lock_max") == 0
