@@ -20,13 +20,14 @@ class Activity:
     __slots__ = (
         "_crossed_at", "_idle_from", "_last_at", "_may_presume", "_measured_at", "_reading", "_samples",
         "_scale", "_spin_from", "_spin_last", "_spins", "_woke_at",
-        "confirmed", "filled", "since", "started_at", "state", "utilization",
+        "confirmed", "filled", "since", "started_at", "state", "step_s", "utilization",
     )  # fmt: skip
 
     def __init__(self, now: float, scale: Scale, *, may_presume_stall: bool) -> None:
         self.state = ""
         self.started_at = self.since = now
         self.confirmed = True  # False for a stall that we have not yet watched for long enough
+        self.step_s = 0.0  # since the sample before
         self.utilization = 0.0  # running mean
         self.filled: float | None = None  # running mean of SM or DRAM activity, whichever is higher
         self._scale = scale
@@ -51,16 +52,14 @@ class Activity:
         else:
             utilization = self._stand_in(gpu)
 
+        self.step_s, self._last_at = now - self._last_at, now
         rest = None
         if utilization is None or utilization < limits.DESKTOP_UTILIZATION:
             rest = self._idle_as(gpu, utilization)
-        if rest:
-            self._rest(gpu, now, rest)
-            shown = self.state == rest
-        else:
-            shown = self._run(gpu, now, utilization or 0)
-        self._last_at = now
-        return shown
+        if rest is None:
+            return self._run(gpu, now, utilization or 0)
+        self._rest(gpu, now, rest)
+        return self.state == rest
 
     def _idle_as(self, gpu: Gpu, utilization: float | None) -> str | None:
         """The state that this sample suggests, unless it shows work."""
@@ -86,7 +85,7 @@ class Activity:
         if idle_s >= limits.WINDOW_S:
             self._samples = 0
         elif self._samples and rest != "unknown":
-            self._average(now, 0, None if self.filled is None else 0)
+            self._average(0, None if self.filled is None else 0)
 
         if rest == state:
             self._crossed_at = None
@@ -121,7 +120,7 @@ class Activity:
             filled = max(
                 filled, gpu.dram_activity or 0, gpu.encoder_utilization or 0, gpu.decoder_utilization or 0
             )
-        self._average(now, utilization, filled)
+        self._average(utilization, filled)
         state, verdict = self.state, self._verdict()
         if verdict == state:
             self._crossed_at = None
@@ -132,7 +131,7 @@ class Activity:
                 self._enter(verdict, self._woke_at)
         elif state != "parked":
             self._enter(verdict, now)
-        elif now - min(self._woke_at, self._last_at) >= limits.WAKE_S:  # a sparse sample is long in itself
+        elif max(now - self._woke_at, self.step_s) >= limits.WAKE_S:  # a sparse sample is long in itself
             self._enter(verdict, self._woke_at)
 
     def _spin(self, gpu: Gpu, now: float) -> bool:
@@ -160,10 +159,10 @@ class Activity:
     def _stall_is_over(self, now: float) -> bool:
         return not self.confirmed or now - self._spin_last >= limits.CLEAR_S
 
-    def _average(self, now: float, utilization: float, filled: float | None) -> None:
+    def _average(self, utilization: float, filled: float | None) -> None:
         """A plain mean of the first samples, which then turns into an exponential one."""
         self._samples += 1
-        weight = 1 - math.exp((self._last_at - now) / limits.SMOOTHING_S)
+        weight = 1 - math.exp(-self.step_s / limits.SMOOTHING_S)
         if weight * self._samples < 1:
             weight = 1 / self._samples
         self.utilization += (utilization - self.utilization) * weight

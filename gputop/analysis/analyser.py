@@ -14,7 +14,8 @@ from gputop.analysis.xids import describe_xid
 from gputop.model import Event, Gpu, Snapshot, build, changed, gpu_key, is_gap
 from gputop.units import format_time
 
-_REASON_S = 3  # a reason's figures are renewed this often, which keeps it readable and cheap
+# A reason's figures are renewed every few samples, which keeps it readable and cheap.
+_REASON_SAMPLES, _SOONEST_REASON_S, _LATEST_REASON_S = 5, 3, 25
 _CLOCK_JUMP_S = 2
 _FORGET_S = 3600
 _SPARE = 64  # hosts, or GPUs of a host, that are gone before we bother to forget any
@@ -136,7 +137,8 @@ class _Watch:
         shown = activity.add(gpu, now)
         if shown and (now >= self._reason_due or activity.state != self._explained):
             self._evidence = explain(gpu, activity)
-            self._explained, self._reason_due = activity.state, now + _REASON_S
+            wait_s = min(max(_REASON_SAMPLES * activity.step_s, _SOONEST_REASON_S), _LATEST_REASON_S)
+            self._explained, self._reason_due = activity.state, now + wait_s
         short = now - activity.started_at < limits.WINDOW_S
         if trouble := self._health.trouble(gpu, now, not self._state):
             state, reason = trouble

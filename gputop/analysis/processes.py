@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from gputop.analysis.growth import Growth
-from gputop.model import Gpu, Process, changed
+from gputop.model import Gpu, Process, build
 from gputop.text import clean, short_command
 from gputop.units import format_reading
 
@@ -22,7 +22,7 @@ class News(NamedTuple):
 
 
 class _Track:
-    __slots__ = ("announce_by", "given", "growth", "known", "mib", "peak", "result", "valid_until")
+    __slots__ = ("announce_by", "given", "growth", "known", "mib", "peak", "rate", "result", "valid_until")
 
     def __init__(self, process: Process, announce_by: float | None) -> None:
         self.given = self.result = process
@@ -32,12 +32,22 @@ class _Track:
         self.growth: Growth | None = None
         self.mib: float | None = None
         self.peak: float | None = None
+        self.rate: float | None = None
 
     def update(self, process: Process, now: float) -> None:
         self.given = process
         if process.command is not None or self.known.command is None:
             self.known = process
         mib = process.memory_mib
+        if (mib is not None and mib != self.mib) or now >= self.valid_until:
+            self._reconsider(mib, now)
+        if (spike := process.memory_peak_mib) is not None and (self.peak is None or spike > self.peak):
+            self.peak = spike
+        values = process.__dict__.copy()
+        values["memory_peak_mib"], values["memory_growth_mib_s"] = self.peak, self.rate
+        self.result = build(Process, values)
+
+    def _reconsider(self, mib: float | None, now: float) -> None:
         if mib is not None and mib != self.mib:
             self.mib = mib
             if self.growth is None:
@@ -46,15 +56,11 @@ class _Track:
                 self.growth.add(now, mib)
             if self.peak is None or mib > self.peak:
                 self.peak = mib
-        if (spike := process.memory_peak_mib) is not None and (self.peak is None or spike > self.peak):
-            self.peak = spike
-        rate, self.valid_until = self.growth.rate(now) if self.growth else (None, math.inf)
-        self.result = changed(process, memory_peak_mib=self.peak, memory_growth_mib_s=rate)
+        self.rate, self.valid_until = self.growth.rate(now) if self.growth else (None, math.inf)
 
     def is_another(self, process: Process) -> bool:
-        """Whether the PID has been reused. A start time that is missing on either side proves nothing."""
-        started = self.known.start_time
-        return started != process.start_time and started is not None and process.start_time is not None
+        """For one with a different start time. If that is missing on either side, it proves nothing."""
+        return None not in (self.known.start_time, process.start_time)
 
     def started(self) -> News:
         self.announce_by = None
@@ -94,7 +100,7 @@ class ProcessWatch:
             key = process.pid if process.mig_uuid is None else (process.pid, process.mig_uuid)
             track = before.pop(key, None)
             if track is None or process is not track.given or now >= track.valid_until:
-                if track is not None and track.is_another(process):
+                if track and process.start_time != track.known.start_time and track.is_another(process):
                     news += track.ended()
                     track = None
                 if track is None:

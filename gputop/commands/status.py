@@ -1,7 +1,6 @@
 """Print each GPU's state, figures and processes, as text or as a line of JSON for each host."""
 
 import argparse
-import contextlib
 import os
 import select
 import sys
@@ -23,7 +22,6 @@ EXAMPLES = """\
   gputop status --check || echo trouble     for cron, or a Slurm health check
   gputop status --ssh node[01-16] --check   a host that is down fails it too
 """
-_PAST_S = 180  # several of dcgm-exporter's readings
 _LONGEST_CHECK_S = 180  # samples that keep being interrupted never settle a suspicion
 _STAND_INS = str.maketrans({"–": "-", "°": " ", "≥": ">="})
 
@@ -66,11 +64,8 @@ def _look(source: Source, *, until_sure: bool) -> list[Snapshot]:
         for raw in batch:
             if raw.host in settled:
                 continue
-            snapshot = analyser.add(raw)
-            if until_sure and raw.host not in hosts and _is_suspect(snapshot):
-                snapshot = _confirmed_by_the_past(source, raw) or snapshot
-            hosts[raw.host] = snapshot
-            if not (until_sure and _is_suspect(snapshot)):
+            snapshot = hosts[raw.host] = analyser.add(raw)
+            if not (until_sure and any(gpu.state_unconfirmed for gpu in snapshot.gpus)):
                 settled.add(raw.host)
         if not batch and not hosts and (problem := _problem(source)):
             raise GputopError(problem)
@@ -88,24 +83,6 @@ def _batches(source: Source) -> Iterator[list[Snapshot]]:
 
 def _problem(source: Source) -> str | None:
     return source.problem if isinstance(source, FleetSource) else None
-
-
-def _is_suspect(snapshot: Snapshot) -> bool:
-    return any(gpu.state_unconfirmed for gpu in snapshot.gpus)
-
-
-def _confirmed_by_the_past(source: Source, latest: Snapshot) -> Snapshot | None:
-    """A server that keeps history can spare us the wait."""
-    if not isinstance(source, FleetSource):
-        return None
-    analyser = Analyser()
-    with contextlib.suppress(GputopError):  # then we wait
-        for earlier in source.past(latest.host, _PAST_S):
-            if earlier.monotonic_s < latest.monotonic_s:
-                analyser.add(earlier)
-    snapshot = analyser.add(latest)
-    stalled = any(gpu.state == "stalled" for gpu in snapshot.gpus)
-    return snapshot if stalled and not _is_suspect(snapshot) else None
 
 
 def _watch(args: argparse.Namespace) -> int:
