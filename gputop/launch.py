@@ -1,11 +1,13 @@
 """Runs a user's command as `timeout` does: with our terminal, our signals and its own exit status."""
 
 import errno
+import math
 import os
 import shutil
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _FROM_KEYS = ("SIGINT", "SIGQUIT")
 _SI_KERNEL = 0x80
+_NUDGE_S = 0.5  # a signal that came just before we slept has its handler run by then
 
 
 class NotExecutableError(GputopError):
@@ -87,21 +90,25 @@ class Job:
 
         A thread ends the wait, because `sigtimedwait` can return garbage after Ctrl-Z.
         """
-        waiter, awaited = threading.get_ident(), {*self._handlers, signal.SIGURG}
+        waiter, over = threading.get_ident(), threading.Event()
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
 
         def wake() -> None:
-            self._ended.wait(timeout)
-            signal.pthread_kill(waiter, signal.SIGURG)
+            while not over.is_set():
+                left = deadline - time.monotonic()
+                if self._ended.wait(min(left, _NUDGE_S)) or left <= _NUDGE_S:
+                    over.set()
+                signal.pthread_kill(waiter, signal.SIGURG)
 
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGURG})
         try:
             threading.Thread(target=wake, name="gputop-job-wait", daemon=True).start()
-            while (
-                info := signal.sigwaitinfo(awaited)
-            ).si_signo != signal.SIGURG or info.si_pid != os.getpid():
+            while not over.is_set():
+                info = signal.sigwaitinfo({*self._handlers, signal.SIGURG})
                 if info.si_signo != signal.SIGURG:
                     self._relay(info.si_signo, from_terminal=info.si_code == _SI_KERNEL)
         finally:
+            over.set()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _relay(self, number: int, from_terminal: bool) -> None:

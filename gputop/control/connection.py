@@ -19,13 +19,11 @@ _SILENT_FOR_S = 30
 
 
 def command_line() -> list[str]:
-    """Exactly what sudo is asked to run."""
-    return [
-        sys.executable,
-        "-I",
-        "-B",
-        os.path.join(os.path.dirname(os.path.abspath(__file__)), "process.py"),
-    ]
+    """Exactly what sudo is asked to run. Python has one name, whichever started us, so one rule fits."""
+    python = os.path.join(os.path.dirname(sys.executable), "python3")
+    if os.path.realpath(python) != os.path.realpath(sys.executable):
+        python = sys.executable
+    return [python, "-I", "-B", os.path.join(os.path.dirname(os.path.abspath(__file__)), "process.py")]
 
 
 class Connection:

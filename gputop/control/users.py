@@ -35,8 +35,8 @@ def affected(gpu: Gpu) -> list[Process]:
 
 
 def others_processes(gpu: Gpu, user: str) -> list[Process]:
-    """Its compute processes that are not known to be `user`'s."""
-    return [process for process in affected(gpu) if process.foreign or process.user != user]
+    """Its compute processes that are not known to be `user`'s, or to be this very process."""
+    return [p for p in affected(gpu) if p.foreign or (p.user != user and p.pid != os.getpid())]
 
 
 def others_affected(gpus: Iterable[Gpu], user: str) -> list[str]:

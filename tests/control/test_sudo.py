@@ -1,0 +1,138 @@
+"""An ordinary user, and the system's own sudo."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from tests import sudo
+from tests.control.support import controller_of, has_ended, kill_both, locks, state, uuid
+from tests.helpers import eventually
+
+pytestmark = pytest.mark.system
+account, person = sudo.account, sudo.person
+
+LOCK = ("lock", "--gpu", 0, "--clock", 1410, "--power", 300)
+FOUND, HELD = (0, 0, 0, 500), (1410, 1410, 0, 300)
+both_ways = pytest.mark.parametrize("use_pty", [True, False], ids=["use_pty", "no_pty"])
+
+
+@pytest.fixture
+def rig(machine):
+    made = machine("h100")
+    made.set(0, limit_w=FOUND[-1])
+    return made
+
+
+@both_ways
+@pytest.mark.parametrize("password", [True, False], ids=["password", "no_password"])
+def test_the_controller_alone_is_root_and_the_command_keeps_the_terminal(rig, person, password, use_pty):
+    user = person(rig)
+    user.allow(password=password, use_pty=use_pty)
+    command = "trap 'echo survived' INT; echo I am $(id -un); until read a; do :; done; echo got $a; read b"
+    screen = user.terminal(*LOCK, "--", "sh", "-c", command)
+    screen.see(r"through sudo\? \[y/N\]")
+    screen.type("y\r")
+    if password:
+        screen.see("password for")
+        screen.type(user.password + "\r")
+    screen.see(f"\nI am {user.name}")
+    assert controller_of(screen.pid).uids().effective == 0
+    screen.type("\x03")
+    screen.see("survived")
+    screen.type("words\r")
+    screen.see("\ngot words")
+    lock = json.loads(user.run(user.gputop, "status", "--json").stdout)["gpus"][0]["lock"]
+    assert (state(rig), lock["status"], lock["user"], lock["pid"]) == (HELD, "held", user.name, screen.pid)
+    screen.type("\r")
+    assert (screen.finish(), state(rig), locks(rig)) == (0, FOUND, {})
+    assert user.password not in screen.screen()
+
+
+@both_ways
+@pytest.mark.parametrize("ending", ["Ctrl-C", "hang up", "kill", "kill the group", "kill the controller"])
+def test_everything_is_put_back(rig, person, ending, use_pty):
+    user = person(rig)
+    user.allow(password=False, use_pty=use_pty)
+    screen = user.terminal(*LOCK, "--sudo")
+    screen.see("Ctrl-C")
+    controller = controller_of(screen.pid)
+    assert state(rig) == HELD
+    {
+        "Ctrl-C": lambda: screen.type("\x03"),
+        "hang up": screen.hang_up,
+        "kill": lambda: os.kill(screen.pid, signal.SIGKILL),
+        "kill the group": lambda: os.killpg(screen.pid, signal.SIGKILL),
+        "kill the controller": controller.kill,
+    }[ending]()
+    eventually(lambda: (state(rig), locks(rig)) == (FOUND, {}) and has_ended(controller))
+    assert screen.finish() == {"Ctrl-C": 0, "hang up": 0, "kill the controller": 1}.get(ending, -9)
+
+
+def test_a_second_controller_never_prompts_and_unlock_repairs(rig, person):
+    user = person(rig)
+    user.allow(password=False, use_pty=False)
+    screen = user.terminal(*LOCK, "--sudo")
+    screen.see("Ctrl-C")
+    user.allow(password=True)
+    controller_of(screen.pid).kill()
+    assert screen.finish() == 1 and "gputop unlock" in screen.screen()
+    assert (state(rig), locks(rig)[uuid(0)].status) == (HELD, "left_behind")
+    assert "--sudo" in user.run(user.gputop, "unlock").stderr
+    user.allow(password=False)
+    assert (user.run(user.gputop, "unlock", "--sudo").returncode, state(rig)) == (0, FOUND)
+
+
+def test_what_a_killed_session_left_behind_is_restored_after_the_offer(rig, person):
+    user = person(rig)
+    user.allow(password=False, use_pty=False)
+    first = user.terminal(*LOCK, "--sudo")
+    first.see("Ctrl-C")
+    kill_both(first.pid)
+    screen = user.terminal("unlock")
+    screen.see("through sudo")
+    screen.type("y\r")
+    assert (screen.finish(), state(rig)) == (0, FOUND)
+
+
+@pytest.mark.parametrize("install", ["editable", "user"])
+def test_root_finds_a_users_own_installation(rig, person, install):
+    user = person(rig, install)
+    user.allow(password=False)
+    result = user.run(user.gputop, *LOCK, "--sudo", "--keep")
+    assert (result.returncode, state(rig)) == (0, HELD), result.stderr
+    assert (user.run(user.gputop, "unlock", "--sudo").returncode, state(rig)) == (0, FOUND)
+
+
+def test_sudo_is_never_run_unasked(rig, person):
+    user = person(rig)
+    user.allow(password=False)
+    result = user.run(user.gputop, *LOCK, "--keep")
+    assert result.returncode == 1 and "add --sudo" in result.stderr
+    screen = user.terminal(*LOCK)
+    screen.see("through sudo")
+    screen.type("\r")
+    script = "import gputop\nwith gputop.FrequencyController({}) as clocks: clocks.set_frequency(900)"
+    assert "pass sudo=True" in user.run(user.python, "-c", script.format("")).stderr
+    assert (screen.finish(), rig.writes()) == (1, [])
+    assert user.run(user.python, "-c", script.format("sudo=True")).returncode == 0
+    assert [write.what for write in rig.writes()] == ["lock", "unlock"]
+
+
+def test_each_refusal_by_sudo_is_explained(rig, person):
+    user = person(rig)
+    user.allow(password=False, GPUTOP_RUNTIME_DIR=rig.folder / "elsewhere")
+    assert "GPUTOP_RUNTIME_DIR" in user.run(user.gputop, *LOCK, "--sudo").stderr
+    user.allow(password=True)
+    assert "needs a password" in user.run(user.gputop, *LOCK, "--sudo").stderr
+    wrong = user.terminal(*LOCK, "--sudo")
+    wrong.see("password for")
+    wrong.type("wrong\r")
+    wrong.see("sudo refused: 1 incorrect password attempt")
+    other = person(rig, "editable").terminal(*LOCK, "--sudo")  # the rule names another installation
+    other.see("password for")
+    other.type(user.password + "\r")
+    assert other.finish() == 1
+    assert "An administrator can allow this command" in other.screen().replace("\n", "")
+    assert rig.writes() == []
