@@ -237,7 +237,7 @@ class Rig:
         self.set(ALL, gpus=len(cards), write_ms=15)
         for gpu, card in enumerate(cards):
             keys = dict(CARDS[card])
-            self._lib.rig_name(gpu, keys.pop("name").encode())
+            self.name(gpu, keys.pop("name").encode())
             self.set(gpu, **keys, jitter=jitter)
 
     def set(self, gpu: int, **keys: float) -> None:
@@ -245,6 +245,9 @@ class Rig:
         for key, value in keys.items():
             if self._lib.rig_set(gpu, key.encode(), ctypes.c_double(value)):
                 raise KeyError(key)
+
+    def name(self, gpu: int, name: bytes) -> None:
+        self._lib.rig_name(gpu, name)
 
     def get(self, gpu: int, key: str) -> float:
         """Reads a key, or the true `watts` or `mhz`."""
