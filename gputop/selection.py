@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from gputop.errors import UsageError
-from gputop.model import Gpu
+from gputop.model import Gpu, Snapshot, changed
 
 _NUMBERS = re.compile(r"(\d{1,4})(?:-(\d{1,4}))?", re.ASCII)
 _UUID_PREFIXES = ("GPU-", "MIG-")
@@ -41,6 +41,15 @@ def select_gpus(text: str, gpus: Sequence[Gpu], *, missing_ok: bool = False) -> 
                 raise _no_such_gpu(missing[0], gpus)
         chosen.update((gpu.index, gpu) for gpu in found)
     return list(chosen.values())
+
+
+def narrowed(snapshot: Snapshot, text: str | None) -> Snapshot:
+    """One host of a fleet with only those of a LIST's GPUs that it has, and without the others' events."""
+    if text is None:
+        return snapshot
+    gpus = tuple(select_gpus(text, snapshot.gpus, missing_ok=True))
+    kept = {None, *(gpu.index for gpu in gpus)}
+    return changed(snapshot, gpus=gpus, events=tuple(e for e in snapshot.events if e.gpu_index in kept))
 
 
 def visible_gpus(gpus: Sequence[Gpu]) -> list[Gpu]:

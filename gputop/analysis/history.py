@@ -27,7 +27,9 @@ class History:
         now = snapshot.monotonic_s
         if before and now < before.monotonic_s:
             self._gpus, self._processes = {}, {}
-        elapsed = now - before.monotonic_s if before and not is_gap(before, snapshot) else None
+        elapsed = (
+            now - before.monotonic_s if before and before.gpus and not is_gap(before, snapshot) else None
+        )
         for gpu in snapshot.gpus:
             key = gpu_key(gpu)
             if key not in self._gpus:

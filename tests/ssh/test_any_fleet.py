@@ -4,7 +4,9 @@ import asyncio
 import queue
 import time
 
+from gputop.analysis.history import History
 from gputop.errors import GputopError
+from gputop.model import Snapshot
 from gputop.sources import FleetSource
 from gputop.ui.app import GputopApp
 from gputop.ui.fleet.overview import Survey
@@ -76,3 +78,11 @@ def test_a_node_that_the_source_stops_mentioning_goes_stale_and_is_later_forgott
     later = survey.add([at("b", 60)], now=60)
     assert (later.counts["free"], later.counts["stale"], later.watts) == (0, 1, 300)
     assert [row.snapshot.host for row in survey.add([at("b", 5000)], now=5000).rows] == ["b"]
+
+
+def test_the_time_that_a_node_was_down_is_a_gap_in_its_charts():
+    history = History()
+    down = [Snapshot("a", 0, seconds, 10, error="down") for seconds in (10, 20, 30, 40)]
+    for row in (at("a", 0), *down, at("a", 50)):
+        history.add(row)
+    assert history.series(gpu(0), "utilization", 60, 6) == [90, None, None, None, None, 90]

@@ -45,6 +45,12 @@ def test_ssh_is_told_never_to_ask_and_host_keys_are_left_alone(ssh, watch):
     assert not [option for option in options if "host" in option.lower()]
 
 
+@pytest.mark.parametrize(("hosts", "seconds"), [(1, "1"), (32, "3"), (500, "5")])
+def test_a_larger_fleet_reports_less_often(ssh, watch, hosts, seconds):
+    first(watch(f"n[1-{hosts}]", interval=None), lambda row: row.host == "n1")
+    assert ssh.arguments("n1")[-1] == f"gputop status --json --watch --interval {seconds}"
+
+
 def test_each_failure_is_a_row_that_says_so(ssh, watch):
     cases = {
         "refused": (
@@ -62,6 +68,7 @@ def test_each_failure_is_a_row_that_says_so(ssh, watch):
         "newer": (f"""echo '{{"version": 2}}'; {FOR_EVER}""", "Upgrade gputop here"),
         "endless": ("exec cat /dev/zero", "line too long"),
         "endless-json": ("""printf '{"version": "'; exec cat /dev/zero""", "line too long"),
+        "crowd": (says(snapshot(*map(gpu, range(300)))), "300 GPUs, which no host has"),
         "flood": ("exec yes 'nothing like a snapshot'", "flood"),
         "stderr-flood": ("exec yes >&2", "flood"),
     }

@@ -1,6 +1,7 @@
 """Other hosts, each running `gputop status --json --watch` behind the system's `ssh`."""
 
 import contextlib
+import math
 import resource
 import selectors
 import shutil
@@ -8,15 +9,15 @@ import time
 from collections.abc import Iterator
 
 from gputop.errors import GputopError, UsageError
-from gputop.model import Snapshot, changed
-from gputop.selection import select_gpus
+from gputop.model import Snapshot
+from gputop.selection import narrowed
 from gputop.sources import FleetSource
 from gputop.sources.ssh.host import Host
 from gputop.sources.ssh.names import expand_hosts
 from gputop.sources.ssh.reaper import Reaper
 
-# Half the local rate: states are judged over 10 s anyway, and the cost grows with every host.
-DEFAULT_INTERVAL_S = 2.0
+# The default interval grows with the fleet, which holds our cost level, until states would suffer.
+_SNAPSHOTS_A_SECOND, _LONGEST_DEFAULT_INTERVAL_S = 12, 5
 _QUICK_BATCH_S, _LONGEST_BATCH_S = 0.25, 1.0  # each batch costs its reader a redraw
 _STARTS_PER_BATCH = 8  # a jump host turns away a crowd of logins
 _SPARE_FILES = 256
@@ -52,7 +53,7 @@ class SshSource(FleetSource):
             raise GputopError(
                 "--ssh needs the `ssh` program, which is not on PATH. Install OpenSSH's client."
             )
-        interval = interval or DEFAULT_INTERVAL_S
+        interval = interval or min(math.ceil(len(names) / _SNAPSHOTS_A_SECOND), _LONGEST_DEFAULT_INTERVAL_S)
         remote = f"{remote_command or 'gputop'} status --json --watch --interval {interval:f}"
         remote = remote.rstrip("0").rstrip(".") + ("" if gpm else " --no-gpm")
         self._hosts = [Host(name, [ssh, *_OPTIONS, "--", name, remote], interval) for name in names]
@@ -92,15 +93,7 @@ class SshSource(FleetSource):
             now = time.monotonic()
             for key, _ in selector.select(max(0, end - now)):
                 key.data()
-        return [self._narrow(snapshot) for host in self._hosts for snapshot in host.collect(now)]
-
-    def _narrow(self, snapshot: Snapshot) -> Snapshot:
-        """`--gpu` is applied here, so that a host without one of those GPUs still shows the others."""
-        if self._gpus is None:
-            return snapshot
-        gpus = tuple(select_gpus(self._gpus, snapshot.gpus, missing_ok=True))
-        kept = {None, *(gpu.index for gpu in gpus)}
-        return changed(snapshot, gpus=gpus, events=tuple(e for e in snapshot.events if e.gpu_index in kept))
+        return [narrowed(snapshot, self._gpus) for host in self._hosts for snapshot in host.collect(now)]
 
 
 def _allow_open_files(number: int) -> None:

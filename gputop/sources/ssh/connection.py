@@ -13,6 +13,7 @@ from gputop.text import clean
 
 _LONGEST_SNAPSHOT = 8 * 2**20  # a thousand processes, with the longest commands that we keep
 _MOST_NOISE = 2**18  # bytes of banners and warnings between two snapshots
+_MOST_GPUS = 256  # each costs its reader a history
 _KEPT_STDERR = 4096
 _CHUNK = 2**16
 _JSON_START = b'{"'
@@ -87,9 +88,15 @@ class Connection:
             self.stray_line = clean(line.strip()[:60]) or self.stray_line
             self._count_noise(line + b"\n")
         else:
-            self.heard = time.monotonic()
-            self.snapshots.append((self.heard, snapshot))
-            self._noise, self.stray_line = 0, ""
+            self._take_snapshot(snapshot)
+
+    def _take_snapshot(self, snapshot: Snapshot) -> None:
+        if len(snapshot.gpus) > _MOST_GPUS:
+            self.problem = f"sent {len(snapshot.gpus):,} GPUs, which no host has. Check --remote-command"
+            return
+        self.heard = time.monotonic()
+        self.snapshots.append((self.heard, snapshot))
+        self._noise, self.stray_line = 0, ""
 
     def _count_noise(self, text: bytes) -> None:
         self._noise += len(text)

@@ -36,6 +36,7 @@ class Row:
         self._texts = [self._text(gpu) for gpu in gpus] or [
             f"{snapshot.host} {self.absence or ''}".casefold()
         ]
+        self._all_text = "\n".join(self._texts)
 
     def processes(self, gpu: Gpu) -> Sequence[Process]:
         if self._only_user is None:
@@ -43,7 +44,7 @@ class Row:
         return [process for process in gpu.processes if process.user == self._only_user]
 
     def matches(self, words: Sequence[str]) -> bool:
-        return any(_has_all(text, words) for text in self._texts if words[0] in text)
+        return all(map(self._all_text.__contains__, words)) and _has_all(self._all_text, words)
 
     def matching_gpus(self, words: Sequence[str]) -> list[bool]:
         return [_has_all(text, words) for text in self._texts]
@@ -61,7 +62,7 @@ class Row:
 
 
 def _has_all(text: str, words: Sequence[str]) -> bool:
-    return any(all(word in line for word in words) for line in text.split("\n"))
+    return any(all(map(line.__contains__, words)) for line in text.split("\n"))
 
 
 @dataclass(frozen=True)
