@@ -98,6 +98,16 @@ def test_the_member_that_a_stalled_job_waits_for_is_pointed_at(ssh, terminal):
     screen.see(r"> n3 +down[\s\S]*1 of 3 found")
 
 
+def test_one_users_view_keeps_every_gpu_and_the_mouse_selects(ssh, terminal):
+    ssh.node("n1", gpu(0, command="secret", user="ann"))
+    ssh.node("n2", gpu(0, command="mine", user="bob"))
+    screen = terminal(None, "--ssh", "n1,n2", "--user", "bob", "--mouse")
+    screen.see(r"2 GPUs  0 free[\s\S]*bob mine")
+    assert "secret" not in screen.screen()
+    screen.type("\x1b[<0;5;4M\x1b[<0;5;4m")
+    screen.see("▸ n2")
+
+
 def test_kill_9_ends_a_client_that_never_notices_a_broken_pipe(ssh, terminal):
     ssh.host("n1", FOR_EVER)
     ssh.node("n2")

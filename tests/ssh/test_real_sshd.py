@@ -129,6 +129,21 @@ def test_kill_9_leaves_nothing_on_either_side(lab, machine, terminal):
     assert not (lab.folder / "shared").exists()
 
 
+def test_a_connection_that_the_user_opened_is_shared_and_left_open(lab, machine, terminal, cleanup):
+    node = lab.node("node", machine("h100"))
+    lab.alias("node", node, f"ControlPath {lab.folder}/shared")
+    master = cleanup.enter_context(subprocess.Popen(["ssh", "-M", "-N", "node"]))
+    cleanup.callback(master.kill)
+    eventually((lab.folder / "shared").exists)
+    (lab.folder / "user_key").unlink()  # no new login can succeed
+    screen = terminal(None, "--ssh", "node", "--interval", "1h")
+    screen.see("1 GPU")
+    screen.type("q")
+    assert screen.finish() == 0
+    eventually(lambda: not node.programs())
+    assert master.poll() is None
+
+
 def test_the_dashboard_over_ssh_unlocks_when_the_connection_drops(lab, training):
     rig = training("python train.py", 5200)
     node = lab.node("node", rig)
