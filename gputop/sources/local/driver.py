@@ -33,9 +33,15 @@ _CAUSES = {
 }
 
 
+def exports(name: str) -> bool:
+    return hasattr(nvml.nvmlLib, name)
+
+
 def symbol(name: str) -> Any:
-    """The C function itself, or None. The binding's wrappers cannot reuse a buffer."""
-    return getattr(nvml.nvmlLib, name, None)
+    """The C function itself, since the binding's wrappers cannot reuse a buffer."""
+    if not exports(name):
+        raise nvml.NVMLError(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    return getattr(nvml.nvmlLib, name)
 
 
 def check(status: int) -> None:

@@ -37,12 +37,7 @@ class FieldBatch:
         return figures
 
     def _call(self) -> Iterable[tuple[int, int, bytes]]:
-        function = symbol("nvmlDeviceGetFieldValues")
-        check(
-            function(self._handle, len(self._fields), self._entries)
-            if function
-            else nvml.NVML_ERROR_FUNCTION_NOT_FOUND
-        )
+        check(symbol("nvmlDeviceGetFieldValues")(self._handle, len(self._fields), self._entries))
         return _RESULT.iter_unpack(bytes(self._entries))
 
     def _rate(self, name: str, total: float) -> float | None:

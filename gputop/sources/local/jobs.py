@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from gputop.text import clean
 
-_SLURM = re.compile(rb"/slurm[^/\n]*/(?:[^\n]*/)?job_(\d+)")
+_SLURM = re.compile(rb"[/_]slurm[^/\n]*/(?:[^\n]*/)?job_(\d+)")
 _POD = re.compile(rb"kubepods[^\n]*pod([0-9a-f]{8})[-_0-9a-f]{24,28}")
 _ID = rb"([0-9a-f]{12})[0-9a-f]{52}\b"
 _CONTAINERS = (

@@ -12,7 +12,7 @@ import pynvml as nvml
 
 from gputop.model import Process, quantities
 from gputop.sources.local.calls import Calls
-from gputop.sources.local.driver import check, symbol
+from gputop.sources.local.driver import check, exports, symbol
 from gputop.sources.local.readings import MIB
 
 Key = tuple[int, str | None]  # PID and MIG instance
@@ -20,7 +20,6 @@ Listing = dict[Key, tuple[str, float | None]]  # kind and MiB
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
 _RECORD = struct.Struct("I4xQ8x")  # nvmlProcessInfo_v2_t: pid and usedGpuMemory
-_FIRST_RECORD = struct.Struct("I4xQ")
 _SHARE = struct.Struct("I4xQI12x")  # nvmlProcessUtilizationSample_t: pid, timeStamp and smUtil
 _WIDEST_RECORD = 32
 _MOST_RECORDS = 2**17
@@ -52,14 +51,13 @@ class _Records:
 
 
 @functools.cache
-def _list_function(kind: str) -> tuple[Any, struct.Struct]:
+def _list_function(kind: str) -> Any:
     # Early 535 drivers write a wider record from _v3, and only they have one of these without the other.
-    wide = symbol("nvmlDeviceGetConfComputeMemSizeInfo") and not symbol(
+    wide = exports("nvmlDeviceGetConfComputeMemSizeInfo") and not exports(
         "nvmlDeviceGetRunningProcessDetailList"
     )
     name = f"nvmlDeviceGet{_LISTS[kind]}RunningProcesses"
-    function = (not wide and symbol(f"{name}_v3")) or symbol(f"{name}_v2")
-    return (function, _RECORD) if function else (symbol(name), _FIRST_RECORD)
+    return symbol(f"{name}_v3" if not wide and exports(f"{name}_v3") else f"{name}_v2")
 
 
 class ProcessLists:
@@ -100,15 +98,10 @@ class ProcessLists:
         return {pid: share if share <= _SM.high else None for pid, _, share in samples}
 
     def _fetch(self, kind: str) -> bytes:
-        function, record = _list_function(kind)
-        if not function:
-            raise nvml.NVMLError(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
-        return self._records.fetch(functools.partial(function, self._handle), record.size)
+        return self._records.fetch(functools.partial(_list_function(kind), self._handle), _RECORD.size)
 
     def _fetch_shares(self) -> bytes:
         function = symbol("nvmlDeviceGetProcessUtilization")
-        if not function:
-            raise nvml.NVMLError(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
         # Not the last timestamp seen: that would be in the future after the wall clock steps back.
         since = ctypes.c_ulonglong(int((time.time() - _SHARE_WINDOW_S) * 1e6))
         return self._records.fetch(lambda count, out: function(self._handle, out, count, since), _SHARE.size)
@@ -117,7 +110,7 @@ class ProcessLists:
         """Each list gives a process's whole memory, so the figures are never added."""
         listing: Listing = {}
         for kind, records in raw.items():
-            for pid, used in _list_function(kind)[1].iter_unpack(records or b""):
+            for pid, used in _RECORD.iter_unpack(records or b""):
                 if not 0 < pid <= _HIGHEST_PID:
                     continue
                 mib = used / MIB if _MEMORY.allows(used / MIB) else None

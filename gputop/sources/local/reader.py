@@ -36,13 +36,14 @@ class Reader:
     ) -> None:
         """Without `notice`, which hears of each process as soon as it is seen, the GPU is only identified."""
         self.peaks = Peaks()
+        self.silent = False
         self._index, self._crew, self._xids = index, crew, driver.xids
         self._notice, self._gpm, self._watch = notice, gpm, watch
         self._inbox = driver.xids.inbox()
         self._asked_bell, self._served_bell = crew.bell(), crew.bell()
         self._asked = self._served = 0
         self._successor: Reader | None = None
-        self._busy = self._silent = self._registered = False
+        self._busy = self._registered = False
         self._calls, self._watch_calls = Calls(), Calls()
         self._card: Card | None = None
         self._identity: dict[str, Any] = {"index": index}
@@ -65,11 +66,8 @@ class Reader:
 
     def wait(self, deadline: float, patience_s: float) -> None:
         """Until it has answered, or has been in one call for `patience_s`."""
-        started = time.monotonic()
         while self._served != self._asked and not self._crew.stopped:
             until = self._calls.progress_at + patience_s if self._busy else math.inf
-            if not self._silent:  # it may be we who were stopped, as by Ctrl-Z
-                until = max(until, started + _SECOND_CHANCE_S)
             seconds = min(until, deadline) - time.monotonic()
             if seconds <= 0:
                 return
@@ -78,12 +76,12 @@ class Reader:
     def take(self) -> Reading:
         """What it has read since the last time. Old figures are never given twice."""
         silent_s = time.monotonic() - self._calls.progress_at
-        self._silent = self._served != self._asked and self._busy and silent_s >= SILENT_S
+        self.silent = self._served != self._asked and self._busy and silent_s >= SILENT_S
         latest, taken, values = self._latest, self._taken, self._identity.copy()
         self._taken = latest
         if self._inbox:
             values["xids"] = tuple(self._inbox.popleft() for _ in range(len(self._inbox)))
-        if self._silent:
+        if self.silent:
             values["error"] = f"not answering for {format_time(silent_s)}"
         elif latest and (latest is not taken or "error" in latest.values):
             return Reading(values | latest.values, latest.listing, latest.sm_shares)
@@ -183,4 +181,9 @@ def read_all(readers: Sequence[Reader], patience_s: float) -> list[Reading]:
         reader.wake()
     for reader in readers:
         reader.wait(began + _LONGEST_ROUND_S, patience_s)
+    # It may be we who were stopped, as by Ctrl-Z, so no GPU is called silent without a second chance.
+    deadline = time.monotonic() + _SECOND_CHANCE_S
+    for reader in readers:
+        if not reader.silent:
+            reader.wait(deadline, math.inf)
     return [reader.take() for reader in readers]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _LEAST_PATIENCE_S = 0.5
 _NAMES_WAIT_S = 1.5
+_FIRST_READING_S = 0.25
 
 
 def list_gpus() -> list[Gpu]:
@@ -87,6 +88,7 @@ class LocalSource(HostSource):
         for reader in self._current_readers():
             reader.ask()
             reader.wake()
+        self._first_reading_by = time.monotonic() + _FIRST_READING_S
 
     def __iter__(self) -> Iterator[Snapshot]:
         due, first = time.monotonic(), True
@@ -95,15 +97,17 @@ class LocalSource(HostSource):
         while not self._crew.stopped:
             snapshot = self._sample(SILENT_S, UPDATES_PER_S) if first else self._sample(patience_s)
             if self._crew.stopped:
-                return
+                break
             yield snapshot
             due, first = due + self._interval, False
             if due < time.monotonic():  # beats that were missed are not made up for
                 due = time.monotonic() + self._interval / 2
             self._closed.wait(due - time.monotonic())
+        self._crew.check()
 
     def sample(self) -> Snapshot:
         """A fresh snapshot, from any thread. A GPU that does not answer delays it by a few seconds, once."""
+        self._crew.check()
         if self._crew.stopped:
             raise GputopError("this GPU monitor has been stopped. Start another.")
         return self._sample(SILENT_S)
@@ -142,8 +146,9 @@ class LocalSource(HostSource):
         if os.getpid() != self._pid:
             raise GputopError("this GPU monitor was started before a fork. Start another in this process.")
         with self._sampling:
-            began, wall_time = time.monotonic(), time.time()
             readers = self._current_readers()
+            self._let_first_reading_end(readers)
+            began, wall_time = time.monotonic(), time.time()
             readings = read_all(readers, patience_s)
             peaks = [
                 (None, {}) if "error" in reading.values else reader.peaks.take()
@@ -163,6 +168,11 @@ class LocalSource(HostSource):
             Snapshot,
             values | host | {"driver": self._driver.version, "cuda": self._driver.cuda, "gpus": gpus},
         )
+
+    def _let_first_reading_end(self, readers: list[Reader]) -> None:
+        """It is a long one, and a snapshot's time must be that of its energy counters."""
+        for reader in readers:
+            reader.wait(self._first_reading_by, SILENT_S)
 
     def _gpu(
         self,

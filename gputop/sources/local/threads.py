@@ -48,6 +48,7 @@ class Crew:
             work()
         except Exception as error:
             self._failure = error
+            self.stop()
 
     def check(self) -> None:
         if self._failure:

@@ -1,0 +1,120 @@
+"""A GPU or a driver that fails costs as little as it can, and says why."""
+
+import re
+
+import pytest
+
+from gputop.errors import NoGpuError
+from gputop.model import Gpu, quantities
+from tests.helpers import eventually
+from tests.rig import ALL
+from tests.rig.machine import CARDS, DRIVER_NOT_LOADED, GPU_IS_LOST, NO_PERMISSION, UNKNOWN, VERSION_MISMATCH
+
+HANG_MS = 600_000
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        ({"code": GPU_IS_LOST}, "lost: it has fallen off the bus"),
+        ({"code": UNKNOWN}, "every call fails with: Unknown Error"),
+        ({"code": NO_PERMISSION}, "no permission to read it"),
+        ({"delay_ms": HANG_MS}, r"not answering for \d+s"),
+    ],
+)
+def test_a_failed_gpu_has_an_error_and_no_figures_until_it_returns(machine, source, fault, error):
+    rig = machine("h100", "h100", "h100")
+    rig.process(1, rig.spawn("job"), 100)
+    local = source(rig)
+    healthy = local.gpu(1)
+
+    rig.fault(1, **fault)
+    failed = local.gpu(1, until=lambda gpu: gpu.error)
+    assert re.fullmatch(error, failed.error)
+    assert (failed.uuid, failed.name, failed.sampled_at) == (healthy.uuid, healthy.name, healthy.sampled_at)
+    assert [getattr(failed, name) for name in quantities(Gpu)] == [None] * len(quantities(Gpu))
+    assert (failed.processes, failed.processes_listed) == ((), False)
+    rig.set(2, temp=71)
+    assert local.gpu(2).temperature_c == 71
+
+    rig.heal()
+    returned = local.gpu(1, until=lambda gpu: gpu.sm_activity is not None)
+    assert (returned.error, [process.command for process in returned.processes]) == (None, ["job"])
+
+
+def test_a_gpu_that_hangs_from_the_start_is_named_in_the_first_snapshot(machine, source):
+    rig = machine("h100", "h100")
+    rig.fault(0, delay_ms=HANG_MS)
+    hung, other = source(rig).get("next(iter(source))").gpus
+    assert hung.error.startswith("not answering")
+    assert other.temperature_c == 33
+
+
+def test_the_stream_never_repeats_old_figures_while_a_gpu_hangs(machine, source):
+    rig = machine("h100")
+    local = source(rig, interval=0.1)
+    local.run("stream = iter(source); next(stream)")
+    rig.fault(0, "nvmlDeviceGetPowerUsage", delay_ms=HANG_MS)
+    while not (gpu := local.get("next(stream)").gpus[0]).error:
+        assert gpu.power_w is gpu.utilization is None
+
+
+def test_a_slow_driver_still_gives_figures(machine, source):
+    rig = machine("h100", "h100")
+    rig.fault(delay_ms=30)
+    local = source(rig, interval=0.1)
+    local.gpu()
+    snapshots = local.get("[snapshot for _, snapshot in zip(range(3), source)]")
+    assert {(gpu.error, gpu.temperature_c) for snapshot in snapshots for gpu in snapshot.gpus} == {(None, 33)}
+
+
+def test_a_gpu_that_appears_is_read(machine, source):
+    rig = machine("h100")
+    local = source(rig)
+    rig.set(1, **{key: value for key, value in CARDS["a100"].items() if key != "name"})
+    rig.set(ALL, gpus=2)
+    assert eventually(lambda: local.gpus()[1:])[0].memory_total_mib == 81920
+
+
+def test_an_xid_is_reported_once_even_by_a_gpu_that_is_lost(machine, source):
+    rig = machine("h100", "h100")
+    local = source(rig)
+    local.gpu(1)
+    rig.fault(1, code=GPU_IS_LOST)
+    rig.xid(1, 79)
+    assert local.gpu(1, until=lambda gpu: gpu.xids).xids == (79,)
+    assert [gpu.xids for gpu in local.gpus()] == [(), ()]
+
+
+def test_each_failure_to_start_names_its_cause(machine, child):
+    rig = machine("empty")
+    program = child(rig)
+    for code, cause in (
+        (DRIVER_NOT_LOADED, "driver is not loaded"),
+        (VERSION_MISMATCH, "version mismatch"),
+        (NO_PERMISSION, "no permission"),
+        (UNKNOWN, "failed to start: Unknown Error"),
+        (0, "sees no GPU"),
+    ):
+        rig.fault(calls="nvmlInit", code=code)
+        for call in ("LocalSource()", "list_gpus()"):
+            with pytest.raises(NoGpuError, match=cause):
+                program.run(call)
+        rig.heal()
+
+
+def test_a_library_that_does_not_load_is_named(machine, child, tmp_path):
+    rig = machine("h100")
+    (tmp_path / "libnvidia-ml.so.1").touch()  # found before any real one
+    rig.env["LD_LIBRARY_PATH"] = str(tmp_path)
+    with pytest.raises(NoGpuError, match=r"libnvidia-ml\.so\.1"):
+        child(rig).start()
+
+
+def test_a_driver_that_hangs_at_the_start_is_not_waited_for_for_ever(machine, child):
+    rig = machine("h100")
+    rig.fault(calls="nvmlInit", delay_ms=HANG_MS)
+    program = child(rig)
+    program.run("sys.modules['gputop.sources.local.driver']._OPEN_TIMEOUT_S = 0.1")
+    with pytest.raises(NoGpuError, match="has not answered"):
+        program.start()
