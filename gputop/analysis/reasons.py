@@ -37,7 +37,7 @@ def _busy(gpu: Gpu, activity: Activity) -> str:
     if (video := video_utilization(gpu)) > (gpu.utilization or 0):
         return f"video engines {video:.0f}%{power}"
     if gpu.sm_activity is not None:
-        tensor = "" if gpu.tensor_activity is None else f", tensor cores {gpu.tensor_activity:.0f}%"
+        tensor = "" if gpu.tensor_activity is None else f", tensor {gpu.tensor_activity:.0f}%"
         return f"SMs {gpu.sm_activity:.0f}%{tensor}{power}"
     if gpu.utilization is None:
         return f"judged by power alone{power}"

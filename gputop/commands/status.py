@@ -47,6 +47,8 @@ def print_status(args: argparse.Namespace, *, as_json: bool = False, check: bool
     """Prints each host once. Of `args` it needs only the shared flags."""
     with open_source(args) as source:
         snapshots = _look(source, until_sure=check)
+    if args.gpu and not any(snapshot.gpus or snapshot.error for snapshot in snapshots):
+        raise UsageError(f"--gpu {args.gpu} names no GPU of these hosts. Correct it, or leave it out.")
     _print([for_user(snapshot, args.user) for snapshot in snapshots], as_json)
     if problem := _problem(source):
         warn(problem)

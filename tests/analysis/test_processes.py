@@ -6,6 +6,7 @@ import pytest
 
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.users import UserTotal, totals_by_user
+from gputop.commands.source import for_user
 from gputop.model import Gpu, Process, Snapshot
 from tests.analysis.feed import JOB, TRAINING, Feed
 
@@ -64,6 +65,14 @@ def test_a_reused_pid_is_a_new_process():
     feed.add(running(JOB))
     assert feed.add(running(replace(NEWCOMER, pid=JOB.pid))).processes[0].memory_peak_mib == 900
     assert [event.kind for event in feed.events] == ["process_end", "process_start"]
+
+
+def test_the_user_filter_covers_events():
+    feed = Feed()
+    feed.add(running(JOB))
+    feed.add(running(NEWCOMER) | dict(xids=(13,)))
+    kinds = {user: [event.kind for event in for_user(feed.snapshot, user).events] for user in ("ml", "nlp")}
+    assert kinds == {"ml": ["xid", "process_end"], "nlp": ["xid", "process_start"]}
 
 
 def growth(memory_at, seconds, interval=1):

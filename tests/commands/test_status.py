@@ -99,6 +99,20 @@ def test_check_is_sure_before_it_fails_a_stall(machine):
     assert re.search(r"GPU 2 stalled ≥\d\ds: .* traffic$", result.stdout)
 
 
+def test_check_over_ssh_fails_a_down_host_and_an_empty_choice(tmp_path):
+    ssh = tmp_path / "ssh"
+    ssh.write_text(
+        f'#!/bin/sh\ncase "$*" in *" up "*) exec {GPUTOP} status --json --watch --demo;; esac\nexit 255\n'
+    )
+    ssh.chmod(0o755)
+
+    def check(hosts, selection):
+        flags = ("--check", "--ssh", hosts, "--gpu", selection)
+        return gputop(None, "status", *flags, PATH=f"{tmp_path}:{os.environ['PATH']}").returncode
+
+    assert [check("up", "0"), check("up,off", "0"), check("up", "9")] == [0, 1, 2]
+
+
 def test_check_passes_a_pause(machine):
     """The job resumes once the check has had its first look."""
     rig = machine("h100")
