@@ -34,17 +34,17 @@ def state_pen(state: str) -> str:
 
 
 _STAND_INS = {
-    "▁▂▃▄▅▆▇█": "_.,-=+*#",
-    "▏▎▍▌▋▊▉░": "||||||#.",
+    "▁▂▃▄▅▆▇■": "_.-=+*#|",
+    "⣀⣤⣶⣿": "_.::",
     "─━│┌┐└┘╭╮╰╯├┤┬┴┼": "-=|+++++++++++++",
     "–…≥×°·●▸▾▴↗↑↓←→": "-~>x .o>v^+^v<>",
 }
 # Each glyph that we draw has a stand-in of the same width.
 ASCII = {
+    **dict.fromkeys(range(0x2801, 0x2900), "*"),
     **{
         ord(glyph): plain
         for glyphs, plains in _STAND_INS.items()
         for glyph, plain in zip(glyphs, plains, strict=True)
     },
-    **dict.fromkeys(range(0x2801, 0x2900), "*"),
 }

@@ -88,7 +88,7 @@ class GpuDetails(HostPage):
         tall = max(1, -(-len(known) // max(1, width // (_FIGURE_WIDTH + 2))))
         lines = side_by_side([known[n : n + tall] for n in range(0, len(known), tall)], _FIGURE_WIDTH)
         unknown = ", ".join(label for label, value in figures if value == UNKNOWN)
-        return lines + (entry("Unknown", unknown, width, theme.FAINT) if unknown else [])
+        return lines + (entry("Not reported", unknown, width, theme.FAINT) if unknown else [])
 
     def _charts(self, gpu: Gpu, width: int, room: int) -> list[Line]:
         window = self.dashboard.window

@@ -53,6 +53,9 @@ class Painter:
                 row = self._flatten(line, width)
                 self._patch(y, self._rows[y], row, out)
                 self._lines[y], self._rows[y] = line, row
+        if self._pen != self._codes[PLAIN]:  # so that the terminal is left plain even by kill -9
+            self._pen = self._codes[PLAIN]
+            out.append(self._codes.escapes[self._pen])
         return "".join(out)
 
     def _flatten(self, line: Line, width: int) -> _Row:

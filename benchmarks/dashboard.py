@@ -1,0 +1,116 @@
+"""What the dashboard and `status` cost, beside nvitop and gpustat in the same run, on the stand-in driver."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.rig import GPUTOP, SCENES, Terminal
+from tests.rig.cost import measure
+
+NVITOP, GPUSTAT = (str(Path(GPUTOP).with_name(name)) for name in ("nvitop", "gpustat"))
+DASHBOARDS = {"gputop": [GPUTOP], "nvitop": [NVITOP, "--interval", "1"], "gpustat": [GPUSTAT, "-i", "1"]}
+ONE_SHOTS = {"gputop": [GPUTOP, "status"], "nvitop": [NVITOP, "-1"], "gpustat": [GPUSTAT]}
+TARGETS = {
+    "node": {"cpu": "0.5x", "bytes": "2400", "first": "3x", "memory": "50"},
+    "big": {"cpu": "0.1x", "bytes": "4000", "first": "1x", "memory": "60"},
+}
+
+
+def row(label, figures, target, decimals=1):
+    ratio = f"{figures['gputop'] / figures['nvitop']:.2f}x" if "nvitop" in figures else ""
+    cells = "".join(
+        f"{figures[name]:>10.{decimals}f}" if name in figures else " " * 10 for name in DASHBOARDS
+    )
+    print(f"{label:<32}{cells}{ratio:>11}{target:>9}", flush=True)
+
+
+def first_frame_s(rig, command):
+    with Terminal(command, rig.env) as terminal:
+        assert terminal.read(60, until=rb"H100")
+        return time.monotonic() - terminal.started
+
+
+def run_s(rig, command):
+    began = time.monotonic()
+    subprocess.run(command, env=rig.env, stdout=subprocess.DEVNULL, check=True)
+    return time.monotonic() - began
+
+
+def key_ms(rig, presses=100):
+    """The 95th percentile from an arrow key to the bytes that draw the selection."""
+    waits = []
+    with Terminal([GPUTOP], rig.env) as terminal:
+        terminal.see(r"train\.py")
+        terminal.read(2)
+        for number in range(presses):
+            began = time.monotonic()
+            terminal.type("\x1b[A" if number % 20 > 12 else "\x1b[B")
+            assert terminal.read(5, until=rb";7m")
+            waits.append(time.monotonic() - began)
+            terminal.read(0.07)
+    return 1000 * statistics.quantiles(waits, n=20)[-1]
+
+
+def scene(name, seconds, warm_up):
+    targets = TARGETS[name]
+    print(f"\n{name:<32}{''.join(f'{tool:>10}' for tool in DASHBOARDS)}{'of nvitop':>11}{'target':>9}")
+    with SCENES[name]() as rig:
+        # gputop's warm-up fills its charts, which then cost the most.
+        costs = {
+            tool: measure(rig, command, seconds, warm_up if tool == "gputop" else 5)
+            for tool, command in DASHBOARDS.items()
+        }
+        row("CPU, ms a second", {tool: cost.cpu_ms_per_s for tool, cost in costs.items()}, targets["cpu"])
+        row("Bytes a second", {tool: cost.bytes_per_s for tool, cost in costs.items()}, targets["bytes"], 0)
+        row(
+            "Calls a GPU a second", {tool: cost.calls_per_s / rig.count for tool, cost in costs.items()}, "16"
+        )
+        row("Memory, MiB", {tool: cost.rss_mib for tool, cost in costs.items()}, targets["memory"])
+        repeats = 5 if name == "node" else 3
+        for label, timer, commands, target in (
+            ("First frame, s", first_frame_s, DASHBOARDS, targets["first"]),
+            ("Status, s", run_s, ONE_SHOTS, "2x"),
+        ):
+            times = {
+                tool: [timer(rig, command) for _ in range(repeats)] for tool, command in commands.items()
+            }
+            row(label, {tool: statistics.median(runs) for tool, runs in times.items()}, target, 2)
+        row("Key to screen, 95%, ms", {"gputop": key_ms(rig)}, "30")
+
+
+def week():
+    """Drives the demo, whose jobs come and go, through the analysis and the dashboard's history."""
+    import psutil
+
+    from gputop.analysis.analyser import Analyser
+    from gputop.sources.demo import DemoSource
+    from gputop.ui.node import Node
+
+    step_s = 10
+    source, analyser, node = DemoSource(step_s), Analyser(), Node()
+    sizes = []
+    for second in range(0, 7 * 86400 + 1, step_s):
+        node.add(analyser.add(source.sample_at(second)))
+        if second and second % 86400 == 0:
+            sizes.append(psutil.Process().memory_info().rss / 2**20)
+    print()
+    row("Growth, day 1 to day 7, MiB", {"gputop": sizes[-1] - sizes[0]}, "2", 2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", default=[*TARGETS, "week"], help="node, big or week (default: all)"
+    )
+    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--warm-up", type=float, default=60)
+    args = parser.parse_args()
+    for part in args.parts:
+        week() if part == "week" else scene(part, args.seconds, args.warm_up)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
