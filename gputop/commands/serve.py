@@ -8,7 +8,7 @@ import signal
 import threading
 
 from gputop.commands.options import SOURCE_FLAGS, add_flags, checked, warn
-from gputop.commands.source import analysed, open_source
+from gputop.commands.source import analysed, open_source, warmed_up
 from gputop.errors import GputopError, UsageError
 
 EXAMPLES = """\
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         MetricsServer(host, port, collector) as server,
         open_source(args) as source,
     ):
-        snapshots = analysed(source, args)
+        snapshots = analysed(warmed_up(source), args)
         collector.add(next(snapshots))
         threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
         warn(f"serving {server.url}")

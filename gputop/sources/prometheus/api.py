@@ -1,5 +1,7 @@
 """Prometheus's HTTP API, with a bound on the time and the memory that a reply may take."""
 
+import collections
+import contextlib
 import http.client
 import queue
 import ssl
@@ -19,6 +21,7 @@ from gputop.text import clean
 
 TIMEOUT_S = 20.0
 _MOST_MIB = 96  # for the queries that are asked together
+_AT_ONCE = 3  # queries; the server then works on the next while we read the last
 _CHUNK_BYTES = 2**17
 _LONGEST_URL = 4000  # proxies refuse long ones, but some let only GET through
 _LONGEST_QUOTE = 160
@@ -48,12 +51,11 @@ class Api:
     def ask(
         self, queries: Sequence[str], steps: Steps | None, warnings: list[str]
     ) -> Iterator[tuple[int, Reply]]:
-        """Sends all at once, and gives each reply with its query's position. No `steps` means now."""
-        batch = _Batch(self.url, self._opener)
+        """Gives each reply as it comes, with its query's position. No `steps` means now."""
+        batch = _Batch(self.url, self._opener, queries, steps)
         try:
-            for position, query in enumerate(queries):
-                arguments = position, query, steps
-                threading.Thread(target=batch.fetch, args=arguments, name="gputop-query", daemon=True).start()
+            for _ in queries[:_AT_ONCE]:
+                threading.Thread(target=batch.work, name="gputop-query", daemon=True).start()
             for _ in queries:
                 position, reply = batch.next_reply(self._closed)
                 warnings += map(batch.quote, reply.warnings[:10])
@@ -63,14 +65,17 @@ class Api:
 
 
 class _Batch:
-    """Each request has a thread, because neither a name lookup nor a trickle of bytes can be timed out."""
+    """Requests are left to threads, because neither a name lookup nor a trickle of bytes can be timed out."""
 
-    def __init__(self, url: str, opener: urllib.request.OpenerDirector) -> None:
+    def __init__(
+        self, url: str, opener: urllib.request.OpenerDirector, queries: Sequence[str], steps: Steps | None
+    ) -> None:
         self.abandoned = False
         self._url = url
         self._opener = opener
         self._credentials = access.read_credentials()
-        self._deadline = time.monotonic() + TIMEOUT_S
+        self._waiting = collections.deque(enumerate(queries))
+        self._steps = steps
         self._bytes_left = _MOST_MIB * 2**20
         self._arrived: queue.SimpleQueue[tuple[int, Reply] | Exception] = queue.SimpleQueue()
 
@@ -78,11 +83,12 @@ class _Batch:
         return clean(self._credentials.hide(text).strip(), _LONGEST_QUOTE).rstrip(".")
 
     def next_reply(self, closed: threading.Event) -> tuple[int, Reply]:
+        deadline = time.monotonic() + TIMEOUT_S
         while not closed.is_set():
             try:
                 outcome = self._arrived.get(timeout=0.1)
             except queue.Empty:
-                if time.monotonic() > self._deadline:
+                if time.monotonic() > deadline:
                     break
             else:
                 if isinstance(outcome, Exception):
@@ -90,9 +96,14 @@ class _Batch:
                 return outcome
         raise _timed_out()
 
-    def fetch(self, position: int, query: str, steps: Steps | None) -> None:
+    def work(self) -> None:
+        with contextlib.suppress(IndexError):  # none is left
+            while not self.abandoned:
+                self._fetch(*self._waiting.popleft())
+
+    def _fetch(self, position: int, query: str) -> None:
         try:
-            with self._opener.open(self._request(query, steps), timeout=TIMEOUT_S) as response:
+            with self._opener.open(self._request(query, self._steps), timeout=TIMEOUT_S) as response:
                 self._arrived.put((position, self._understand(response)))
         except (OSError, http.client.HTTPException, zlib.error, UnicodeError) as error:
             self._arrived.put(self._unreachable(error))

@@ -6,7 +6,7 @@ from gputop.analysis import thresholds as limits
 from gputop.analysis.analyser import Analyser
 from gputop.model import Gpu, MigInstance, Process, Snapshot, changed, quantities, throttle_reasons
 from gputop.sources.prometheus.exporter import Exporter, group, label, mig_figures, number, readings
-from gputop.sources.prometheus.frames import IDENTITY, Card, Cards, Query, aggregate
+from gputop.sources.prometheus.frames import Card, Cards, Fact, Query, aggregate
 from gputop.sources.prometheus.names import MIB, Metric
 
 _UTILIZATION = "DCGM_FI_DEV_GPU_UTIL"
@@ -22,6 +22,7 @@ _SM_ACTIVITY = "DCGM_FI_PROF_SM_ACTIVE"
 _DRAM_ACTIVITY = "DCGM_FI_PROF_DRAM_ACTIVE"
 _UNCORRECTED = "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL"
 _XID = "DCGM_FI_DEV_XID_ERRORS"
+_OLD_XID = f"{_XID}, too long ago to be a fault"
 _REMAP_FAILED = "DCGM_FI_DEV_ROW_REMAP_FAILURE"
 _REMAP_PENDING = "DCGM_FI_DEV_ROW_REMAP_PENDING"
 _REMAPPED = ("DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS", "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS")
@@ -69,8 +70,9 @@ _OVERVIEW = {
     },
     **{name: f"{name}{{SCOPE}} > 0" for name in (_XID, _REMAP_FAILED, _UNCORRECTED)},
     _ENGINE: f'{_ENGINE}{{GPU_I_ID=~".+",SCOPE}}',
+    **{name: f'{name}{{gpu="0",SCOPE}}' for name in (_FREE, _RESERVED)},  # see `_sized`
 }
-_EVERYTHING = {*_FIELDS, _FREE, _REMAP_FAILED, _REMAP_PENDING, _ENGINE, *_REMAPPED}
+_INDIRECT = {_FREE, _REMAP_FAILED, _REMAP_PENDING, _ENGINE, *_REMAPPED, *_THROTTLE}  # no field's own value
 _WHOLE = {name for name, expression in _OVERVIEW.items() if expression == f"{name}{{SCOPE}}"}
 _POD_LABELS = ("exported_pod", "pod", "pod_name")  # Prometheus renames one that its own `pod` displaces
 
@@ -86,46 +88,61 @@ class DcgmExporter(Exporter):
         *_POD_LABELS,
     )
     overview: ClassVar = _OVERVIEW
-    details = _EVERYTHING - _WHOLE
+    details = {*_FIELDS, *_INDIRECT} - _WHOLE
 
     def __init__(self) -> None:
+        super().__init__()
         self._analyser = Analyser()
         self._xids: dict[tuple[str, int], float] = {}  # by host and GPU: the code that its gauge last held
 
-    def old_xids_query(self, scope: str = "") -> Query:
-        """The gauge keeps its last code for ever, so only a change is an Xid."""
-        return Query(aggregate(f"{_XID}{{{scope}}} offset {limits.XID_S}s > 0"), _XID)
-
-    def learn_old_xids(self, host: str, cards: Cards) -> None:
-        for gpu, card in cards.items():
-            if (index := number(gpu)) is not None and _XID in card.figures:
-                self._xids[host, index] = card.figures[_XID]
+    def first_queries(self, scope: str = "") -> list[Query]:
+        return [Query(aggregate(f"{_XID}{{{scope}}} offset {limits.XID_S}s > 0"), _OLD_XID)]
 
     def is_suspect(self, cards: Cards) -> bool:
         return any(_is_odd(card.figures) for card in cards.values())
 
     def read(self, bare: Snapshot, cards: Cards) -> Snapshot:
         said = [cards.get(str(gpu.index)) or Card() for gpu in bare.gpus]
-        gpus = tuple(self._measured(bare.host, gpu, card) for gpu, card in zip(bare.gpus, said, strict=True))
-        identity = next((fact.labels for card in said for fact in card.all(IDENTITY)), {})
-        judged = self._analyser.add(
-            changed(bare, driver=label(identity, "DCGM_FI_DRIVER_VERSION"), gpus=gpus)
+        identities = [card.all(self.identity) for card in said]
+        gpus = _sized(
+            [self._measured(bare.host, gpu, card) for gpu, card in zip(bare.gpus, said, strict=True)]
         )
+        labels = next((facts[0][0] for facts in identities if facts), {})
+        judged = self._analyser.add(changed(bare, driver=label(labels, "DCGM_FI_DRIVER_VERSION"), gpus=gpus))
         # Only now, because a pod that has been given a GPU may have no process on it.
-        return changed(judged, gpus=tuple(map(_with_jobs, judged.gpus, said)))
+        return changed(judged, gpus=tuple(map(_with_jobs, judged.gpus, identities)))
 
     def _measured(self, host: str, gpu: Gpu, card: Card) -> Gpu:
         if gpu.error:
             return gpu
-        parts = mig_figures(card, "GPU_I_ID")
-        figures = _whole_card(card, parts) if parts else card.figures
-        values = _values(figures)
-        if parts:
-            values["mig"] = tuple(_instance(gpu, card, index, part) for index, part in parts.items())
-        if 0 < (code := figures.get(_XID, 0)) < _BLANK and code != self._xids.get((host, gpu.index)):
-            self._xids[host, gpu.index] = code
+        if len(card.facts) > 1 and (parts := mig_figures(card, "GPU_I_ID")):
+            profiles = {
+                number(labels.get("GPU_I_ID", "")): label(labels, "GPU_I_PROFILE")
+                for labels, _ in card.all(self.identity)
+            }
+            figures = _whole_card(parts, profiles) | card.figures
+            values = _values(figures)
+            values["mig"] = tuple(_instance(gpu, n, profiles.get(n), part) for n, part in parts.items())
+        else:
+            figures = card.figures
+            values = _values(figures)
+        # The gauge keeps its last code for ever, so only a change is an Xid.
+        code, before = figures.get(_XID, 0), self._xids.get((host, gpu.index), figures.get(_OLD_XID))
+        self._xids[host, gpu.index] = code
+        if 0 < code < _BLANK and code != before:
             values["xids"] = (int(code),)
         return changed(gpu, **values)
+
+
+def _sized(gpus: list[Gpu]) -> tuple[Gpu, ...]:
+    """A node's cards of one model have one size, which spares the overview two metrics of each."""
+    sizes = {gpu.name: gpu.memory_total_mib for gpu in gpus if gpu.name and gpu.memory_total_mib}
+    return tuple(
+        changed(gpu, memory_total_mib=sizes[gpu.name])
+        if gpu.name in sizes and not (gpu.memory_total_mib or gpu.error)
+        else gpu
+        for gpu in gpus
+    )
 
 
 def _is_odd(figures: dict[str, float]) -> bool:
@@ -139,14 +156,16 @@ def _is_odd(figures: dict[str, float]) -> bool:
 
 
 def _values(figures: dict[str, float]) -> dict[str, Any]:
-    values = readings(_METRICS, figures.items())
+    values = readings(_METRICS, figures)
+    if values.get("memory_temperature_c") == 0:  # as a card without the sensor reads
+        del values["memory_temperature_c"]
+    if _INDIRECT.isdisjoint(figures):
+        return values
     known = {name: value for name, value in figures.items() if 0 <= value < _BLANK}
     if _USED in known and _FREE in known:
         values.setdefault("memory_total_mib", known[_USED] + known[_FREE] + known.get(_RESERVED, 0))
     if "utilization" not in values and known.get(_ENGINE, 2) <= 1:
         values["utilization"] = round(100 * known[_ENGINE], 2)
-    if values.get("memory_temperature_c") == 0:  # as a card without the sensor reads
-        del values["memory_temperature_c"]
     if _REMAPPED[0] in known and _REMAPPED[1] in known:
         values["remapped_rows"] = known[_REMAPPED[0]] + known[_REMAPPED[1]]
     for name, field in ((_REMAP_FAILED, "remap_failed"), (_REMAP_PENDING, "remap_pending")):
@@ -158,9 +177,11 @@ def _values(figures: dict[str, float]) -> dict[str, Any]:
     return values
 
 
-def _whole_card(card: Card, parts: dict[int, dict[str, float]]) -> dict[str, float]:
+def _whole_card(
+    parts: dict[int, dict[str, float]], profiles: dict[int | None, str | None]
+) -> dict[str, float]:
     """Each MIG instance has its own memory and activity, and repeats the rest from its card."""
-    slices = {index: number((_profile(card, index) or "").partition("g")[0]) or 1 for index in parts}
+    slices = {index: number((profiles.get(index) or "").partition("g")[0]) or 1 for index in parts}
     whole = {}
     for name in {name for figures in parts.values() for name in figures}:
         values = {index: figures[name] for index, figures in parts.items() if name in figures}
@@ -170,26 +191,19 @@ def _whole_card(card: Card, parts: dict[int, dict[str, float]]) -> dict[str, flo
             whole[name] = sum(value * slices[index] for index, value in values.items()) / sum(slices.values())
         elif "_FB_" not in name:  # the instances need not add up to the card's memory
             whole[name] = max(values.values())
-    return whole | card.figures
+    return whole
 
 
-def _instance(gpu: Gpu, card: Card, index: int, figures: dict[str, float]) -> MigInstance:
+def _instance(gpu: Gpu, index: int, profile: str | None, figures: dict[str, float]) -> MigInstance:
     """dcgm-exporter gives no instance's UUID, so this is the older form: the card's, and the number."""
     values = _values(figures)
     uuid = f"MIG-{gpu.uuid or gpu.index}/{index}"
-    return MigInstance(
-        index, uuid, _profile(card, index), values.get("memory_used_mib"), values.get("memory_total_mib")
-    )
+    return MigInstance(index, uuid, profile, values.get("memory_used_mib"), values.get("memory_total_mib"))
 
 
-def _profile(card: Card, index: int) -> str | None:
-    named = (fact.labels for fact in card.all(IDENTITY) if fact.labels.get("GPU_I_ID") == str(index))
-    return label(next(named, {}), "GPU_I_PROFILE")
-
-
-def _with_jobs(gpu: Gpu, card: Card) -> Gpu:
+def _with_jobs(gpu: Gpu, identity: tuple[Fact, ...]) -> Gpu:
     jobs: dict[str, Process] = {}
-    for labels, _ in () if gpu.error else card.all(IDENTITY):
+    for labels, _ in () if gpu.error else identity:
         if slurm_job := label(labels, "hpc_job"):
             jobs[slurm_job] = group(None, f"slurm:{slurm_job}")
         elif (pod := label(labels, *_POD_LABELS)) and "dcgm-exporter" not in pod:

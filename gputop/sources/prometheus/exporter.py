@@ -1,12 +1,13 @@
 """What the source needs to know of a kind of exporter."""
 
+import functools
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 from gputop.model import GROUP, Process, Snapshot, build
-from gputop.sources.prometheus.frames import GONE, IDENTITY, Card, Cards, Query, aggregate, one_of
+from gputop.sources.prometheus.frames import Card, Cards, Query, aggregate, one_of
 from gputop.sources.prometheus.names import Metric
 from gputop.text import clean
 
@@ -28,18 +29,28 @@ class Exporter(ABC):
     details: ClassVar[Collection[str]]
     labels: ClassVar[tuple[str, ...]]  # all those that the overview and the details say something with
 
+    def __init__(self) -> None:
+        # Names for facts whose labels say which GPU it is: one that has series, and one that lately had.
+        self.identity, self.gone = f"{self.title} has", f"{self.title} had"
+
     def identity_query(self, anchor: str, scope: str = "") -> Query:
-        return Query(aggregate(f"timestamp({anchor}{{{scope}}})", ("job", *self.identity_labels)), IDENTITY)
+        """The values are the times of the scrapes."""
+        labels = "job", *self.identity_labels
+        return Query(aggregate(f"timestamp({anchor}{{{scope}}})", labels), self.identity)
 
     def gone_query(self, anchor: str, seconds: int) -> Query:
         gone = f"last_over_time({anchor}[{seconds}s]) unless {anchor}"
-        return Query(aggregate(gone, ("job", self.uuid_label, self.model_label)), GONE)
+        return Query(aggregate(gone, ("job", self.uuid_label, self.model_label)), self.gone)
 
     def overview_queries(self, scope: str = "") -> list[Query]:
         return [
             Query(aggregate(expression.replace("SCOPE", scope), self.labels), name)
             for name, expression in self.overview.items()
         ]
+
+    def first_queries(self, scope: str = "") -> list[Query]:
+        """What else `read` needs the first time that it meets a GPU."""
+        return []
 
     def details_query(self, scope: str) -> Query:
         return Query(aggregate(f"{{{one_of('__name__', self.details)},{scope}}}", ("__name__", *self.labels)))
@@ -61,11 +72,11 @@ def label(labels: dict[str, str], *names: str) -> str | None:
     return None
 
 
-def readings(metrics: dict[str, Metric], figures: Iterable[tuple[str, float]]) -> dict[str, Any]:
+def readings(metrics: dict[str, Metric], figures: dict[str, float]) -> dict[str, Any]:
     """By field. Values that cannot be true are left out."""
     return {
         metric.field: reading
-        for name, value in figures
+        for name, value in figures.items()
         if (metric := metrics.get(name)) and (reading := metric.read(value)) is not None
     }
 
@@ -84,6 +95,7 @@ def number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 5 else None
 
 
+@functools.lru_cache(maxsize=4096)
 def group(user: str | None, job: str | None, memory_mib: float | None = None) -> Process:
     """Exporters carry no PIDs, so a user's processes in one job are one row, filed under a checksum."""
     key = zlib.crc32(f"{user}\n{job}".encode()) | 2**31  # far above any PID

@@ -6,10 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from gputop.sources.prometheus.api import Api, Steps
-from gputop.sources.prometheus.reply import ServerError
+from gputop.sources.prometheus.reply import Reply, ServerError
 
-IDENTITY = "identity"  # the name of a fact whose labels say which GPU it is, and whose value says when
-GONE = "gone"  # likewise for a GPU that had series lately, and has none now
 HOST = ""  # in place of a GPU's number
 _KEY_LABELS = ("instance", "hostname", "Hostname", "gpu")
 _MOST_CARDS = 100_000
@@ -21,11 +19,7 @@ class Query(NamedTuple):
     name: str = ""  # of the metric, where the answer does not carry it
 
 
-class Fact(NamedTuple):
-    """A sample that says something with its labels."""
-
-    labels: dict[str, str]  # not cleaned yet
-    value: float
+Fact = tuple[dict[str, str], float]  # a sample that says something with its labels, which are not cleaned yet
 
 
 class Card:
@@ -66,30 +60,32 @@ class Frames:
         self._cards = 0
 
     def fill(self, queries: Sequence[Query]) -> None:
-        first, step_s, frames = self.steps.times[0], self.steps.step_s, self.frames
         for position, reply in self._api.ask([query.text for query in queries], self.steps, self._warnings):
-            asked = queries[position].name
-            for labels, points in reply.series():
-                name = labels.pop("__name__", asked)
-                key = labels.pop("instance", ""), labels.pop("Hostname", "")
-                if "hostname" in labels:
-                    key = key[0], labels.pop("hostname")
-                gpu = labels.pop("gpu", HOST)
-                for at, value in points:
-                    index = round((at - first) / step_s) if len(frames) > 1 else 0
-                    if not 0 <= index < len(frames):
-                        continue
-                    card = self._card(frames[index], key, gpu)
-                    if labels:
-                        card.facts[name] = (*card.all(name)[:_MOST_FACTS], Fact(labels, value))
-                    else:
-                        card.figures[name] = value
+            self._file(reply, queries[position].name)
 
-    def _card(self, frame: Frame, key: Key, gpu: str) -> Card:
-        cards = frame.get(key) or frame.setdefault(key, {})
-        if gpu not in cards:
-            self._cards += 1
-            if self._cards > _MOST_CARDS:
-                raise ServerError(f"it has over {_MOST_CARDS:,} GPUs. Ask a server that holds fewer.")
-            cards[gpu] = Card()
-        return cards[gpu]
+    def _file(self, reply: Reply, name: str) -> None:
+        first, step_s, frames = self.steps.times[0], self.steps.step_s, self.frames
+        frame, is_range, series = frames[0], len(frames) > 1, None
+        for labels, at, value in reply.points():
+            if labels is not series:
+                series, take = labels, labels.pop
+                name, gpu = take("__name__", name), take("gpu", HOST)
+                key = take("instance", ""), take("hostname", take("Hostname", ""))
+            if is_range:
+                if not 0 <= (index := round((at - first) / step_s)) < len(frames):
+                    continue
+                frame = frames[index]
+            try:
+                card = frame[key][gpu]
+            except KeyError:
+                card = frame.setdefault(key, {})[gpu] = self._new_card()
+            if labels:
+                card.facts[name] = (*card.facts.get(name, ())[:_MOST_FACTS], (labels, value))
+            else:
+                card.figures[name] = value
+
+    def _new_card(self) -> Card:
+        self._cards += 1
+        if self._cards > _MOST_CARDS:
+            raise ServerError("it has more GPUs than gputop can show. Ask a server that holds fewer.")
+        return Card()

@@ -29,6 +29,7 @@ class Scrapes:
 class Outline(NamedTuple):
     now: float  # by the server's clock, which its samples are stamped with
     anchors: dict[Exporter, str]  # the metric to list each exporter's GPUs by
+    commonest: Exporter
     scrapes: Scrapes
 
 
@@ -44,21 +45,20 @@ def outline(api: Api, exporters: Sequence[Exporter], warnings: list[str]) -> Out
     now, counts, scrapes = None, {}, Scrapes()
     for position, reply in api.ask(list(queries.values()), None, warnings):
         subject = list(queries)[position]
-        for labels, points in reply.series():
+        for labels, at, value in reply.points():
             job = labels.get("job", "")
-            for at, value in points:
-                if subject == "anchors":
-                    now, counts[labels.get("__name__")] = at, value
-                elif subject == "failing":
-                    scrapes.failing[labels.get("instance", "")] = job
-                elif subject == "working":
-                    scrapes.working[job] = value
-                else:
-                    scrapes.rates[job] = max(value, scrapes.rates.get(job, 0))
+            if subject == "anchors":
+                now, counts[labels.get("__name__")] = at, value
+            elif subject == "failing":
+                scrapes.failing[labels.get("instance", "")] = job
+            elif subject == "working":
+                scrapes.working[job] = value
+            else:
+                scrapes.rates[job] = max(value, scrapes.rates.get(job, 0))
     if now is None:
         raise ServerError(NO_GPUS)
     anchors = {e: max(e.anchors, key=lambda anchor: counts.get(anchor, 0)) for e in exporters}
-    return Outline(now, anchors, scrapes)
+    return Outline(now, anchors, max(exporters, key=lambda e: counts.get(anchors[e], 0)), scrapes)
 
 
 def _rate_query(exporters: Sequence[Exporter], seconds: int) -> str:

@@ -16,6 +16,7 @@ from gputop.model import (
     MigInstance,
     Process,
     Snapshot,
+    build,
     changed,
     quantities,
 )
@@ -34,6 +35,7 @@ _EVERYTHING = {
     *(names.SAMPLED_AT, names.THROTTLED, names.PROCESSES, names.MIG_INFO),
 }
 _MEMORY = names.Metric(names.PROCESS_MEMORY, "memory_mib", quantities(Process)["memory_mib"], names.MIB)
+_Xids = tuple[tuple[int, float], ...]  # each code, and when it last arrived
 
 
 class OwnExporter(Exporter):
@@ -50,126 +52,127 @@ class OwnExporter(Exporter):
     )
 
     def __init__(self) -> None:
-        self._before: dict[str, dict[int, tuple[str, dict[int, float]]]] = {}  # each GPU's state and Xids
+        super().__init__()
+        self._before: dict[str, dict[int, tuple[str, _Xids]]] = {}  # by host and GPU: its state and Xids
 
     def is_suspect(self, cards: Cards) -> bool:
-        return any(
-            card.all(names.LOCK)
-            or any(f.labels.get("state") in PROBLEM_STATES for f in card.all(names.STATE_SINCE))
-            for card in cards.values()
-        )
+        return any(names.LOCK in card.facts or _state(card)[0] in PROBLEM_STATES for card in cards.values())
 
     def read(self, bare: Snapshot, cards: Cards) -> Snapshot:
         host = cards.get(HOST) or Card()
         if host.figures.get(names.SAMPLER_UP) == 0:
             return changed(bare, gpus=(), error="stale: its exporter runs, but has stopped sampling")
         said = [cards.get(str(gpu.index)) or Card() for gpu in bare.gpus]
-        xids = [_xids(card) for card in said]
-        # A reason holds figures, so it cannot be a label. One look at the same figures finds it again.
-        measured = tuple(map(_measured, bare.gpus, said, xids, [bare.time] * len(said)))
-        glanced = Analyser().add(changed(bare, gpus=measured)).gpus
-        gpus = tuple(map(_judged, glanced, said))
-        versions = next((fact.labels for fact in host.all(names.HOST_INFO)), {})
+        gpus = tuple(
+            _explained(bare, gpu, card) for gpu, card in zip(map(_read, bare.gpus, said), said, strict=True)
+        )
+        versions = next((labels for labels, _ in host.all(names.HOST_INFO)), {})
         return changed(
             bare,
             driver=label(versions, "driver"),
             cuda=label(versions, "cuda"),
             gpus=gpus,
-            events=tuple(self._events(bare, gpus, xids)),
-            **readings(names.HOST_METRICS, host.figures.items()),
+            events=tuple(self._events(bare, gpus, said)),
+            **readings(names.HOST_METRICS, host.figures),
         )
 
-    def _events(self, now: Snapshot, gpus: tuple[Gpu, ...], xids: list[dict[int, float]]) -> Iterator[Event]:
+    def _events(self, now: Snapshot, gpus: tuple[Gpu, ...], said: list[Card]) -> Iterator[Event]:
         before = self._before.get(now.host, {})
-        self._before[now.host] = {
-            gpu.index: (gpu.state, times) for gpu, times in zip(gpus, xids, strict=True)
-        }
-        for gpu, times in zip(gpus, xids, strict=True):
-            state, known = before.get(gpu.index, (gpu.state, times))
-            for code, _ in times.items() - known.items():
-                yield Event(now.time, "xid", describe_xid(code), gpu.index, gpu.uuid)
+        after = self._before[now.host] = {}
+        for gpu, card in zip(gpus, said, strict=True):
+            _, xids = after[gpu.index] = gpu.state, _xids(card)
+            state, known = before.get(gpu.index, after[gpu.index])
+            for code, arrived in xids:
+                if (code, arrived) not in known:
+                    yield Event(now.time, "xid", describe_xid(code), gpu.index, gpu.uuid)
             if state != gpu.state:
-                yield Event(
-                    now.time, "state", f"Now {gpu.state}, was {state}: {gpu.reason}", gpu.index, gpu.uuid
-                )
+                text = f"Now {gpu.state}, was {state}" + (f": {gpu.reason}" if gpu.reason else "")
+                yield Event(now.time, "state", text, gpu.index, gpu.uuid)
 
 
-def _xids(card: Card) -> dict[int, float]:
-    """When each last arrived."""
-    facts = card.all(names.LAST_XID)
-    return {code: at for labels, at in facts if (code := number(labels.get("xid", ""))) is not None}
+def _state(card: Card) -> tuple[str | None, float, bool]:
+    """The state, when it began, and whether that is only when it was first seen."""
+    if not (facts := card.facts.get(names.STATE_SINCE)):
+        return None, 0, False
+    # Replicas that scraped at different moments may each have a state. The one that began last is the newer.
+    labels, since = facts[0] if len(facts) == 1 else max(facts, key=lambda fact: fact[1])
+    return label(labels, "state"), since, "began_earlier" in labels
 
 
-def _measured(gpu: Gpu, card: Card, xids: dict[int, float], now: float) -> Gpu:
+def _xids(card: Card) -> _Xids:
+    if not (facts := card.facts.get(names.LAST_XID)):
+        return ()
+    oldest_first = sorted(facts, key=lambda fact: fact[1])
+    return tuple(
+        (code, at) for labels, at in oldest_first if (code := number(labels.get("xid", ""))) is not None
+    )
+
+
+def _read(gpu: Gpu, card: Card) -> Gpu:
     if gpu.error:
-        return gpu
-    values = readings(names.GPU_METRICS, card.figures.items())
-    values |= {
-        field: bool(flag) for field, flag in readings(names.FLAG_METRICS, card.figures.items()).items()
+        return changed(gpu, state="lost", reason=gpu.error)
+    values = gpu.__dict__ | readings(names.GPU_METRICS, card.figures)
+    state, since, values["state_began_earlier"] = _state(card)
+    values["state"], values["state_since"] = state or "unknown", since if 0 < since < LAST_TIME else None
+    values["processes"] = _groups(card)
+    if state is None:
+        values["reason"] = "Prometheus has no state for it"
+    elif state == "lost":
+        values["reason"] = values["error"] = "it does not answer its exporter"
+        values["sampled_at"] = None
+    if names.LOCK in card.facts:
+        values["lock"] = _lock(card)
+    if names.SAMPLED_AT in card.figures:
+        values |= _details(card)
+    return build(Gpu, values)
+
+
+def _details(card: Card) -> dict[str, Any]:
+    values: dict[str, Any] = {
+        field: bool(on) for field, on in readings(names.FLAG_METRICS, card.figures).items()
     }
-    if 0 < (answered := card.figures.get(names.SAMPLED_AT, 0)) < LAST_TIME:
+    if 0 < (answered := card.figures[names.SAMPLED_AT]) < LAST_TIME:
         values["sampled_at"] = answered
     if throttled := card.all(names.THROTTLED):
         active = {labels.get("reason") for labels, value in throttled if value}
         values["throttle_reasons"] = tuple(reason for reason in THROTTLE_REASONS if reason in active)
-    if card.all(names.MIG_INFO):
-        values["mig"] = tuple(_instances(card))
-    if xids:
-        values["xids"] = tuple(
-            code for code in sorted(xids, key=xids.__getitem__) if now - xids[code] < XID_S
-        )
-    return changed(gpu, **values)
+    return values | {"mig": tuple(_instances(card))}
 
 
-def _judged(glanced: Gpu, card: Card) -> Gpu:
-    if glanced.error:
-        return glanced
-    # Replicas that scraped at different moments may each have a state. The one that began last is the newer.
-    labels, since = max(card.all(names.STATE_SINCE), key=lambda fact: fact.value, default=({}, 0))
-    state = label(labels, "state") or "unknown"
-    values: dict[str, Any] = {
-        "state": state,
-        "reason": "as its exporter judges, from more than one scrape shows",
-        "state_since": since if 0 < since < LAST_TIME else None,
-        "state_began_earlier": "began_earlier" in labels,
-        "state_unconfirmed": False,
-        "xids": (),
-        "lock": _lock(card),
-        "processes": _groups(card),
-    }
-    if not labels:
-        values["reason"] = "Prometheus has no state for it"
-    elif state == "lost":
-        values["reason"] = values["error"] = "it does not answer its exporter"
-    elif state == glanced.state and glanced.reason:
-        values["reason"] = glanced.reason.removesuffix(SHORT_SAMPLE)
-    return changed(glanced, **values)
+def _explained(host: Snapshot, gpu: Gpu, card: Card) -> Gpu:
+    """A reason holds figures, so it cannot be a label. One look at the same figures finds it again."""
+    if gpu.reason or not (names.SAMPLED_AT in card.figures or gpu.state in (*PROBLEM_STATES, "unknown")):
+        return gpu
+    recent = tuple(code for code, arrived in _xids(card) if host.time - arrived < XID_S)
+    unjudged = changed(gpu, state="unknown", processes=(), xids=recent)
+    (glanced,) = Analyser().add(changed(host, gpus=(unjudged,))).gpus
+    if glanced.state == gpu.state and glanced.reason:
+        return changed(gpu, reason=glanced.reason.removesuffix(SHORT_SAMPLE))
+    return changed(gpu, reason="as its exporter judges, from more than one scrape shows")
 
 
 def _instances(card: Card) -> Iterator[MigInstance]:
-    named = {number(fact.labels.get("mig", "")): fact.labels for fact in card.all(names.MIG_INFO)}
+    named = {number(labels.get("mig", "")): labels for labels, _ in card.all(names.MIG_INFO)}
     for index, figures in mig_figures(card, "mig").items():
         if uuid := label(named.get(index, {}), "mig_uuid"):
-            memory = readings(names.MIG_METRICS, figures.items())
+            memory = readings(names.MIG_METRICS, figures)
             yield MigInstance(index, uuid, label(named[index], "profile"), **memory)
 
 
-def _lock(card: Card) -> Lock | None:
-    for labels, _ in card.all(names.LOCK):
-        settings = readings(names.LOCK_METRICS, card.figures.items())
-        settings |= {field: round(mhz) for field, mhz in settings.items() if field.endswith("_mhz")}
-        return Lock(label(labels, "status") or "held", label(labels, "user"), **settings)
-    return None
+def _lock(card: Card) -> Lock:
+    labels, _ = card.facts[names.LOCK][0]
+    settings = readings(names.LOCK_METRICS, card.figures)
+    settings |= {field: round(mhz) for field, mhz in settings.items() if field.endswith("_mhz")}
+    return Lock(label(labels, "status") or "held", label(labels, "user"), **settings)
 
 
 def _groups(card: Card) -> tuple[Process, ...]:
-    memory: dict[tuple[str | None, str | None], float | None] = {}
+    groups = {}
     for name in (names.PROCESSES, names.PROCESS_MEMORY):
-        # Where neither user nor job is known, the sample has no label to be a fact with.
-        unnamed: list[tuple[dict[str, str], float]] = (
-            [({}, card.figures[name])] if name in card.figures else []
-        )
-        for labels, value in (*card.all(name), *unnamed):
+        facts = card.facts.get(name, ())
+        if name in card.figures:  # neither user nor job is known, so it has no label to be a fact with
+            facts += (({}, card.figures[name]),)
+        for labels, value in facts:
             owner = label(labels, "user"), label(labels, "job_id")
-            memory[owner] = _MEMORY.read(value) if name == names.PROCESS_MEMORY else None
-    return tuple(group(*owner, mib) for owner, mib in memory.items())
+            groups[owner] = group(*owner, _MEMORY.read(value) if name == names.PROCESS_MEMORY else None)
+    return tuple(groups.values())

@@ -1,10 +1,9 @@
 """Reads the JSON that Prometheus answers a query with, a piece at a time."""
 
 import json
-import math
 import re
-import time
 from collections.abc import Iterator
+from math import inf
 from typing import Any
 
 from gputop.errors import GputopError
@@ -22,7 +21,7 @@ class ServerError(GputopError):
 
 
 class Reply:
-    """Raises ServerError for a body that is no answer: at once, or as its series are read."""
+    """Raises ServerError for a body that is no answer: at once, or as its points are read."""
 
     def __init__(self, body: bytearray) -> None:
         self._body = body
@@ -37,31 +36,26 @@ class Reply:
         self.warnings = [str(warning) for warning in warnings] if isinstance(warnings, list) else []
         self._data = document.get("data")
 
-    def series(self) -> Iterator[tuple[dict[str, str], list[tuple[float, float]]]]:
-        """Labels, not cleaned yet, with times and values. NaN and infinity are unknown, and left out."""
+    def points(self) -> Iterator[tuple[dict[str, str], float, float]]:
+        """Each point's labels, time and value. NaN and infinity are unknown, so they are left out.
+
+        The labels are not cleaned yet, and the points of one series share them.
+        """
         try:
-            for series in self._parsed():
-                labels = series["metric"]
-                "".join(labels.values())  # fails unless all are text
-                points = [
-                    (at, value)
-                    for at, text in series.get("values") or (series["value"],)
-                    if math.isfinite(value := float(text)) and 0 <= at < LAST_TIME
-                ]
-                yield labels, points
+            for piece in self._parsed():
+                for series in piece:
+                    labels = series["metric"]
+                    "".join(labels.values())  # fails unless all are text
+                    for at, text in series.get("values") or (series["value"],):
+                        if -inf < (value := float(text)) < inf and 0 <= at < LAST_TIME:
+                            yield labels, at, value
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
             raise _not_an_answer() from None
 
     def _parsed(self) -> Iterator[Any]:
         for start, end in self._pieces:
-            yield from _parse(b"[" + self._body[start:end] + b"]")
-            give_way()
-        yield from self._data["result"] or ()  # type: ignore[index]  # `series` reports a wrong shape
-
-
-def give_way() -> None:
-    """Hands over the GIL now. A thread that waits for it would otherwise lose 5 ms at each system call."""
-    time.sleep(1e-5)
+            yield _parse(b"[" + self._body[start:end] + b"]")
+        yield self._data["result"] or ()  # type: ignore[index]  # `points` reports a wrong shape
 
 
 def _cut(body: bytearray) -> Iterator[tuple[int, int]]:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from gputop.sources.prometheus.exporter import Exporter
-from gputop.sources.prometheus.frames import GONE, IDENTITY, Cards, Frame, Key
+from gputop.sources.prometheus.frames import Cards, Frame, Key
 from gputop.sources.prometheus.outline import Scrapes
 from gputop.sources.prometheus.target import LONGEST_NAME, MEMORY_S, Target
 from gputop.text import clean
@@ -23,16 +23,16 @@ class Roster:
         """The target to believe, by node."""
         return {name: min(node, key=lambda target: target.rank) for name, node in self._nodes.items()}
 
-    def update(self, frames: dict[Exporter, Frame], scrapes: Scrapes, now: float) -> None:
+    def update(self, exporters: Iterable[Exporter], frame: Frame, scrapes: Scrapes, now: float) -> None:
         new = []
-        for exporter, frame in frames.items():
+        for exporter in exporters:
             for key, cards in frame.items():
-                if (exporter, key) not in self._targets and (job := _job(cards)) is not None:
+                if (exporter, key) not in self._targets and (job := _job(exporter, cards)) is not None:
                     new.append(Target(key, exporter, now, job))
                     self._targets[exporter, key] = new[-1]
-        for (exporter, key), target in self._targets.items():
+        for (_, key), target in self._targets.items():
             target.scrape_s = scrapes.spacing_s(target.job)
-            target.look(frames[exporter].get(key, {}), now)
+            target.look(frame.get(key, {}), now)
             target.down = not target.live and key[0] in scrapes.failing
             if target.live or target.down:
                 target.noticed_at = now
@@ -90,10 +90,12 @@ class Roster:
         self._nodes = {name: node for name, node in nodes.items() if node}
 
 
-def _job(cards: Cards) -> str | None:
+def _job(exporter: Exporter, cards: Cards) -> str | None:
     """None for a target that names no GPU."""
-    facts = (fact for card in cards.values() for fact in card.all(IDENTITY) + card.all(GONE))
-    return next((fact.labels.get("job", "") for fact in facts), None)
+    facts = (
+        fact for card in cards.values() for fact in card.all(exporter.identity) + card.all(exporter.gone)
+    )
+    return next((labels.get("job", "") for labels, _ in facts), None)
 
 
 def _marks(target: Target) -> Iterable[str]:
@@ -112,4 +114,4 @@ def _has_room(node: _Node, new: Target) -> bool:
     """A node has one exporter of each kind at a time, though a restart may give it a new address."""
     if not (new.live or new.down):
         return True
-    return all(new.live and not old.live for old in node if old.exporter is new.exporter)
+    return all(new.replaces(old) for old in node if old.exporter is new.exporter)

@@ -1,6 +1,9 @@
 """Refreshes a fleet from a Prometheus server, with the same few queries however large it is."""
 
+import contextlib
+import gc
 import math
+import sys
 import threading
 import time
 from collections.abc import Collection, Iterator
@@ -15,13 +18,14 @@ from gputop.sources.prometheus.exporter import Exporter
 from gputop.sources.prometheus.frames import Frame, Frames, one_of
 from gputop.sources.prometheus.outline import NO_GPUS, Outline, outline
 from gputop.sources.prometheus.own import OwnExporter
-from gputop.sources.prometheus.reply import ServerError, give_way
+from gputop.sources.prometheus.reply import ServerError
 from gputop.sources.prometheus.roster import Roster
 from gputop.sources.prometheus.target import MEMORY_S, Target
 
 _USUAL_INTERVAL_S = 10.0
 _MOST_DETAILED = 32  # nodes
 _MOST_OPENED = 4
+_SWITCH_S = 0.001
 _MOST_PAST_STEPS = 360
 # The past that dcgm-exporter's states start from: as long as fits the budget, and enough to prove a stall.
 _RUN_UP_SAMPLES = 4000
@@ -33,6 +37,8 @@ _Nodes = dict[str, Target]
 
 class PrometheusSource(FleetSource):
     """Every batch has every node. A server that fails is a `problem`, and is asked again."""
+
+    keeps_past = True
 
     def __init__(self, url: str, *, interval: float | None = None, gpus: str | None = None) -> None:
         if gpus is not None and "visible" in check_list(gpus):
@@ -83,7 +89,8 @@ class PrometheusSource(FleetSource):
     def _refresh_or_explain(self) -> list[Snapshot]:
         notes: list[str] = []
         try:
-            batch = self._refresh(notes)
+            with _without_pauses():
+                batch = self._refresh(notes)
         except GputopError as error:
             self.problem = self._about_server(str(error))
             now = time.monotonic() + self._clock_offset_s
@@ -103,32 +110,32 @@ class PrometheusSource(FleetSource):
         started = time.monotonic()
         known = outline(self._api, self._exporters, warnings)
         self._clock_offset_s = known.now - time.monotonic()
-        frames = {exporter: Frames(self._api, Steps(known.now), warnings) for exporter in self._exporters}
+        frames = Frames(self._api, Steps(known.now), warnings)
         nodes = self._take_roll(frames, known)
-        detailed = {e: self._read_figures(e, frames[e], _live(nodes, e)) for e in self._exporters}
-        if self._outline is None and _live(nodes, self._dcgm):
-            self._run_up(_live(nodes, self._dcgm), detailed[self._dcgm], known, warnings)
+        chosen = {e: self._look_closer(e, frames, _live(nodes, e), known) for e in self._exporters}
+        if self._outline is None and chosen[self._dcgm]:
+            self._run_up({name: nodes[name] for name in chosen[self._dcgm]}, known, warnings)
         self._nodes, self._outline = nodes, known
         interval_s = max(self._interval_s, time.monotonic() - started + self._interval_s / 2)
         return [
-            self._snapshot(name, target, frames[target.exporter].frames[0], known.now, interval_s)
+            self._snapshot(name, target, frames.frames[0], known.now, interval_s)
             for name, target in nodes.items()
         ]
 
-    def _take_roll(self, frames: dict[Exporter, Frames], known: Outline) -> _Nodes:
-        for exporter, anchor in known.anchors.items():
-            queries = [exporter.identity_query(anchor)]
-            if self._outline is None:  # from then on the roster remembers
-                queries.append(exporter.gone_query(anchor, MEMORY_S))
-            frames[exporter].fill(queries)
-        self._roster.update({e: each.frames[0] for e, each in frames.items()}, known.scrapes, known.now)
+    def _take_roll(self, frames: Frames, known: Outline) -> _Nodes:
+        queries = [exporter.identity_query(anchor) for exporter, anchor in known.anchors.items()]
+        queries += known.commonest.overview_queries()
+        if self._outline is None:  # from then on the roster remembers
+            for exporter, anchor in known.anchors.items():
+                queries += [exporter.gone_query(anchor, MEMORY_S), *exporter.first_queries()]
+        frames.fill(queries)
+        self._roster.update(self._exporters, frames.frames[0], known.scrapes, known.now)
         return self._roster.spokesmen()
 
-    def _read_figures(self, exporter: Exporter, frames: Frames, nodes: _Nodes) -> list[str]:
-        """Returns the nodes that deserve a closer look, which in a small fleet is all of them."""
-        if not nodes:
-            return []
-        frames.fill(exporter.overview_queries())
+    def _look_closer(self, exporter: Exporter, frames: Frames, nodes: _Nodes, known: Outline) -> list[str]:
+        """Returns the nodes that deserve it, which in a small fleet is all of them."""
+        if nodes and exporter is not known.commonest:
+            frames.fill(exporter.overview_queries(_scope(nodes.values())))
         chosen = list(nodes)
         if len(chosen) > _MOST_DETAILED:
             chosen = [name for name in nodes if exporter.is_suspect(frames.frames[0][nodes[name].key])]
@@ -137,15 +144,8 @@ class PrometheusSource(FleetSource):
             frames.fill([exporter.details_query(_scope(detailed))])
         return chosen
 
-    def _run_up(self, nodes: _Nodes, chosen: list[str], known: Outline, warnings: list[str]) -> None:
+    def _run_up(self, nodes: _Nodes, known: Outline, warnings: list[str]) -> None:
         """Lets the analysis see what came before, so that the first states are sure and have an age."""
-        old = Frames(self._api, Steps(known.now), warnings)
-        old.fill([self._dcgm.old_xids_query()])
-        for name, target in nodes.items():
-            self._dcgm.learn_old_xids(name, old.frames[0].get(target.key, {}))
-        if not chosen:
-            return
-        nodes = {name: nodes[name] for name in chosen}
         fewest, most = _RUN_UP_STEPS
         number = min(most, max(fewest, _RUN_UP_SAMPLES // sum(len(t.present) for t in nodes.values())))
         step_s = math.ceil(max(min(t.scrape_s for t in nodes.values()) / 2, _SHORTEST_RUN_UP_S / number))
@@ -165,6 +165,7 @@ class PrometheusSource(FleetSource):
                 reader.identity_query(known.anchors[targets[0].exporter], scope),
                 reader.details_query(_scope(targets[:_MOST_DETAILED])),
                 *reader.overview_queries(scope),
+                *reader.first_queries(scope),
             ]
         )
         for name, target in nodes.items():
@@ -177,7 +178,6 @@ class PrometheusSource(FleetSource):
     def _snapshot(self, name: str, target: Target, frame: Frame, now: float, interval_s: float) -> Snapshot:
         if not target.live:
             return _bare(name, now, interval_s, error=target.trouble(now))
-        give_way()
         gpus = target.present
         snapshot = target.exporter.read(_bare(name, now, interval_s, gpus=gpus), frame[target.key])
         if self._gpus is None:
@@ -185,6 +185,24 @@ class PrometheusSource(FleetSource):
         gpus = tuple(select_gpus(self._gpus, snapshot.gpus, missing_ok=True))
         events = tuple(e for e in snapshot.events if any(gpu.index == e.gpu_index for gpu in gpus))
         return changed(snapshot, gpus=gpus, events=events)
+
+
+@contextlib.contextmanager
+def _without_pauses() -> Iterator[None]:
+    """Keeps the screen's thread from waiting for ours.
+
+    A refresh makes no cycles, but so many objects that a collection would hold the GIL for a tenth of a
+    second. And a key needs the GIL several times over, at 5 ms each by default.
+    """
+    collecting, switch_s = gc.isenabled(), sys.getswitchinterval()
+    gc.disable()
+    sys.setswitchinterval(_SWITCH_S)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(switch_s)
+        if collecting:
+            gc.enable()
 
 
 def _bare(host: str, now: float, interval_s: float, **values: object) -> Snapshot:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gputop.model import Gpu, build
 from gputop.sources.prometheus.exporter import Exporter, label, number
-from gputop.sources.prometheus.frames import GONE, IDENTITY, Cards, Key
+from gputop.sources.prometheus.frames import Cards, Key
 from gputop.text import clean
 from gputop.units import format_time
 
@@ -45,14 +45,16 @@ class Target:
 
     def look(self, cards: Cards, now: float) -> None:
         """Finds each GPU that it has lately had. One without a fresh sample has an error."""
-        fresh = {}
-        for index, labels, scraped_at in self._identities(cards, IDENTITY):
-            gpu = self._identify(index, labels, min(max(scraped_at, 0), now))
-            self.scraped_at = max(self._known[index][1], self.scraped_at or 0)
-            if now - scraped_at <= 2.5 * self.scrape_s + 10:
+        fresh, oldest = {}, now - 2.5 * self.scrape_s - 10
+        for index, labels, at in self._identities(cards, self.exporter.identity):
+            at = at if 0 <= at <= now else now
+            gpu = self._identify(index, labels, at)
+            if self.scraped_at is None or at > self.scraped_at:
+                self.scraped_at = at
+            if at >= oldest:
                 fresh[index] = gpu
         self.live = bool(fresh)
-        for index, labels, _ in self._identities(cards, GONE):
+        for index, labels, _ in self._identities(cards, self.exporter.gone):
             if index not in self._known:
                 self._identify(index, labels, now)
         self.present = tuple(
@@ -63,14 +65,18 @@ class Target:
 
     def _identities(self, cards: Cards, name: str) -> Iterator[tuple[int, dict[str, str], float]]:
         for text, card in cards.items():
-            if (facts := card.all(name)) and (index := number(text)) is not None and index < _MOST_GPUS:
-                yield index, *(facts[0] if len(facts) == 1 else max(facts, key=lambda fact: fact.value))
+            if (facts := card.facts.get(name)) and (index := number(text)) is not None and index < _MOST_GPUS:
+                yield index, *(facts[0] if len(facts) == 1 else max(facts, key=lambda fact: fact[1]))
 
     def _identify(self, index: int, labels: dict[str, str], at: float) -> Gpu:
         uuid, model = label(labels, self.exporter.uuid_label), label(labels, self.exporter.model_label)
         gpu = build(Gpu, dict(index=index, uuid=uuid, name=model, sampled_at=at))
         self._known[index] = gpu, at
         return gpu
+
+    def replaces(self, old: "Target") -> bool:
+        """Series that end without a mark look fresh for a while, but they miss their next scrape."""
+        return self.live and (not old.live or (self.scraped_at or 0) - (old.scraped_at or 0) >= old.scrape_s)
 
     def trouble(self, now: float) -> str:
         age = "" if self.scraped_at is None else f" for {format_time(now - self.scraped_at)}"

@@ -1,0 +1,50 @@
+# Alert rules for the metrics of `gputop serve`. Name this file under `rule_files` in prometheus.yml.
+groups:
+  - name: gputop
+    rules:
+      - alert: GpuStalled
+        expr: gputop_gpu_state{state="stalled"} == 1
+        for: 5m  # the ranks of a healthy job may spin for minutes while one writes a checkpoint
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.hostname }} looks stalled
+          description: It is fully utilised, but draws little power and moves no data. Look for a dead peer.
+
+      - alert: GpuLost
+        expr: gputop_gpu_state{state="lost"} == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.hostname }} is lost
+          description: It is off the bus, or does not answer. Drain the node, and read its kernel log.
+
+      - alert: GpuFault
+        expr: gputop_gpu_state{state="fault"} == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.hostname }} has a fault
+          description: It has a hardware Xid, uncorrected ECC errors or a failed row remap. Run `gputop status` there.
+
+      - alert: GpuLockLeftBehind
+        expr: gputop_gpu_lock_info{status="left_behind"} == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.hostname }} has a lock left behind
+          description: Its holder died before it could put the settings back. Run `gputop unlock` there.
+
+      # The rules above cannot fire for a node that says nothing.
+      - alert: GputopSilent
+        expr: |
+          max by (instance, hostname) (last_over_time(gputop_sampler_up[6h]))
+            unless on (instance) gputop_sampler_up == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: gputop on {{ $labels.hostname }} gives no readings
+          description: The node or its exporter is down, or the exporter has stopped sampling.

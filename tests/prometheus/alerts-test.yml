@@ -1,0 +1,81 @@
+rule_files: [../../docs/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a stall fires once it has lasted, a short one never does, and work ends it
+    interval: 1m
+    input_series:
+      - {series: 'gputop_gpu_state{hostname="a",gpu="0",state="stalled"}', values: 0 1x7 0}
+      - {series: 'gputop_gpu_state{hostname="a",gpu="1",state="stalled"}', values: 0 1x2 0 1x2 0 0}
+      - {series: 'gputop_gpu_state{hostname="a",gpu="2",state="busy"}', values: 1x9}
+    alert_rule_test:
+      - {alertname: GpuStalled, eval_time: 5m}
+      - alertname: GpuStalled
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {hostname: a, gpu: "0", state: stalled, severity: warning}
+            exp_annotations:
+              summary: GPU 0 on a looks stalled
+              description: It is fully utilised, but draws little power and moves no data. Look for a dead peer.
+      - {alertname: GpuStalled, eval_time: 9m}
+
+  - name: a lost GPU fires, but not one that was slow to answer once
+    interval: 1m
+    input_series:
+      - {series: 'gputop_gpu_state{hostname="a",gpu="0",state="lost"}', values: 0 1 1}
+      - {series: 'gputop_gpu_state{hostname="a",gpu="1",state="lost"}', values: 0 0 1}
+    alert_rule_test:
+      - alertname: GpuLost
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {hostname: a, gpu: "0", state: lost, severity: critical}
+            exp_annotations:
+              summary: GPU 0 on a is lost
+              description: It is off the bus, or does not answer. Drain the node, and read its kernel log.
+
+  - name: a fault fires at once
+    interval: 1m
+    input_series:
+      - {series: 'gputop_gpu_state{hostname="a",gpu="3",state="fault"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: GpuFault, eval_time: 0m}
+      - alertname: GpuFault
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {hostname: a, gpu: "3", state: fault, severity: critical}
+            exp_annotations:
+              summary: GPU 3 on a has a fault
+              description: It has a hardware Xid, uncorrected ECC errors or a failed row remap. Run `gputop status` there.
+
+  - name: only a lock left behind fires, until it is unlocked
+    interval: 1m
+    input_series:
+      - {series: 'gputop_gpu_lock_info{hostname="a",gpu="0",status="left_behind"}', values: 1x3 stale}
+      - {series: 'gputop_gpu_lock_info{hostname="a",gpu="1",status="held"}', values: 1x4}
+      - {series: 'gputop_gpu_lock_info{hostname="a",gpu="2",status="kept"}', values: 1x4}
+    alert_rule_test:
+      - alertname: GpuLockLeftBehind
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {hostname: a, gpu: "0", status: left_behind, severity: warning}
+            exp_annotations:
+              summary: GPU 0 on a has a lock left behind
+              description: Its holder died before it could put the settings back. Run `gputop unlock` there.
+      - {alertname: GpuLockLeftBehind, eval_time: 4m}
+
+  - name: a node that vanishes or stops sampling fires, and a healthy one does not
+    interval: 1m
+    input_series:
+      - {series: 'gputop_sampler_up{instance="a:19400",hostname="a"}', values: 1 stale}
+      - {series: 'gputop_sampler_up{instance="b:19400",hostname="b"}', values: 1 0x9}
+      - {series: 'gputop_sampler_up{instance="c:19400",hostname="c"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: GputopSilent, eval_time: 2m}
+      - alertname: GputopSilent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: "a:19400", hostname: a, severity: warning}
+            exp_annotations:
+              summary: gputop on a gives no readings
+              description: &silent The node or its exporter is down, or the exporter has stopped sampling.
+          - exp_labels: {instance: "b:19400", hostname: b, severity: warning}
+            exp_annotations: {summary: gputop on b gives no readings, description: *silent}

@@ -1,0 +1,159 @@
+"""Servers that hold a made-up past: a mock of the query API, and the real Prometheus.
+
+A story is a function from seconds since the test began to the series scraped then, each as labels and a
+value. The same tests run on both servers, which keeps the mock honest.
+"""
+
+import collections
+import functools
+import gzip
+import json
+import re
+import subprocess
+import time
+from bisect import bisect
+
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from gputop.output.metrics import SnapshotCollector
+from tests.prometheus import dcgm
+from tests.prometheus.servers import Prometheus, Web
+
+SCRAPE_S = 15
+_FIRST_S, _LAST_S = -1200, 300
+_LOOKBACK_S = 300
+
+
+def own_page(*snapshots):
+    """What `gputop serve` says after these snapshots."""
+    collector = SnapshotCollector()
+    for snapshot in snapshots:
+        collector.add(snapshot)
+    return generate_latest(collector).decode()
+
+
+def parse(page):
+    families = text_string_to_metric_families(page)
+    return [({"__name__": s.name} | s.labels, s.value) for family in families for s in family.samples]
+
+
+def scraped(instance, series, job="gpu"):
+    """With the labels that a scrape adds. None is a scrape that fails."""
+    target = {"instance": instance, "job": job}
+    up = {"__name__": "up"} | target, int(series is not None)
+    return [up, *((labels | target, value) for labels, value in series or ())]
+
+
+def dcgm_node(host, *loads, **labels):
+    """A load is a key of `dcgm.LOADS`, figures, or None for a GPU that is missing."""
+    return scraped(
+        f"{host}:9400",
+        [
+            series
+            for index, load in enumerate(loads)
+            if load is not None
+            for series in dcgm.series(
+                host, index, dcgm.LOADS[load] if isinstance(load, str) else load, **labels
+            )
+        ],
+    )
+
+
+def real(folder, story):
+    began, lines = int(time.time()), collections.defaultdict(list)
+    for moment in range(_FIRST_S, _LAST_S, SCRAPE_S):
+        for labels, value in story(moment):
+            line = dcgm.page([(labels, value)]).rstrip()
+            lines[line.rpartition(" ")[0]].append(f"{line} {began + moment}\n")
+    (folder / "story").write_text("".join(line for series in lines.values() for line in series) + "# EOF\n")
+    command = ["promtool", "tsdb", "create-blocks-from", "openmetrics", folder / "story", folder / "data"]
+    subprocess.run(command, check=True, capture_output=True)
+    return Prometheus(folder, {})
+
+
+class Mock(Web):
+    """Knows only the PromQL that gputop writes. Its clock stands still until a test moves `now_s`."""
+
+    def __init__(self, story, tls=None):
+        self.began, self.now_s = int(time.time()), 1
+        self.requests, self.extra = [], {}
+        self._scrape = functools.cache(lambda moment: _by_name(story(moment)))
+        self._matching = functools.cache(self._match)
+        super().__init__(self.query, tls)
+
+    def query(self, request):
+        self.requests.append(request)
+        fields, result = request.fields, collections.defaultdict(list)
+        end = float(fields.get("time") or fields.get("end") or self.began + self.now_s)
+        for at in range(int(float(fields.get("start", end))), int(end) + 1, int(fields.get("step", 1))):
+            for labels, value in self._evaluate(fields["query"], at - self.began):
+                result[frozenset(labels.items())].append([at, str(value)])
+        series = [
+            {"metric": dict(labels)} | ({"values": points} if "step" in fields else {"value": points[0]})
+            for labels, points in result.items()
+        ]
+        body = json.dumps({"status": "success", "data": {"result": series}} | self.extra)
+        request.send(gzip.compress(body.encode(), 1), Content_Encoding="gzip")
+
+    def _evaluate(self, query, now):
+        def inner(text):
+            return self._evaluate(text, now)
+
+        if match := re.fullmatch(r"(.*) or vector\(0\)", query):
+            return [*inner(match[1]), ({}, 0)]
+        if match := re.fullmatch(r"(.*) (/|==|>) (\d+)", query):
+            sign, number = match[2], int(match[3])
+            kept = [s for s in inner(match[1]) if {"/": True, "==": s[1] == number, ">": s[1] > number}[sign]]
+            return [(labels, value / number if sign == "/" else value) for labels, value in kept]
+        if match := re.fullmatch(r"(max|count) by \((.*?)\) \((.*)\)", query):
+            groups = collections.defaultdict(list)
+            for labels, value in inner(match[3]):
+                groups[tuple((k, labels[k]) for k in match[2].split(",") if labels.get(k))].append(value)
+            return [
+                (dict(key), (max if match[1] == "max" else len)(values)) for key, values in groups.items()
+            ]
+        if " or " in query:
+            return [series for part in query.split(" or ") for series in inner(part)]
+        if match := re.fullmatch(r"(.*) unless (.*)", query):
+            present = [labels for labels, _ in inner(match[2])]
+            return [(labels, value) for labels, value in inner(match[1]) if labels not in present]
+        if match := re.fullmatch(r"(.*) offset (\d+)s", query):
+            return self._evaluate(match[1], now - int(match[2]))
+        function, selector, window = re.fullmatch(r"(?:(\w+)\()?(.*?)(?:\[(\d+)s\])?\)?", query).groups()
+        return [
+            (
+                labels,
+                {"timestamp": self.began + points[-1][0], "count_over_time": len(points)}.get(
+                    function, points[-1][1]
+                ),
+            )
+            for labels, points in self._select(selector, now, int(window or _LOOKBACK_S))
+        ]
+
+    def _select(self, selector, now, window):
+        found = self._matching(selector, self.now_s)
+        series = (
+            (labels, points[bisect(points, (now - window,)) : bisect(points, (now + 1,))])
+            for labels, points in found
+        )
+        return [(labels, points) for labels, points in series if points]
+
+    def _match(self, selector, until):
+        name, _, matchers = selector.partition("{")
+        patterns = {key: json.loads(text) for key, text in re.findall(r'(\w+)=~?(".*?")', matchers)}
+        names = patterns.pop("__name__", name).split("|")
+        found = collections.defaultdict(list)
+        for moment in range(_FIRST_S, until + 1, SCRAPE_S):
+            for name in names:
+                for key, value in self._scrape(moment).get(name, ()):
+                    found[key].append((moment, value))
+        series = ((dict(key), points) for key, points in found.items())
+        return [s for s in series if all(re.fullmatch(text, s[0].get(k, "")) for k, text in patterns.items())]
+
+
+def _by_name(series):
+    named = collections.defaultdict(list)
+    for labels, value in series:
+        named[labels["__name__"]].append((frozenset(labels.items()), value))
+    return named
