@@ -9,8 +9,8 @@ import time
 from collections.abc import Collection, Iterator
 
 from gputop.errors import GputopError, UsageError
-from gputop.model import Snapshot, build, changed
-from gputop.selection import check_list, select_gpus
+from gputop.model import Snapshot, build
+from gputop.selection import check_list, narrowed
 from gputop.sources import FleetSource
 from gputop.sources.prometheus.api import Api, Steps
 from gputop.sources.prometheus.dcgm import DcgmExporter
@@ -180,11 +180,7 @@ class PrometheusSource(FleetSource):
             return _bare(name, now, interval_s, error=target.trouble(now))
         gpus = target.present
         snapshot = target.exporter.read(_bare(name, now, interval_s, gpus=gpus), frame[target.key])
-        if self._gpus is None:
-            return snapshot
-        gpus = tuple(select_gpus(self._gpus, snapshot.gpus, missing_ok=True))
-        events = tuple(e for e in snapshot.events if any(gpu.index == e.gpu_index for gpu in gpus))
-        return changed(snapshot, gpus=gpus, events=events)
+        return narrowed(snapshot, self._gpus)
 
 
 @contextlib.contextmanager
