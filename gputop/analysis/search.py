@@ -4,6 +4,7 @@ It assumes that a lower setting is never faster, and that energy has one minimum
 the answer is still a setting that was run and measured.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -52,6 +53,12 @@ class Search:
         best = self.best()
         noise = sum(max(trial.energies_j) - min(trial.energies_j) for trial in (self.baseline, best))
         return best is not self.baseline and self.baseline.energy_j - best.energy_j <= noise
+
+    def timing_noise(self) -> float:
+        """The most by which a lower setting beat a higher one, which only chance explains. A fraction."""
+        falling = (self.baseline, *sorted(self.trials, key=lambda trial: -(trial.setting or 0)))
+        pairs = itertools.combinations(falling, 2)
+        return max([0.0, *(1 - lower.duration_s / higher.duration_s for higher, lower in pairs)])
 
     def next_setting(self, settings: Sequence[int], top: float) -> int | None:
         """One of `settings`, or None when done. `top` is the setting that the baseline amounts to."""

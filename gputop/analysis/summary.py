@@ -1,17 +1,13 @@
 """What a stretch of snapshots adds up to. The fields are the keys of the summary's JSON."""
 
-import heapq
 import json
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from gputop.analysis.tallies import Energy, Largest, Mean, tidy
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
 from gputop.model import Gpu, Process, Snapshot, is_gap
-
-MAX_PROCESSES = 100  # for each GPU; the largest are kept
-_COUNTER_COVERAGE = 0.98  # a counter that missed more of the time than this allows gives way to samples
 
 
 @dataclass(frozen=True)
@@ -116,7 +112,7 @@ class Summariser:
             return Summary(None, None, None, gpus)
         start = min(host.start for host in self._hosts.values())
         duration = max(host.start - start + host.elapsed for host in self._hosts.values())
-        return Summary(start, _tidy(duration), None, gpus)
+        return Summary(start, tidy(duration), None, gpus)
 
 
 class _Host:
@@ -144,109 +140,13 @@ class _Host:
         return totals
 
 
-class Mean:
-    """The least, the mean and the most of some readings."""
-
-    __slots__ = ("high", "low", "total", "weight")
-
-    def __init__(self) -> None:
-        self.total = self.weight = 0.0
-        self.low, self.high = math.inf, -math.inf
-
-    def add(self, value: float, weight: float = 1.0) -> None:
-        if not weight:
-            return
-        self.total += value * weight
-        self.weight += weight
-        if value > self.high:
-            self.high = value
-        if value < self.low:
-            self.low = value
-
-    def figures(self) -> tuple[float, float, float] | tuple[None, None, None]:
-        if not self.weight:
-            return None, None, None
-        return _tidy(self.low), _tidy(self.total / self.weight), _tidy(self.high)
-
-
-class _Energy:
-    """Joules by the card's counter and by its power samples, side by side, so that the two never mix."""
-
-    def __init__(self) -> None:
-        self.counted_j = self.counted_s = self.sampled_j = self.sampled_s = 0.0
-        self.last_counter: tuple[float, float] | None = None
-        self.last_power: tuple[float, float] | None = None
-
-    def add(self, gpu: Gpu, now: float) -> None:
-        if (joules := gpu.energy_j) is not None:
-            if self.last_counter and joules >= self.last_counter[1]:  # less means that the driver reloaded
-                self.counted_j += joules - self.last_counter[1]
-                self.counted_s += now - self.last_counter[0]
-            self.last_counter = now, joules
-        if (watts := gpu.power_w) is not None:
-            if self.last_power:
-                step = now - self.last_power[0]
-                self.sampled_j += (watts + self.last_power[1]) / 2 * step
-                self.sampled_s += step
-            self.last_power = now, watts
-        else:
-            self.last_power = None
-
-    def figures(self, use_counter: bool) -> tuple[float, str] | tuple[None, None]:
-        # A counter that stood still has not been updated yet: no GPU runs on nothing.
-        if use_counter and self.counted_j and self.counted_s >= _COUNTER_COVERAGE * self.sampled_s:
-            return _tidy(self.counted_j), "counter"
-        return (_tidy(self.sampled_j), "samples") if self.sampled_s else (None, None)
-
-
-class _Processes:
-    """The largest processes. One that is dropped can only return by outgrowing those that were kept."""
-
-    def __init__(self) -> None:
-        self._latest: dict[int, tuple[float, Process]] = {}  # by PID; a peak of -1 is unknown
-        self._replaced: list[tuple[float, Process]] = []  # their PIDs have been used again
-
-    def add(self, process: Process) -> None:
-        peak = -1.0 if process.memory_mib is None else process.memory_mib
-        if process.memory_peak_mib is not None and process.memory_peak_mib > peak:
-            peak = process.memory_peak_mib
-        known = self._latest.get(process.pid)
-        if known is not None:
-            known_peak, earlier = known
-            started, started_before = process.start_time, earlier.start_time
-            if started != started_before and started is not None and started_before is not None:
-                self._replaced.append(known)
-            elif peak <= known_peak and earlier.command is not None:
-                return
-            else:
-                peak = max(peak, known_peak)
-                process = earlier if process.command is None else process
-        self._latest[process.pid] = peak, process
-        if len(self._latest) + len(self._replaced) > 10 * MAX_PROCESSES:
-            kept = self._largest()
-            self._replaced = [entry for entry in kept if self._latest.get(entry[1].pid) is not entry]
-            self._latest = {entry[1].pid: entry for entry in kept if self._latest.get(entry[1].pid) is entry}
-
-    def figures(self) -> tuple[ProcessSummary, ...]:
-        return tuple(
-            ProcessSummary(
-                process.pid, process.command, process.user, process.kind, peak if peak >= 0 else None
-            )
-            for peak, process in self._largest()
-        )
-
-    def _largest(self) -> list[tuple[float, Process]]:
-        entries = [*self._replaced, *self._latest.values()]
-        return heapq.nlargest(MAX_PROCESSES, entries, key=lambda entry: entry[0])
-
-
 class _GpuTotals:
     def __init__(self, gpu: Gpu) -> None:
         self.named = gpu
-        self.processes, self.other_processes = _Processes(), _Processes()
+        self.processes, self.other_processes = Largest(), Largest()
         self._samples = 0
         self._utilization, self._sm_activity, self._power = Mean(), Mean(), Mean()
-        self._energy = _Energy()
+        self._energy = Energy()
         self._memory_peak = -1.0
         self._sized = gpu
         self._by_state: dict[str, float] = {}
@@ -293,15 +193,15 @@ class _GpuTotals:
         power_min, power_mean, power_max = self._power.figures()
         energy, method = self._energy.figures(use_counter) if timed else (None, None)
         peak = self._memory_peak if self._memory_peak >= 0 else None
-        by_state = {state: _tidy(seconds) for state, seconds in self._by_state.items() if seconds}
+        by_state = {state: tidy(seconds) for state, seconds in self._by_state.items() if seconds}
         return GpuSummary(
             host=host,
             index=self.named.index,
             uuid=self.named.uuid,
             name=self.named.name,
             samples=self._samples,
-            duration_s=_tidy(self._now - self._first) if timed else None,
-            gap_s=_tidy(self._gap_s) if timed else None,
+            duration_s=tidy(self._now - self._first) if timed else None,
+            gap_s=tidy(self._gap_s) if timed else None,
             utilization_mean=utilization_mean,
             utilization_max=utilization_max,
             sm_activity_mean=self._sm_activity.figures()[1],
@@ -314,17 +214,20 @@ class _GpuTotals:
             energy_j=energy,
             energy_method=method,
             seconds_by_state=by_state if timed else None,
-            processes=self.processes.figures(),
-            other_processes=self.other_processes.figures(),
+            processes=_processes(self.processes),
+            other_processes=_processes(self.other_processes),
         )
+
+
+def _processes(largest: Largest) -> tuple[ProcessSummary, ...]:
+    return tuple(
+        ProcessSummary(process.pid, process.command, process.user, process.kind, peak if peak >= 0 else None)
+        for peak, process in largest.entries()
+    )
 
 
 def _headroom(gpu: Gpu, peak: float | None) -> float | None:
     """Unified memory has no such figure: the host takes its share of the same total."""
     if peak is None or gpu.memory_total_mib is None or gpu.memory_shared:
         return None
-    return _tidy(max(0.0, gpu.memory_total_mib - (gpu.memory_reserved_mib or 0) - peak))
-
-
-def _tidy(value: float) -> float:
-    return round(value, 4)
+    return tidy(max(0.0, gpu.memory_total_mib - (gpu.memory_reserved_mib or 0) - peak))

@@ -14,7 +14,7 @@ def check_result_file(path: str, recording: str | None = None) -> None:
     if is_recording(path) or (recording and place == os.path.realpath(recording)):
         raise UsageError(f"--output {shown(path)} would overwrite a recording. Choose another name.")
     if os.path.isdir(place):
-        raise UsageError(f"--output {shown(path)} is a folder. Name a file.")
+        raise UsageError(f"--output names the folder {shown(place)}. Name a file.")
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise GputopError(f"cannot write {shown(path)}: it is read-only. Choose another file.")
     if path != "-" and (os.path.isfile(path) or not os.path.exists(path)):

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import shutil
 import signal
 from dataclasses import replace
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.command:
         raise UsageError("say what to measure, as in `gputop run -- python train.py`.")
+    gc.freeze()  # or the exit spends 25 ms searching our modules for garbage
     if args.output is not None:
         from gputop.commands.result_file import check_result_file
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from gputop.analysis.summary import Mean, Summariser
+from gputop.analysis.summary import Summariser
+from gputop.analysis.tallies import Mean
 from gputop.errors import GputopError, UsageError
 from gputop.measuring.arguments import seconds, whole_number
 from gputop.model import Snapshot

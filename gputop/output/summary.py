@@ -67,7 +67,8 @@ def _rows(gpu: GpuSummary, width: int) -> Iterator[tuple[str, str]]:
     yield "Peak memory", _memory(gpu)
     yield "Power", _figures("W", min=gpu.power_min_w, mean=gpu.power_mean_w, max=gpu.power_max_w)
     method = ENERGY_METHODS.get(gpu.energy_method or "")
-    yield "Energy", UNKNOWN if gpu.energy_j is None else f"{format_energy(gpu.energy_j)}, {method}"
+    partly = "at least " if "lost" in (gpu.seconds_by_state or ()) else ""
+    yield "Energy", UNKNOWN if gpu.energy_j is None else f"{partly}{format_energy(gpu.energy_j)}, {method}"
     yield "Utilisation", _figures("%", mean=gpu.utilization_mean, max=gpu.utilization_max)
     yield "SM activity", _figures("%", mean=gpu.sm_activity_mean)
     states = sorted((gpu.seconds_by_state or {}).items(), key=lambda item: -item[1])

@@ -60,3 +60,19 @@ def test_the_baseline_wins_when_nothing_saves():
 def test_a_saving_within_the_spread_is_noise(energies, is_noise):
     found = Search(Trial(None, (1, 1), (98, 102)), 0.1, (Trial(900, (1, 1), energies),))
     assert found.saving_is_noise() is is_noise
+
+
+def test_a_lower_setting_that_runs_faster_shows_noise():
+    trials = (Trial(800, (1.2,), (1,)), Trial(900, (1.5,), (1,)))
+    assert Search(Trial(None, (1,), (1,)), 0.1, trials).timing_noise() == pytest.approx(0.2)
+    assert Search(Trial(None, (1,), (1,)), 0.1, trials[:1]).timing_noise() == 0
+
+
+def test_the_formulas_are_those_of_the_stand_in_driver(machine):
+    rig = machine("h100")
+    rig.set(0, util=96, load_w=600)
+    for knob, key, setting in (("clock", "lock_max", 1710), ("power", "limit_w", 400)):
+        rig.set(0, **{key: setting})
+        trial = Card("h100", knob).trial(setting)
+        assert trial.energy_j / trial.duration_s == pytest.approx(rig.get(0, "watts"))
+        assert trial.duration_s == pytest.approx(0.4 + 0.6 * 1980 / rig.get(0, "mhz"))
