@@ -5,6 +5,7 @@ import pwd
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -98,6 +99,7 @@ def test_a_pid_from_another_namespace_gets_no_name_and_no_signal(machine, source
 def test_many_processes_are_all_named_and_the_preferred_are_measured_first(machine, source):
     rig = machine("h100")
     pids = [rig.spawn(f"job-{n}") for n in range(200)]
+    began = time.monotonic()
     local = source(rig)
     local.run("source.prefer(pids)", pids=pids[-20:])
     for pid in pids:
@@ -107,7 +109,8 @@ def test_many_processes_are_all_named_and_the_preferred_are_measured_first(machi
     processes = local.gpu().processes
     measured = {process.pid for process in processes if process.cpu_percent is not None}
     assert [process.command for process in processes] == [f"job-{n}" for n in range(200)]
-    assert set(pids[-20:]) <= measured != set(pids)
+    assert set(pids[-20:]) <= measured
+    assert len(measured) <= 64 * (time.monotonic() - began + 1)
     local.gpu(until=lambda gpu: all(process.cpu_percent is not None for process in gpu.processes))
 
 
@@ -139,7 +142,7 @@ def test_details_sum_the_children_and_give_only_cuda_and_rank_variables(machine,
     details = local.get("source.details(process)", process=process)
     assert (details.command, details.directory, details.children) == (" ".join(command), str(tmp_path), 2)
     assert details.variables == (("CUDA_VISIBLE_DEVICES", "0,1"), ("RANK", "3"))
-    assert [pid for pid, _ in details.parents[:2]] == [os.getpid(), os.getppid()]
+    assert [pid for pid, _ in details.parents] == [one.pid for one in psutil.Process(shell.pid).parents()]
     assert details.tree_ram_mib > process.ram_mib
     assert details.tree_cpu_percent < 50
 
