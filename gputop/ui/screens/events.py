@@ -25,12 +25,19 @@ class Events(HostPage):
         events = self.dashboard.node.events
         if not events:
             return wrap("Nothing has happened yet.", width, theme.FAINT, " ")
-        return [line for event in reversed(events) for line in _event_lines(event, width)]
+        return [line for event in reversed(events) for line in _event_lines(event, self.when(event), width)]
+
+    def when(self, event: Event) -> str:
+        return _date(event.time)
 
 
 @functools.lru_cache(maxsize=2048)
-def _event_lines(event: Event, width: int) -> list[Line]:
-    when = time.strftime("%b %d %H:%M:%S", time.localtime(event.time))
+def _date(seconds: float) -> str:
+    return time.strftime("%b %d %H:%M:%S", time.localtime(seconds))
+
+
+@functools.lru_cache(maxsize=2048)
+def _event_lines(event: Event, when: str, width: int) -> list[Line]:
     where = "" if event.gpu_index is None else f"GPU {event.gpu_index}"
     margin = f" {when}  {where:<7}"
     is_problem = event.kind == "state" and event.text.startswith(PROBLEM_STATES)
