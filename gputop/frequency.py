@@ -6,20 +6,24 @@ import numbers
 import os
 import sys
 import threading
+import time
 import warnings
 from collections import deque
-from concurrent import futures
+from queue import SimpleQueue
 from typing import Any
 
 from gputop.control.client import Controller
-from gputop.control.settings import UNCHANGED, Refusal, Settings, describe_rounding, fit
+from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, describe_rounding, fit
 from gputop.control.users import caller, others_affected
+from gputop.crash import crash_report
 from gputop.errors import GputopError, UsageError
-from gputop.model import Gpu
 from gputop.selection import cuda_gpus
 from gputop.sources.local import LocalSource, list_gpus
 
 _LAST_ANSWERS_S = 5
+_LOOK_LASTS_S = 1  # in a notebook, hours may pass between the constructor and the first change
+# A knob and its value; an event to set once all before it is done; or None, to stop.
+_Order = tuple[str, float] | threading.Event | None
 
 
 class FrequencyController:
@@ -37,65 +41,54 @@ class FrequencyController:
         gpu = cuda_gpus([device_id], list_gpus())[0]
         if gpu.error or not gpu.uuid:
             raise GputopError(f"GPU {gpu.index} cannot be changed: {gpu.error}. See `gputop status`.")
-        self._uuids, self._name, self._pid = (gpu.uuid,), f"GPU {gpu.index}", os.getpid()
-        self._mutex = threading.RLock()
-        self._answers: deque[futures.Future[dict[str, Settings]]] = deque()
-        self._asked: dict[str, Settings] = {}
+        self._uuid, self._index, self._name = gpu.uuid, gpu.index, f"GPU {gpu.index}"
+        self._force, self._pid = force, os.getpid()
+        self._orders: SimpleQueue[_Order] = SimpleQueue()
+        self._failures: deque[GputopError] = deque(maxlen=1)
         self._held = UNCHANGED
-        self._failure: BaseException | None = None
         self._ended = self._told_of_steps = False
-        guard = None if force else lambda: _refuse_others(gpu)
-        self._controller = Controller(on_lost=self._lose, guard=guard)
+        self._controller = Controller(on_lost=self._lose)
         try:
-            self._card = self._controller.capabilities(gpu.uuid).result()
-            if guard:
-                guard()
-            if sudo:
-                self._controller.use_sudo(prompt=True)
-            if refusal := self._controller.check(self._uuids).exception():
-                raise _with_remedy(refusal)
+            self._prepare(sudo)
         except BaseException:
             self._controller.close()
             raise
+        threading.Thread(target=self._carry_out_orders, name="gputop-frequency", daemon=True).start()
         atexit.register(self._end_quietly)
 
     def set_frequency(self, frequency: float) -> None:
         """Locks the GPU clock, in MHz, at the card's nearest step."""
-        mhz = _number(frequency, "MHz")
-        self._set("clock", mhz and Settings(mhz, mhz))
+        self._order("clock", frequency)
 
     def set_memory_frequency(self, frequency: float) -> None:
         """Locks the memory clock, in MHz, at the card's nearest step."""
-        mhz = _number(frequency, "MHz")
-        self._set("memory clock", mhz and Settings(memory_clock_mhz=mhz))
+        self._order("memory clock", frequency)
 
     def set_power_limit(self, watts: float) -> None:
         """Sets the power limit, in W."""
-        watts = _number(watts, "W")
-        self._set("power limit", Settings(power_limit_w=watts) if watts else None)
+        self._order("power limit", watts)
 
     @property
     def frequency(self) -> int | None:
         """The GPU clock that the driver last accepted, or None if it is not locked."""
-        return self._take_answers().clock_min_mhz
+        return self._held.clock_min_mhz
 
     @property
     def memory_frequency(self) -> int | None:
         """The memory clock that the driver last accepted, or None if it is not locked."""
-        return self._take_answers().memory_clock_mhz
+        return self._held.memory_clock_mhz
 
     @property
     def power_limit(self) -> float | None:
         """The power limit that the driver last accepted, or None if we have set none."""
-        return self._take_answers().power_limit_w
+        return self._held.power_limit_w
 
     def wait(self, timeout: float | None = None) -> None:
         """Returns once everything asked for is in force. Raises GputopError if it is refused, or late."""
-        self._check_process()
-        late = futures.wait(list(self._answers), timeout).not_done
-        self._raise_failure()
-        if late:
+        self._check_usable()
+        if not self._caught_up(timeout):
             raise GputopError(f"{self._name} has not answered within {timeout} s. The request still stands.")
+        self._raise_failure()
 
     def end(self) -> None:
         """Puts back what was found, and returns once it is back. Raises GputopError if it could not."""
@@ -104,15 +97,14 @@ class FrequencyController:
         self._ended = True
         atexit.unregister(self._end_quietly)
         try:
-            futures.wait(list(self._answers), _LAST_ANSWERS_S)  # or a refusal would go unheard
-            self._take_answers()
+            self._caught_up(_LAST_ANSWERS_S)  # or a refusal would go unheard
+            problems = list(map(str, self._failures))
         finally:
-            problems = self._controller.close()
-            self._answers.clear()
+            self._orders.put(None)
+            unrestored = self._controller.close()
             self._held = UNCHANGED
-        if problems:
-            raise GputopError(" ".join(problems))
-        self._raise_failure()
+        if problems or unrestored:
+            raise GputopError(" ".join(problems + unrestored))
 
     def __enter__(self) -> "FrequencyController":
         return self
@@ -129,67 +121,109 @@ class FrequencyController:
         except GputopError as error:
             print(f"gputop: {error}", file=sys.stderr)
 
-    def _set(self, knob: str, asked: Settings | None) -> None:
-        self._check_process()
-        if self._ended:
-            raise GputopError("this FrequencyController has ended. Create a new one.")
-        with self._mutex:
-            self._raise_failure()
-            if not asked:
-                return
-            settings = fit(asked, self._card, self._name)
-            if settings != asked and not self._told_of_steps:
-                self._told_of_steps = True
-                warnings.warn(f"{self._name}: {describe_rounding(asked, settings)}", stacklevel=3)
-            if self._asked.get(knob) != settings:
-                self._asked[knob] = settings
-                self._answers.append(self._controller.apply(self._uuids, settings))
+    def _prepare(self, sudo: bool) -> None:
+        self._card = card = self._controller.capabilities(self._uuid).result()
+        self._usable: dict[str, dict[float, float]] = {  # a value, and what it comes to
+            "clock": {mhz: mhz for mhz in card.clocks_mhz},
+            "memory clock": {mhz: mhz for mhz in card.memory_clocks_mhz},
+            "power limit": {},
+        }
+        self._refuse_others()
+        if sudo:
+            self._controller.use_sudo(prompt=True)
+        try:
+            self._controller.check([self._uuid]).result()
+        except Refusal as refusal:
+            raise _with_remedy(refusal) from None
 
-    def _check_process(self) -> None:
+    def _order(self, knob: str, value: Any) -> None:
+        """This is in a training loop, so the usual case does next to nothing."""
+        if self._ended or self._failures or os.getpid() != self._pid:
+            self._check_usable()
+        if step := (type(value) is int and self._usable[knob].get(value)) or self._fit(knob, value):
+            self._orders.put((knob, step))
+
+    def _fit(self, knob: str, value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
+            raise UsageError(f"{value!r} is not a number, so it cannot be a {knob}.")
+        if not value:
+            return 0
+        asked = _settings(knob, value)
+        fitted = fit(asked, self._card, self._name)
+        step: float = getattr(fitted, KNOBS[knob][0])
+        if isinstance(value, numbers.Integral):
+            self._usable[knob][int(value)] = step
+        if fitted != asked and not self._told_of_steps:
+            self._told_of_steps = True
+            warnings.warn(f"{self._name}: {describe_rounding(asked, fitted)}", stacklevel=4)
+        return step
+
+    def _check_usable(self) -> None:
         if os.getpid() != self._pid:
             raise GputopError("this FrequencyController belongs to the parent process. Use it there.")
-
-    def _take_answers(self) -> Settings:
-        with self._mutex:
-            while self._answers and self._answers[0].done():
-                answer = self._answers.popleft()
-                if refusal := answer.exception():
-                    self._failure = self._failure or _with_remedy(refusal)
-                    self._asked.clear()  # so that asking again is no repeat
-                else:
-                    self._held = answer.result()[self._uuids[0]]
-            return self._held
+        if self._ended:
+            raise GputopError("this FrequencyController has ended. Create a new one.")
+        self._raise_failure()
 
     def _raise_failure(self) -> None:
-        with self._mutex:
-            self._take_answers()
-            failure, self._failure = self._failure, None
-        if failure:
-            raise failure
+        try:
+            failure = self._failures.pop()
+        except IndexError:
+            return
+        raise failure
+
+    def _caught_up(self, timeout: float | None) -> bool:
+        self._orders.put(done := threading.Event())
+        return done.wait(timeout)
+
+    def _carry_out_orders(self) -> None:
+        while True:
+            orders = [self._orders.get()]
+            while not self._orders.empty():
+                orders.append(self._orders.get())
+            newest = dict(order for order in orders if isinstance(order, tuple))
+            for knob, value in newest.items():
+                try:
+                    self._apply(knob, _settings(knob, value))
+                except GputopError as error:
+                    self._failures.append(_with_remedy(error))
+                except Exception as error:  # or `wait` would never return
+                    self._failures.append(GputopError(crash_report(error)))
+            for order in orders:
+                if isinstance(order, threading.Event):
+                    order.set()
+            if None in orders:
+                return
+
+    def _apply(self, knob: str, settings: Settings) -> None:
+        if settings == self._held.only([knob]):
+            return
+        if self._held == UNCHANGED and time.monotonic() - self._looked_at > _LOOK_LASTS_S:
+            if self._ended:  # Python may be exiting, and can then start no thread to look with
+                return
+            self._refuse_others()
+        self._held = self._controller.apply([self._uuid], settings).result()[self._uuid]
+
+    def _refuse_others(self) -> None:
+        if self._force:
+            self._looked_at = math.inf
+            return
+        with LocalSource(gpus=str(self._index), gpm=False) as source:
+            affected = others_affected(source.sample().gpus, caller().name)
+        if affected:
+            raise GputopError(f"{affected[0]} To change it all the same, pass force=True.")
+        self._looked_at = time.monotonic()
 
     def _lose(self, story: str) -> None:
-        with self._mutex:
-            self._take_answers()
-            self._asked.clear()
-            self._held, self._failure = UNCHANGED, GputopError(story)
+        self._failures.append(GputopError(story))
+        self._held = UNCHANGED
 
 
-def _number(value: Any, unit: str) -> Any:
-    if type(value) is int:
-        return value
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or math.isnan(value):
-        raise UsageError(f"{value!r} is not a number of {unit}.")
-    return float(value)
+def _settings(knob: str, value: Any) -> Settings:
+    return Settings(**dict.fromkeys(KNOBS[knob], value))
 
 
-def _with_remedy(refusal: BaseException) -> BaseException:
-    if isinstance(refusal, Refusal) and refusal.cause == "permission":
-        return GputopError(f"{refusal} To start the controller alone as root, pass sudo=True.")
-    return refusal
-
-
-def _refuse_others(gpu: Gpu) -> None:
-    with LocalSource(gpus=str(gpu.index), gpm=False) as source:
-        affected = others_affected(source.sample().gpus, caller().name)
-    if affected:
-        raise Refusal(f"{affected[0]} To change it all the same, pass force=True.")
+def _with_remedy(error: GputopError) -> GputopError:
+    if isinstance(error, Refusal) and error.cause == "permission":
+        return GputopError(f"{error} To start the controller alone as root, pass sudo=True.")
+    return error

@@ -6,7 +6,10 @@ import os
 import re
 import shlex
 import signal
+import sys
 import threading
+from collections.abc import Callable
+from types import FrameType
 
 from gputop.commands.consent import confirm_others, with_privilege
 from gputop.commands.options import add_flags, checked, warn
@@ -52,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
         warn(story)
         lost.set()
 
+    _on_stop(lambda number, _: sys.exit(128 + number))  # through `finally`, which says what it could not do
     controller = Controller(on_lost=on_lost)
     try:
         _apply(controller, gpus, asked, args)
@@ -126,12 +130,17 @@ def _run_command(command: list[str], gpus: list[Gpu]) -> int:
 def _hold(lost: threading.Event) -> int:
     """A signal is the normal way to end this."""
     with contextlib.suppress(KeyboardInterrupt):
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, signal.default_int_handler)
+        _on_stop(signal.default_int_handler)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` has it ignored
         warn("Ctrl-C puts everything back.")
         lost.wait()
     return 0
+
+
+def _on_stop(handler: Callable[[int, FrameType | None], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, handler)
 
 
 def _parse_clock(text: str) -> tuple[int, int]:

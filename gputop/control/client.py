@@ -20,21 +20,12 @@ _CLOSE_WITHIN_S = 10
 
 
 class Controller(Control):
-    """The process starts with the first request.
+    """The process starts with the first request. `on_lost` hears, on another thread, that it died holding."""
 
-    On another thread, `on_lost` hears that it died while holding a GPU, and `guard` is called before a GPU
-    is taken, which it can prevent by raising a GputopError.
-    """
-
-    def __init__(
-        self,
-        sudo: bool = False,
-        on_lost: Callable[[str], None] | None = None,
-        guard: Callable[[], None] | None = None,
-    ) -> None:
+    def __init__(self, sudo: bool = False, on_lost: Callable[[str], None] | None = None) -> None:
         self._owner = os.getpid()
         self._closed = False
-        self._manager = Manager(sudo, on_lost, guard)
+        self._manager = Manager(sudo, on_lost)
         atexit.register(self._close_at_exit)
 
     def capabilities(self, uuid: str) -> "Future[Capabilities]":

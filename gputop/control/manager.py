@@ -14,7 +14,6 @@ from gputop.control.backlog import Answer, Backlog, Turn
 from gputop.control.connection import Connection
 from gputop.control.protocol import Request
 from gputop.control.settings import Refusal, Settings, describe
-from gputop.errors import GputopError
 
 CLOSED = "the controller has ended, and has put everything back. Start a new one."
 _END = -1  # the number of the last request
@@ -23,11 +22,9 @@ _END = -1  # the number of the last request
 class Manager:
     """Everything but `post`, `runs_through_sudo` and `ended` belongs to its thread."""
 
-    def __init__(
-        self, sudo: bool, on_lost: Callable[[str], None] | None, guard: Callable[[], None] | None
-    ) -> None:
+    def __init__(self, sudo: bool, on_lost: Callable[[str], None] | None) -> None:
         self.ended: Future[list[str]] = Future()
-        self._sudo, self._may_prompt, self._on_lost, self._guard = sudo, True, on_lost, guard
+        self._sudo, self._may_prompt, self._on_lost = sudo, True, on_lost
         self._events: SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]] = SimpleQueue()
         self._backlog = Backlog()
         self._connection: Connection | None = None
@@ -76,13 +73,11 @@ class Manager:
                 self._conclude(turn, {})
                 continue
             try:
-                if self._guard and turn.request.op == "apply" and not turn.gpus <= self._held:
-                    self._guard()
                 connection = self._connection or self._use(
                     Connection(sudo=self._sudo, prompt=self._may_prompt)
                 )
-            except GputopError as error:
-                self._backlog.finish(turn, error if isinstance(error, Refusal) else Refusal(str(error)))
+            except Refusal as refusal:
+                self._backlog.finish(turn, refusal)
                 continue
             self._sent[number := next(self._numbers)] = turn
             if turn.request.op == "apply":

@@ -84,7 +84,7 @@ def script(rig, text):
 def holding(rig, *flags):
     """`gputop lock`, once it has said that it holds."""
     with started(rig, GPUTOP, "lock", *flags) as process:
-        assert any("held at" in line for line in process.stderr)
+        assert any(("held at" if "--" in flags else "Ctrl-C") in line for line in process.stderr)
         yield process
 
 

@@ -5,7 +5,7 @@ from tests.helpers import eventually, python
 from tests.rig.machine import ALL, UNKNOWN
 
 ATTEMPT = """
-        import gputop
+        import time, gputop
         def attempt(call, *arguments):
             try:
                 call(*arguments)
@@ -138,6 +138,7 @@ def test_a_job_that_arrives_before_the_first_change_is_not_slowed(machine):
     text = """
         clocks = gputop.FrequencyController()
         input("ready\\n")
+        time.sleep(1.1)
         clocks.set_frequency(900)
         attempt(clocks.wait)
     """

@@ -136,3 +136,26 @@ def test_each_refusal_by_sudo_is_explained(rig, person):
     assert other.finish() == 1
     assert "An administrator can allow this command" in other.screen().replace("\n", "")
     assert rig.writes() == []
+
+
+@pytest.mark.parametrize(("password", "use_pty"), [(True, True), (True, False), (False, True)])
+def test_in_the_dashboard_l_leads_through_sudo_to_a_lock(rig, person, password, use_pty):
+    user = person(rig)
+    user.allow(password=password, use_pty=use_pty)
+    screen = user.terminal()
+    screen.see("H100")
+    screen.type("L")
+    screen.see("1980 MHz")
+    screen.type("\r")
+    screen.see("sudo")
+    screen.type("\r")
+    if password:
+        screen.see("password for")
+        screen.type(user.password + "\r")
+    screen.see("It unlocks when you quit")
+    assert (state(rig)[0], locks(rig)[uuid(0)].user) == (1980, user.name)
+    screen.type("-")  # the keys are still the dashboard's, and not sudo's
+    screen.see("locked at 1965 MHz")
+    screen.type("q")
+    assert (screen.finish(), state(rig), locks(rig)) == (0, FOUND, {})
+    assert user.password.encode() not in screen.output
