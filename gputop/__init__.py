@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from gputop.errors import GputopError
+from gputop.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from gputop.measuring.window import Window, measure, snapshot
     from gputop.model import Event, Gpu, Lock, MigInstance, Process, Snapshot
 
-__version__ = "0.1.0"
 __all__ = [
     "Event",
     "FrequencyController",

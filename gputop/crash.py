@@ -3,8 +3,8 @@
 import os
 import traceback
 
-from gputop import __version__
 from gputop.text import clean
+from gputop.version import __version__
 
 _FRAMES = 4
 

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from gputop import __version__
 from gputop.commands.options import FLAGS_WITH_VALUES, warn
 from gputop.errors import GputopError, NoGpuError, UsageError
+from gputop.version import __version__
 
 SUBCOMMANDS = {
     "status": "print each GPU's state and processes once, as text or JSON",

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
-from gputop import __version__
 from gputop.model import STATES, THROTTLE_REASONS, Gpu, Process, Snapshot, changed, gpu_key, is_gap
 from gputop.sources.prometheus import names
 from gputop.text import clean
+from gputop.version import __version__
 
 _MOST_OWNERS = 16  # pairs of user and job on one GPU
 _MOST_XIDS = 16  # kinds of Xid error on one GPU

@@ -14,10 +14,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gputop import __version__
 from gputop.sources.prometheus import access
 from gputop.sources.prometheus.reply import Reply, ServerError
 from gputop.text import clean
+from gputop.version import __version__
 
 TIMEOUT_S = 20.0
 _MOST_MIB = 96  # for the queries that are asked together
