@@ -26,6 +26,7 @@ STATES = tuple(STATE_MEANINGS)
 PROBLEM_STATES = STATES[:4]
 # The `kind` of a row for all of a user's processes in one job. Its `pid` is only a key, and is never shown.
 GROUP = "group"
+FIRST_GROUP_KEY = 2**31  # far above any PID
 
 
 class Quantity(NamedTuple):

@@ -3,6 +3,7 @@
 import re
 
 from gputop.errors import UsageError
+from gputop.model import FIRST_GROUP_KEY
 
 UNKNOWN = "–"
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -43,6 +44,10 @@ def format_reading(value: float | None, unit: str = "", decimals: int = 0) -> st
         return UNKNOWN
     number = f"{value:.{decimals}f}" if unit == "MHz" else f"{value:,.{decimals}f}"
     return number + unit if unit in ("", "%", "°C") else f"{number} {unit}"
+
+
+def format_pid(pid: int) -> str:
+    return str(pid) if pid < FIRST_GROUP_KEY else UNKNOWN
 
 
 def format_power(watts: float) -> str:

@@ -7,7 +7,7 @@ import operator
 import re
 from typing import IO
 
-from gputop.model import Gpu, Snapshot, quantities
+from gputop.model import GROUP, Gpu, Snapshot, quantities
 from gputop.recording.secrets import mask
 
 _READINGS = tuple(quantities(Gpu))
@@ -60,6 +60,8 @@ def _top(gpu: Gpu) -> tuple[float | str | None, ...]:
     if not gpu.processes:
         return 0 if gpu.processes_listed else None, None, None, None, None
     top = max(gpu.processes, key=lambda process: process.memory_mib or 0)
+    if top.kind == GROUP:
+        return None, None, _text(top.user), None, top.memory_mib
     return len(gpu.processes), top.pid, _text(top.user), _command(top.command), top.memory_mib
 
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, ClassVar
 
-from gputop.model import GROUP, Process, Snapshot, build
+from gputop.model import FIRST_GROUP_KEY, GROUP, Process, Snapshot, build
 from gputop.sources.prometheus.frames import Card, Cards, Query, aggregate, one_of
 from gputop.sources.prometheus.names import Metric
 from gputop.text import clean
@@ -98,5 +98,5 @@ def number(text: str) -> int | None:
 @functools.lru_cache(maxsize=4096)
 def group(user: str | None, job: str | None, memory_mib: float | None = None) -> Process:
     """Exporters carry no PIDs, so a user's processes in one job are one row, filed under a checksum."""
-    key = zlib.crc32(f"{user}\n{job}".encode()) | 2**31  # far above any PID
+    key = zlib.crc32(f"{user}\n{job}".encode()) | FIRST_GROUP_KEY
     return build(Process, dict(pid=key, kind=GROUP, foreign=True, user=user, job=job, memory_mib=memory_mib))

@@ -14,7 +14,7 @@ from gputop.ui.screens.host_page import HostPage
 from gputop.ui.screens.page import entry
 from gputop.ui.widgets.line_charts import time_chart
 from gputop.ui.widgets.process_table import fitted_name, name_of, place_of
-from gputop.units import UNKNOWN, format_reading, format_time
+from gputop.units import UNKNOWN, format_pid, format_reading, format_time
 
 if TYPE_CHECKING:
     from gputop.ui.screens.dashboard import Dashboard
@@ -46,7 +46,10 @@ class ProcessPage(HostPage):
         process = self._entry.process
         ended = [] if self._listed else [("  no longer listed: these are its last figures", theme.WARNING)]
         return [
-            (f"Process {process.pid}  {fitted_name(name_of(process), 20 if ended else 48)}", theme.STRONG),
+            (
+                f"Process {format_pid(process.pid)}  {fitted_name(name_of(process), 20 if ended else 48)}",
+                theme.STRONG,
+            ),
             *ended,
         ]
 

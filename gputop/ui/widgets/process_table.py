@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gputop.analysis.users import totals_by_user
-from gputop.model import Gpu, Process, Snapshot
+from gputop.model import GROUP, Gpu, Process, Snapshot
 from gputop.text import count, short_command
 from gputop.ui import theme
 from gputop.ui.lines import Line, Run, cut, line_width, rule, squeeze, text_width
 from gputop.ui.process_list import ORDERS, Entry, ProcessList
 from gputop.ui.view import scrolled
 from gputop.ui.widgets.columns import MISSING, Column, figure, fit, headings, highlighted, row_line
-from gputop.units import format_time
+from gputop.units import format_pid, format_time
 
 _OPTIONAL = {"JOB": "job", "CPU": "cpu_percent", "RAM MiB": "ram_mib", "SM": "sm_percent", "TYPE": "kind"}
 _KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}
@@ -39,6 +39,8 @@ def place_of(entry: Entry) -> str:
 def name_of(process: Process) -> str:
     if process.command:
         return short_command(process.command)
+    if process.kind == GROUP:
+        return f"(all of {process.job or 'this user'})"
     return "(other PID namespace?)" if process.foreign else "(command unknown)"
 
 
@@ -73,7 +75,7 @@ def _growth(row: ProcessRow, _: int) -> Run:
 
 COLUMNS: list[Column[ProcessRow]] = [
     Column("GPU", 4, 3, _place, "Its GPU, or GPU:instance under MIG. ● is a tag", gap=0),
-    Column("PID", 7, 2, lambda row, _: (str(row.process.pid), theme.PLAIN)),
+    Column("PID", 7, 2, lambda row, _: (format_pid(row.process.pid), theme.PLAIN)),
     Column("USER", 8, 4, lambda row, _: _text(row.process.user), left=True, gap=2, most=12),
     Column(
         "JOB", 13, 9, lambda row, _: _text(row.process.job), "Its Slurm job, container or pod", True, most=20
