@@ -110,12 +110,15 @@ def _connect(path: StrPath, options: str, cleanup: contextlib.ExitStack) -> sqli
     except sqlite3.Error:
         connection.close()
         raise
+    except UnicodeDecodeError:  # SQLite's complaint quotes the damaged bytes
+        connection.close()
+        raise sqlite3.DatabaseError("it is damaged") from None
     cleanup.callback(connection.close)
     return connection
 
 
 def _claim(path: StrPath, cleanup: contextlib.ExitStack) -> int:
-    if os.path.exists(path) and not os.path.isfile(path):
+    if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         raise GputopError(f"cannot record to {shown(path)}: it is not a plain file. Name a new file.")
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     cleanup.callback(os.close, descriptor)  # last of all: closing it drops SQLite's locks too

@@ -71,6 +71,9 @@ class Timeline:
                 high = middle
         return low - 1
 
+    def row_before(self, position_s: float) -> int:
+        return self.row_at(position_s - 0.0005)  # positions are whole milliseconds
+
     def before(self, row: int, host: str) -> Moment | None:
         return self._find("snapshot.id < ? AND host = ? ORDER BY snapshot.id DESC", row, host)
 

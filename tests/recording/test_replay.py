@@ -73,12 +73,13 @@ def test_it_follows_a_growing_file_of_several_hosts(tmp_path, terminal):
 
 def test_a_log_from_a_pipe(tmp_path, terminal):
     log = tmp_path / "gpu.csv"
-    log.write_text("".join(f"{n % 2}, {n}, {4321 if n == 7 else 100}\n" for n in range(40)))
+    log.write_text("".join(f"{n % 2}, {99 * (n > 9)}, {4321 if n == 7 else 100}\n" for n in range(40)))
     flags = ("--columns", "index,utilization.gpu,memory.used", "--gpu", "1", "--ascii")
     screen = terminal(None, "replay", "-", *flags, wrapper=("sh", "-c", f'cat {log} | "$@"', "sh"))
     screen.see(r"REPLAY[\s\S]*This log has no times")
     press(screen, "m", r"4,321 MiB on GPU 1[\s\S]*sample +4 of 20")
     press(screen, "t03:00\r", "This log has no dates")
+    press(screen, "$e", r"sample +\d+ +GPU 1 +Now")
     assert screen.screen().isascii()
 
 

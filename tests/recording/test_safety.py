@@ -217,3 +217,11 @@ def test_a_copy_that_was_cut_short_is_named(tmp_path):
     os.truncate(path, path.stat().st_size // 2)
     with pytest.raises(GputopError, match="damaged or cut short"):
         list(Recording(path))
+
+
+def test_a_damaged_schema_is_named(tmp_path):
+    path = record(tmp_path / "a.db", [second(0)])
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE", b"CREATE \xffABLE"))
+    for use in (Recorder, Recording):
+        with pytest.raises(GputopError, match="damaged"):
+            use(path)

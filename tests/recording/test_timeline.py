@@ -97,3 +97,13 @@ def test_the_peak_is_the_first_highest_reading_or_spike():
     assert timeline.memory_peak() == ((9, 4, "b"), 0, 9)
     assert timeline.memory_peak(("a", 0)) == ((3, 1, "a"), 0, 5)
     assert timeline.memory_peak(("a", 1)) is None
+
+
+def test_a_restless_process_is_charted_with_few_points_and_its_peak():
+    snapshots = [second(n, memory=9999 if n == 777 else n) for n in range(1000)]
+    timeline, (gpu,) = Timeline(Recording("restless", snapshots)), snapshots[0].gpus
+    points = caught_up(
+        timeline, timeline.nearest(900, "node"), lambda p: p.process_memory(gpu, gpu.processes[0])
+    )
+    assert len(points) < 130
+    assert {(900, 0), (123, 9999), (0, 900)} <= set(points)

@@ -27,7 +27,9 @@ class Bar:
         if self._dated:
             when = time.strftime("%b %d %H:%M:%S", time.localtime(player.node.snapshot.time))
             left.append((f" {when} ", theme.STRONG))
-        right = [(f" {self._place()} ", theme.PLAIN)]
+        right = [
+            (f" {self._name(player.moment.position_s)} of {self._figure(timeline.length_s)} ", theme.PLAIN)
+        ]
         self._left = line_width(left)
         cells = width - self._left - line_width(right)
         if cells < _LEAST_CELLS:
@@ -45,22 +47,22 @@ class Bar:
         cell, cells = x - self._left, len(self._track[1])
         return self._player.timeline.length_s * cell / (cells - 1) if 0 <= cell < cells else None
 
-    def _place(self) -> str:
-        position_s, length_s = self._player.moment.position_s, self._player.timeline.length_s
-        if self._timed:
-            here, end = _clock(position_s), _clock(length_s)
-        else:
-            here, end = (f"{round(seconds) + 1:,}" for seconds in (position_s, length_s))
-        return f"{'' if self._timed else 'sample '}{here:>{len(end)}} of {end}"
+    def undated(self, ago_s: float) -> str | None:
+        """For a log with no dates, a moment's place in it."""
+        return None if self._dated else self._name(self._player.moment.position_s - ago_s)
 
+    def _name(self, position_s: float) -> str:
+        """`0:12:45` or `sample 766`, of one width all along the file."""
+        figure = self._figure(position_s).rjust(len(self._figure(self._player.timeline.length_s)))
+        return figure if self._timed else f"sample {figure}"
 
-def _clock(seconds: float) -> str:
-    minutes, second = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+    def _figure(self, position_s: float) -> str:
+        minutes, second = divmod(seconds := max(round(position_s), 0), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if self._timed else f"{seconds + 1:,}"
 
 
 def _track(timeline: Timeline, cells: int) -> list[Run]:
-    inner = (timeline.row_at(timeline.length_s * cell / cells - 0.0005) for cell in range(1, cells))
+    inner = (timeline.row_before(timeline.length_s * cell / cells) for cell in range(1, cells))
     return [
         _cell(timeline, *rows) for rows in itertools.pairwise([timeline.first - 1, *inner, timeline.last])
     ]

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from gputop.model import Event
 from gputop.ui import keys
 from gputop.ui.lines import Line
 from gputop.ui.screens.events import Events
@@ -30,7 +31,9 @@ class _WithTimeline(HostPage):
 
 
 class ReplayedEvents(_WithTimeline, Events):
-    """The events up to the cursor."""
+    def when(self, event: Event) -> str:
+        ago_s = self.dashboard.node.snapshot.time - event.time
+        return self.dashboard.bar.undated(ago_s) or super().when(event)
 
 
 class ReplayedProcess(_WithTimeline, ProcessPage):

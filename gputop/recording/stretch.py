@@ -1,0 +1,127 @@
+"""Five minutes of one host's charted readings, read from a recording into arrays."""
+
+import itertools
+import math
+from array import array
+from bisect import bisect_left, bisect_right
+from typing import Any, NamedTuple
+
+from gputop.analysis.history import CHARTED
+from gputop.model import Gpu, build, gpu_key
+from gputop.recording.timeline import GPU_SAMPLES, SNAPSHOTS, Timeline
+
+STRETCH_S = 300
+BUCKET_S = 20
+MISSING = math.nan
+_READ = (*CHARTED, "energy_j")
+
+
+class Points(NamedTuple):
+    positions: "array[float]"
+    steps: "array[float]"  # seconds since the snapshot before, or MISSING after a gap
+    values: "array[float]"
+
+    @classmethod
+    def none(cls) -> "Points":
+        return cls(array("d"), array("f"), array("f"))
+
+
+class Stretch:
+    def __init__(self, timeline: Timeline, host: str, number: int) -> None:
+        first, last = (timeline.row_before(edge * STRETCH_S) for edge in (number, number + 1))
+        self.finished = last < timeline.last  # the recording has gone beyond it
+        # The snapshot before the stretch comes too, to tell what the first step was.
+        before = timeline.before(first + 1, host) if last > first else None
+        snapshots, samples = _read(timeline, host, before.row if before else first + 1, last)
+        rows, skip = [snapshot[0] for snapshot in snapshots], int(before is not None)
+        with timeline.recording.explained():
+            pairs = itertools.pairwise(snapshot[2:] for snapshot in snapshots)
+            steps = [MISSING, *itertools.starmap(timeline.step_s, pairs)][: len(rows)]
+            by_gpu = _by_gpu(timeline, samples, rows)
+        self._rows = array("q", rows[skip:])
+        self._positions = array("d", [snapshot[1] for snapshot in snapshots[skip:]])
+        self._steps = array("f", steps[skip:])
+        self._readings = {key: _arrays(own, steps, skip) for key, own in by_gpu.items()}
+        self._buckets: dict[tuple[str, str, int], Points] = {}
+
+    def points(self, key: str, quantity: str, last_row: int) -> Points:
+        """A GPU's readings up to a row. For energy, they are what each step used."""
+        if key not in self._readings:
+            return Points.none()
+        stop = bisect_right(self._rows, last_row)
+        return Points(self._positions[:stop], self._steps[:stop], self._readings[key][quantity][:stop])
+
+    def buckets(self, key: str, quantity: str, last_row: int) -> Points:
+        """The same, with a point for every BUCKET_S seconds."""
+        wanted = (key, quantity, bisect_right(self._rows, last_row))
+        found = self._buckets.get(wanted)
+        if found is None:
+            found = _in_buckets(self.points(key, quantity, last_row), quantity)
+            if wanted[2] == len(self._rows):
+                self._buckets[wanted] = found
+        return found
+
+    def energy_j(self, last_row: int) -> dict[str, float]:
+        """Of each GPU for which any of it is known."""
+        used = {key: known(self.points(key, "energy_j", last_row).values) for key in self._readings}
+        return {key: sum(joules) for key, joules in used.items() if joules}
+
+
+def known(values: "array[float]") -> "array[float]":
+    return array("f", [value for value in values if value == value]) if math.isnan(sum(values)) else values
+
+
+def summed_up(values: "array[float]", quantity: str) -> float | None:
+    """Memory keeps its peak, and the rest are averaged."""
+    values = known(values)
+    return (max(values) if quantity == "memory_used_mib" else sum(values) / len(values)) if values else None
+
+
+def _in_buckets(points: Points, quantity: str) -> Points:
+    positions, steps, values = points
+    buckets, start = Points.none(), 0
+    while start < len(values):
+        stop = bisect_left(positions, (positions[start] // BUCKET_S + 1) * BUCKET_S, start + 1)
+        value = summed_up(values[start:stop], quantity)
+        buckets.positions.append(positions[start])
+        buckets.steps.append(steps[start])
+        buckets.values.append(MISSING if value is None else value)
+        start = stop
+    return buckets
+
+
+def _read(timeline: Timeline, host: str, first: int, last: int) -> tuple[list[Any], list[Any]]:
+    """The host's snapshots in those rows, and their GPUs' samples."""
+    condition = "WHERE snapshot.id BETWEEN ? AND ? AND host = ? AND lag_ms < 1e14 AND position_ms < 1e14"
+    clocks = "position_ms / 1e3, (position_ms - lag_ms) / 1e3"
+    readings = ", ".join(timeline.reading("gpu_sample", name) for name in _READ)
+    snapshots = f"SELECT snapshot.id, {clocks}, status_id FROM {SNAPSHOTS} {condition} ORDER BY 1"
+    samples = f"SELECT snapshot.id, gpu_sample.status_id, {readings} FROM {GPU_SAMPLES} {condition}"
+    return timeline.query(snapshots, first, last, host), timeline.query(samples, first, last, host)
+
+
+def _by_gpu(timeline: Timeline, samples: list[Any], rows: list[int]) -> dict[str, list[Any]]:
+    """Each GPU's sample in each of those snapshots, or a blank one."""
+    status = timeline.recording.decoder.gpu_status
+    keys = {row: gpu_key(build(Gpu, status(row)[1])) for row in {sample[1] for sample in samples}}
+    places = {row: place for place, row in enumerate(rows)}
+    by_gpu = {key: [(None,) * (2 + len(_READ))] * len(rows) for key in keys.values()}
+    for sample in samples:
+        by_gpu[keys[sample[1]]][places[sample[0]]] = sample
+    return by_gpu
+
+
+def _arrays(samples: list[Any], steps: list[float], skip: int) -> dict[str, "array[float]"]:
+    _, _, *columns = zip(*samples, strict=True)
+    found = {
+        name: [MISSING if value is None else value for value in column]
+        for name, column in zip(_READ, columns, strict=True)
+    }
+    counter = found["energy_j"]
+    found["energy_j"] = [
+        now - before if step == step and now >= before else power * step
+        for before, now, power, step in zip(
+            [MISSING, *counter], counter, found["power_w"], steps, strict=False
+        )
+    ]
+    return {name: array("f", values[skip:]) for name, values in found.items()}
