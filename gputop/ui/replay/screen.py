@@ -32,6 +32,7 @@ class Origin(NamedTuple):
 class Replay(Dashboard):
     bindings = keys.REPLAY
     why_read_only = "This is a replay: nothing can be locked or signalled."
+    events_page, gpu_page, process_page = ReplayedEvents, ReplayedGpu, ReplayedProcess
 
     def __init__(self, timeline: Timeline, origin: Origin, *, only_user: str | None) -> None:
         self._timeline, self._origin = timeline, origin
@@ -182,17 +183,3 @@ class Replay(Dashboard):
     def _select(self, gpu_index: int | None) -> None:
         if gpu_index is not None:
             self.select_gpu(gpu_index)
-
-    # ---- Other views ----
-
-    def show_events(self) -> None:
-        self.app.open_view(ReplayedEvents(self))
-
-    def show_gpu(self) -> None:
-        self.app.open_view(ReplayedGpu(self))
-
-    def show_process(self) -> None:
-        if chosen := self.processes.selected:
-            self.app.open_view(ReplayedProcess(self, chosen))
-        else:
-            super().show_process()

@@ -29,6 +29,7 @@ class Dashboard(View):
 
     bindings: tuple[keys.Key, ...] = keys.DASHBOARD
     why_read_only = "This dashboard is read-only."
+    events_page, gpu_page, process_page = Events, GpuDetails, ProcessPage
 
     def __init__(
         self,
@@ -251,14 +252,14 @@ class Dashboard(View):
         self.app.open_view(Help(self, self.heading, DASHBOARD_COLUMNS))
 
     def show_events(self) -> None:
-        self.app.open_view(Events(self))
+        self.app.open_view(self.events_page(self))
 
     def show_gpu(self) -> None:
-        self.app.open_view(GpuDetails(self))
+        self.app.open_view(self.gpu_page(self))
 
     def show_process(self) -> None:
         if chosen := self.processes.selected:
-            self.app.open_view(ProcessPage(self, chosen))
+            self.app.open_view(self.process_page(self, chosen))
         else:
             self.app.say("Select a process first, with the up and down keys. g shows the GPU's details.")
 
