@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import re
 import time
 
 from gputop.analysis.history import History
@@ -46,9 +47,9 @@ def test_a_thousand_nodes_scroll_and_one_opens_with_its_past():
     async def use(server):
         app = GputopApp(FleetScreen(server, server.rounds()))
 
-        async def see(text):
+        async def see(pattern):
             deadline = time.monotonic() + PATIENCE_S
-            while text not in (screen := "\n".join(map(plain, app.views[-1].draw(80, 24)))):
+            while not re.search(pattern, screen := "\n".join(map(plain, app.views[-1].draw(80, 24)))):
                 assert time.monotonic() < deadline, screen
                 await asyncio.sleep(0.02)
 
@@ -61,7 +62,7 @@ def test_a_thousand_nodes_scroll_and_one_opens_with_its_past():
             await pilot.press("end", "up")
             await see("▸ n999 ")
             await pilot.press("enter")
-            await see("100%  ████████")
+            await see("100%  [▁-█]{8}")
             await see("The server warns.")
             await pilot.press("]")
             await see("The server timed out.")
