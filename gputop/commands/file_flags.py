@@ -9,7 +9,7 @@ from gputop.commands.options import checked
 from gputop.errors import UsageError
 from gputop.model import Gpu, Snapshot, changed
 from gputop.recording.files import SnapshotFile, open_file
-from gputop.recording.logs import MAX_GPUS
+from gputop.recording.logs.rounds import MAX_GPUS
 from gputop.recording.logs.times import DATE_ORDERS
 from gputop.selection import select_gpus
 from gputop.units import parse_time

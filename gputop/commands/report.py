@@ -20,7 +20,7 @@ from gputop.output.report import Report, make_report
 from gputop.output.report_files import check_outputs, output_file
 from gputop.output.report_overview import Overview
 from gputop.output.report_text import report_lines
-from gputop.recording.files import SnapshotFile
+from gputop.recording.files import SnapshotFile, in_batches
 
 EXAMPLES = """\
   gputop report night.db
@@ -71,10 +71,14 @@ def _read(file: SnapshotFile, args: argparse.Namespace, *, draws: bool) -> Repor
             takers.append(CsvRows(rows, timed=file.timed, dated=file.dated).add)
         if os.isatty(2) and not (args.csv == "-" and os.isatty(1)):
             snapshots = stack.enter_context(contextlib.closing(with_progress(file)))
-        for snapshot in snapshots if args.gpu is None else only_gpus(snapshots, args.gpu):
-            snapshot = for_user(snapshot, args.user)
+        if args.gpu is not None:
+            snapshots = only_gpus(snapshots, args.gpu)
+        if args.user is not None:
+            snapshots = (for_user(snapshot, args.user) for snapshot in snapshots)
+        for batch in in_batches(snapshots):
             for take in takers:
-                take(snapshot)
+                for snapshot in batch:
+                    take(snapshot)
         summary = summariser.summary()
         if not summary.gpus:
             raise GputopError(

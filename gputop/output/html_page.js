@@ -25,7 +25,7 @@ function lines() {
     const hasDots = values.some((_, position) => known(position) && !known(position - 1) && !known(position + 1));
     return {
       x: times.map(x), y: values, yaxis: `y${fields.indexOf(field) + 2}`,
-      name: gpu.label, legendgroup: `gpu${number}`, showlegend: nth === 0,
+      name: gpu.label, legendgroup: `gpu${number}`, showlegend: nth === 0 && data.gpus.length > 1,
       mode: hasDots && values.length < 2000 ? "lines+markers" : "lines",
       line: { color: line, width: 1.3 }, marker: { size: 3 }, yhoverformat: ",.5~r",
       ...(data.gpus.length === 1 && !values.includes(null) && { fill: "tozeroy", fillcolor: `${line}18` }),
@@ -63,30 +63,32 @@ function marks() {
 
 // Each problem also shades the panels, to show what the readings did meanwhile.
 function bands() {
-  const problems = data.gpus.flatMap((gpu) => gpu.spans).filter((span) => data.problems.includes(span[2]));
+  const problems = data.gpus.flatMap((gpu, number) => gpu.spans.map((span) => [...span, number]))
+    .filter((span) => data.problems.includes(span[2]));
   const longest = problems.sort((a, b) => b[1] - b[0] - (a[1] - a[0])).slice(0, MAX_BANDS);
-  return longest.map(([start, end, state]) => ({
-    type: "rect", x0: x(start), x1: x(end), yref: "paper", y0: 0, y1: 1 - (lanesPx + 4) / plotPx,
+  return longest.map(([start, end, state, number]) => ({
+    type: "rect", legendgroup: `gpu${number}`, x0: x(start), x1: x(end), yref: "paper", y0: 0, y1: 1 - (lanesPx + 4) / plotPx,
     fillcolor: colour(state), opacity: Math.max(0.04, 0.13 / Math.sqrt(data.gpus.length)),
     line: { width: 0 }, layer: "below",
   }));
 }
 
 function layout() {
-  const axis = { gridcolor: colour("rule"), zeroline: false, fixedrange: true, automargin: true };
+  const axis = { gridcolor: colour("rule"), zeroline: false, fixedrange: true, automargin: true, ticklabelstandoff: 5 };
   const top = (panel) => 1 - (lanesPx + TITLE_PX + panel * (PANEL_PX + TITLE_PX)) / plotPx;
   const panels = fields.map((field, panel) => [`yaxis${panel + 2}`, {
     ...axis, domain: [Math.max(0, top(panel) - PANEL_PX / plotPx), top(panel)], tickformat: ",~r", nticks: 5,
     ...(data.panels[field].endsWith("%") ? { range: [0, 104] } : { rangemode: "tozero" }),
   }]);
-  const legendPx = 22 * Math.ceil(data.gpus.length / 8);
+  const legendPx = data.gpus.length > 1 ? 22 * Math.ceil(data.gpus.length / 8) : 0;
   const legend = { orientation: "h", x: 0, yanchor: "bottom" };
   return {
     ...Object.fromEntries(panels),
-    height: plotPx + legendPx + 90, margin: { t: legendPx + 40, r: 12, b: 50, l: 56 },
+    height: plotPx + legendPx + 90, margin: { t: legendPx + 40, r: 12, b: 60, l: 56 },
     paper_bgcolor: colour("card"), plot_bgcolor: colour("card"), uirevision: "keep the zoom",
     font: { family: "system-ui, sans-serif", size: 12, color: colour("faint") },
-    hovermode: "x unified", hoverlabel: { bgcolor: colour("card"), font: { color: colour("ink") } },
+    hovermode: "x unified", hoversubplots: data.gpus.length > 2 ? "overlaying" : "axis",
+    hoverlabel: { bgcolor: colour("card"), font: { color: colour("ink") } },
     modebar: { bgcolor: colour("card"), color: colour("faint"), activecolor: colour("accent") },
     legend: { ...legend, y: 1 + 30 / plotPx, tracegroupgap: 0 },
     legend2: { ...legend, y: 1 + 4 / plotPx, itemsizing: "constant" },

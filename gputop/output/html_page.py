@@ -9,7 +9,6 @@ from html import escape
 from importlib import resources
 from typing import Any
 
-from gputop import __version__
 from gputop.errors import GputopError
 from gputop.model import PROBLEM_STATES, STATES, Gpu, quantities
 from gputop.output.report import Report
@@ -17,8 +16,9 @@ from gputop.output.report_overview import CHARTED, MAX_GPUS, Track
 from gputop.output.summary import format_duration
 from gputop.text import clean, count, short_command
 from gputop.units import UNKNOWN, format_reading
+from gputop.version import __version__
 
-_PROCESSES_SHOWN = 20
+_PROCESSES_SHOWN = 15
 _TEXT_LENGTH = 300
 
 
@@ -65,13 +65,18 @@ def _asset(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
+def _shortened(text: str) -> str:
+    return escape(clean(text, _TEXT_LENGTH))
+
+
 def _tiles(report: Report) -> Iterator[str]:
     gpus = report.summary.gpus
     figures = []
     if sized := [gpu for gpu in gpus if gpu.memory_peak_mib is not None]:
         top = max(sized, key=lambda gpu: gpu.memory_peak_mib or 0)
-        total = f"of {format_reading(top.memory_total_mib, 'MiB')} " * bool(top.memory_total_mib)
-        where = f"{total}on {report.label(top.host, top.index)}"
+        where = report.label(top.host, top.index)
+        if top.memory_total_mib:
+            where += f", of {format_reading(top.memory_total_mib, 'MiB')}"
         figures.append(("Peak memory", format_reading(top.memory_peak_mib, "MiB"), where))
     if means := [gpu.utilization_mean for gpu in gpus if gpu.utilization_mean is not None]:
         mean = format_reading(sum(means) / len(means), "%")
@@ -119,10 +124,15 @@ def _gpus(report: Report) -> str:
 def _states(seconds: dict[str, float]) -> str:
     spells = sorted(((time, state) for state, time in seconds.items() if time), reverse=True)
     chips = (
-        f'<span class="state {state if state in STATES else "unknown"}">{escape(state)} {format_duration(time)}</span>'
+        f'<span class="state {_known(state)}">{escape(state)} {format_duration(time)}</span>'
         for time, state in spells
     )
     return " ".join(chips) or UNKNOWN
+
+
+def _known(state: str) -> str:
+    """A newer release may have recorded a word that has no colour here."""
+    return state if state in STATES else "unknown"
 
 
 def _processes(report: Report) -> str:
@@ -134,7 +144,7 @@ def _processes(report: Report) -> str:
             escape(report.label(gpu.host, gpu.index)),
             str(process.pid),
             escape(process.user or UNKNOWN),
-            f"<code>{escape(clean(short_command(process.command or UNKNOWN), _TEXT_LENGTH))}</code>",
+            f"<code>{_shortened(short_command(process.command or UNKNOWN))}</code>",
         )
         for gpu, process in found[:_PROCESSES_SHOWN]
     )
@@ -147,7 +157,7 @@ def _events(report: Report) -> str:
     rows = (
         (
             f'<button data-at="{mark.at - start:.3f}" title="Zoom to it">{report.when(mark.at)}</button>',
-            f'<span class="{"grave" * mark.grave}">{escape(clean(report.describe(mark), _TEXT_LENGTH))}</span>',
+            f'<span class="{"grave" * mark.grave}">{_shortened(report.describe(mark))}</span>',
         )
         for mark in report.overview.marks()
     )
@@ -163,7 +173,8 @@ def _table(
 
     def line(tag: str, row: Sequence[str]) -> str:
         kinds = {position: ' class="number"' * (headings[position] in numbers) for position in shown}
-        return f"<tr>{''.join(f'<{tag}{kind}>{row[position]}</{tag}>' for position, kind in kinds.items())}</tr>\n"
+        inner = "".join(f"<{tag}{kind}>{row[position]}</{tag}>" for position, kind in kinds.items())
+        return f"<tr>{inner}</tr>\n"
 
     table = f"<table><thead>{line('th', headings)}</thead>{''.join(line('td', row) for row in cells)}</table>"
     return f'<section id="{name}"><h2>{title}</h2><div>{table}</div></section>\n' * bool(cells)
@@ -173,7 +184,7 @@ def _notes(report: Report) -> Iterator[str]:
     overview = report.overview
     yield from report.file.notes
     if any(track.thinned for track in overview.tracks()):
-        yield "Long lines are thinned to the lowest and highest sample of each stretch. Figures use every sample."
+        yield "Lines keep the lowest and highest sample of each stretch. The figures use every sample."
     if len(report.summary.gpus) > MAX_GPUS:
         yield f"The charts show the first {MAX_GPUS} GPUs. Choose others with --gpu."
     if (left_out := overview.event_count - len(overview.marks())) > 0:
@@ -212,11 +223,7 @@ def _track_data(report: Report, track: Track) -> dict[str, Any]:
     return {
         "label": escape(report.label(track.host, track.index), quote=False),
         "spans": [
-            [
-                round(since - start, 3),
-                round(since + length - start, 3),
-                state if state in STATES else "unknown",
-            ]
+            [round(since - start, 3), round(since + length - start, 3), _known(state)]
             for length, since, state in track.spans()
         ],
         "lines": {

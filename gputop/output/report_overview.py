@@ -19,6 +19,7 @@ CHARTED = (
 MAX_GPUS = 64
 MAX_EVENTS = 500  # of the grave ones, and as many of the others
 _POINTS = 20_000  # of one quantity, shared among the GPUs
+_BATCH = 64  # samples that wait to be thinned together, which is faster; a power of two
 _SPANS = 4000  # of one kind, likewise
 _readings = operator.attrgetter(*CHARTED)
 _value = operator.itemgetter(1)
@@ -114,7 +115,6 @@ class Track:
             _keep_longest(self._gaps, Span(now - self._now, self._now, "gap"), _SPANS // sharers)
             self._change(gpu.state, self._now, sharers)
             self._since = now
-            self._reduce(sharers)
         elif gpu.state != self._state:
             # A state is known only some seconds after it began.
             age = snapshot.time - (gpu.state_since or snapshot.time)
@@ -125,7 +125,7 @@ class Track:
             row = (max(gpu.memory_spike_mib, row[0] or 0), *row[1:])
         self._times.append(now)
         self._rows.append(row)
-        if len(self._rows) >= self._stride:
+        if len(self._rows) >= self._stride and len(self._rows) >= _BATCH:
             self._reduce(sharers)
 
     def points(self, field: str) -> list[Point]:
@@ -153,8 +153,11 @@ class Track:
 
     def _reduce(self, sharers: int) -> None:
         for points, values in zip(self._points, zip(*self._rows, strict=True), strict=False):
-            if values.count(None) < len(values):
-                points += _extremes(list(zip(self._times, values, strict=True)))
+            if None not in values:
+                points += _extremes_of_runs(self._times, values, self._stride)
+            elif values.count(None) < len(values):
+                for run in _batches(list(zip(self._times, values, strict=True)), self._stride):
+                    points += _extremes(run) if self.thinned else run
             elif points and points[-1][1] is not None:
                 points.append((self._times[0], None))
         self._times, self._rows = [], []
@@ -183,6 +186,17 @@ def _extremes(points: Sequence[Point]) -> list[Point]:
         return known or list(points[:1])
     low, high = min(known, key=_value), max(reversed(known), key=_value)
     return [low, high] if low[0] <= high[0] else [high, low]
+
+
+def _extremes_of_runs(times: list[float], values: tuple[float, ...], stride: int) -> Iterator[Point]:
+    """`_extremes` of each run, but fast, for values that are all known."""
+    if stride == 2:
+        yield from zip(times, values, strict=True)
+        return
+    for start in range(0, len(values), stride):
+        run = values[start : start + stride]
+        for position in sorted({run.index(min(run)), len(run) - 1 - run[::-1].index(max(run))}):
+            yield times[start + position], run[position]
 
 
 def _keep_longest(heap: list[Span], span: Span, limit: int) -> None:

@@ -83,5 +83,9 @@ def _time_ticks(report: Report, width: int) -> dict[float, str]:
     form = "%b %d %H:%M" if span > _DAY_S else "%H:%M" if span > 1200 else "%H:%M:%S"
     room = len(report.when(start + span, form)) + 3
     steps = min(6, int(width / room / 1.5))
-    ticks = [span * step / steps for step in range(steps + 1)] if steps else [0, span][: width // room]
+    ticks = (
+        [span * step / steps for step in range(steps + 1)]
+        if steps
+        else [0, span][: 1 + (width >= 2 * (room - 3))]
+    )
     return {tick: report.when(start + tick, form) for tick in ticks}

@@ -1,8 +1,9 @@
 """Opens a recording or another tool's log, whichever the file turns out to be."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gputop.analysis.analyser import Analyser
 from gputop.errors import GputopError
@@ -11,6 +12,8 @@ from gputop.recording.logs import Hints, Log
 from gputop.recording.logs.notes import LogError
 from gputop.recording.reader import Recording, is_recording
 from gputop.text import clean
+
+_BATCH = 32
 
 
 class SnapshotFile:
@@ -30,8 +33,10 @@ class SnapshotFile:
         self.private = isinstance(self._content, Recording)  # it has users' names and commands
 
     def __iter__(self) -> Iterator[Snapshot]:
+        analyse = Analyser().add
         with self._named():
-            yield from map(Analyser().add, self._content)
+            for batch in in_batches(self._content):
+                yield from list(map(analyse, batch))
 
     @property
     def progress(self) -> float | None:
@@ -49,6 +54,12 @@ class SnapshotFile:
             yield
         except LogError as error:
             raise GputopError(f"cannot read {self.name}: {error}") from None
+
+
+def in_batches(snapshots: Iterable[Snapshot]) -> Iterator[list[Snapshot]]:
+    """A few at a time, since the processor is much faster while it stays in one piece of code."""
+    rest = iter(snapshots)
+    return iter(lambda: list(itertools.islice(rest, _BATCH)), [])
 
 
 def open_file(

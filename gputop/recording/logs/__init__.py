@@ -3,20 +3,20 @@
 import itertools
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gputop.model import Snapshot
 from gputop.recording.logs.layout import Layout
 from gputop.recording.logs.lines import Lines
 from gputop.recording.logs.notes import LogError, Notes
-from gputop.recording.logs.rounds import HostRounds
+from gputop.recording.logs.rounds import Hosts
 from gputop.recording.logs.table import Header, Row, Table
 from gputop.recording.logs.times import find_date_order
 from gputop.recording.logs.turns import Turns, find_turns
 
-MAX_GPUS = 1024
 _HEAD_ROWS = 1024  # from which the layout is learnt
+_BATCH_ROWS = 128
 _MAX_HEADERS = 64
 
 
@@ -49,33 +49,17 @@ class Log:
         self.dated = self._times is not None and self._times.dated
 
     def __iter__(self) -> Iterator[Snapshot]:
-        notes, interval = self.notes, self._hints.interval or 1.0
-        hosts: dict[str, HostRounds] = {}
-        gpus: set[tuple[str, int]] = set()
+        hosts = Hosts(self._hints.interval or 1.0, self.notes)
         for layout, turns, rows in self._all_sections:
             if (layout.times and layout.times.dated) != (self._times and self._times.dated):
                 raise LogError("its header changes, and so does the kind of its times. Split it there.")
-            for row in rows:
-                moment = layout.times.read(layout.time_of(row)) if layout.times else None
-                gpu = turns or layout.gpu_of(row)
-                is_sample = gpu is not None and (moment or not (layout.times or layout.is_total(row)))
-                if gpu is None or not is_sample or (values := layout.read(row, notes)) is None:
-                    notes.skip(row[1], (row[0].separator or " ").join(row[2]))
-                    continue
-                if (host := layout.host_of(row)) not in hosts:
-                    hosts[host] = HostRounds(host, interval, gpus, notes)
-                if snapshot := hosts[host].add(layout, row, moment, gpu, values):
-                    yield snapshot
-                if len(gpus) > MAX_GPUS:
-                    raise LogError(
-                        f"it has more than the limit of {MAX_GPUS:,} GPUs by line {row[1]:,}. Split it."
-                    )
+            while batch := list(itertools.islice(rows, _BATCH_ROWS)):
+                yield from hosts.add(layout.samples(batch, self.notes), layout, turns)
         if not hosts:
             raise self._no_samples()
-        for rounds in hosts.values():
-            yield from rounds.finish()
+        yield from hosts.finish()
 
-    def _sections(self) -> Iterator[tuple[Layout, Turns | None, Iterable[Row]]]:
+    def _sections(self) -> Iterator[tuple[Layout, Turns | None, Iterator[Row]]]:
         """Each run of rows under one header. Appending with another query starts a new one."""
         for header, rows in itertools.groupby(self._table, operator.itemgetter(0)):
             head = list(itertools.islice(rows, _HEAD_ROWS))
@@ -93,7 +77,18 @@ class Log:
             layout.check_names()
         layout.learn_times(self._date_order)
         self._settle_interval(layout)
-        return layout, None if layout.tells_gpus_apart else self._find_turns(layout, head)
+        if not layout.tells_gpus_apart:
+            return layout, self._find_turns(layout, head)
+        self._check_repeats(layout, head)
+        return layout, None
+
+    def _check_repeats(self, layout: Layout, head: list[Row]) -> None:
+        moments = [sample[1:4] for sample in layout.samples(head, Notes()) if sample[1]]
+        if len(set(moments)) * 1.5 < len(moments) and not (layout.times and layout.times.resolution_s):
+            self.notes.say(
+                "Rows repeat a GPU and a time, and are taken as that GPU's. "
+                "If they are several GPUs, name the index _ in --columns and add --gpu-count."
+            )
 
     def _settle_interval(self, layout: Layout) -> None:
         times, interval = layout.times, self._hints.interval
@@ -111,12 +106,13 @@ class Log:
             self.notes.say("The log has its own times, so --interval is not used.")
 
     def _find_turns(self, layout: Layout, head: list[Row]) -> Turns:
-        rows = [row for row in head if layout.host_of(row) == layout.host_of(head[0])]
+        samples = list(layout.samples(head, Notes()))
+        samples = [sample for sample in samples if sample[2] == samples[0][2]]
         times, given = layout.times, self._hints.gpu_count
-        moments = [moment[1] for row in rows if times and (moment := times.read(layout.time_of(row)))]
+        moments = [moment[1] for _, moment, *_ in samples if moment]
         if not times and not given and self._table.header_count > 2:
-            moments = _times_from_headers(rows)
-        readings = [layout.read(row, Notes()) or {} for row in rows]
+            moments = _times_from_headers([row for row, *_ in samples])
+        readings = [values for *_, values in samples]
         turns = find_turns(moments, readings, given, coarse=bool(times and times.resolution_s))
         if not given and (turns.count > 1 or not times):
             taken = f"{turns.count} GPUs in turn" if turns.count > 1 else "one GPU's"

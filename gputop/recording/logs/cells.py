@@ -15,7 +15,7 @@ _ABSENT = re.compile(
 _NUMBER = re.compile(r"([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?) ?(\D*)")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _DECIMAL = re.compile(r"\d([.,])(?:\d{1,2}|\d{4,})(?![\d.,])")
-_CACHE_SIZE = 4096
+_CACHE_SIZE = 8192
 
 
 class Cells(dict[str, Any]):
@@ -48,8 +48,9 @@ def text_cells() -> Cells:
 
 def index_cells() -> Cells:
     def parse(cell: str) -> int | None:
-        match = re.fullmatch(r"(?:gpu|cuda|nvidia)?[ :_]?(\d{1,9})(?:[.,]0+)?", plain(cell))
-        return int(match[1]) if match else None
+        match = re.fullmatch(r"(?:gpu|cuda|nvidia)?[ :_]?(\d{1,9}(?:[.,]\d+)?(?:e\+?\d\d?)?)", plain(cell))
+        number = float(match[1].replace(",", ".")) if match else 0.5
+        return int(number) if number.is_integer() and number < 2**31 else None
 
     return Cells(parse)
 
@@ -57,9 +58,9 @@ def index_cells() -> Cells:
 def reading_cells(column: Column, mark: str | None) -> Cells | None:
     """None if the column is no reading, or is in a unit that its reading cannot have."""
     if column.field == "throttle_reasons":
-        return _unless_absent(lambda text: throttle_reasons(int(text, 16)))
+        return Cells(_unless_absent(lambda text: throttle_reasons(int(text, 16))))
     if (reason := column.field.removeprefix(THROTTLE_FLAG)) in THROTTLE_REASONS:
-        return _unless_absent(lambda text: (reason,) * ("not active", "active").index(text))
+        return Cells(_unless_absent(lambda text: (reason,) * ("not active", "active").index(text)))
     quantity = quantities(Gpu).get(column.field)
     if quantity is None or (column.unit and column.unit not in UNITS[quantity.unit]):
         return None
@@ -76,15 +77,24 @@ def reading_cells(column: Column, mark: str | None) -> Cells | None:
             raise ValueError(text)
         return int(value) if value.is_integer() else round(value, 9)
 
-    return _unless_absent(parse)
+    usual = re.compile(rf" ?(\d{{1,9}}\.\d\d?)(?: {re.escape(quantity.unit)})?", re.ASCII).fullmatch
+    careful = _unless_absent(parse)
+
+    def read(cell: str) -> Any:
+        """Watts take too many values to be remembered, so they have a short cut."""
+        if (match := usual(cell)) and (value := float(match[1])) <= quantity.high:
+            return value
+        return careful(cell)
+
+    return Cells(read if column.field == "power_w" and factors[""] == 1 else careful)
 
 
-def _unless_absent(parse: Callable[[str], Any]) -> Cells:
+def _unless_absent(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     def read(cell: str) -> Any:
         text = plain(cell).replace("\u2212", "-")
         return None if not text[:1].isdigit() and _ABSENT.fullmatch(text) else parse(text)
 
-    return Cells(read)
+    return read
 
 
 def _number(text: str, mark: str | None, highest: float, whole: bool) -> float:
@@ -100,5 +110,5 @@ def _number(text: str, mark: str | None, highest: float, whole: bool) -> float:
     if mark or whole:
         return value
     raise LogError(
-        f"the mark in {quoted(text)} may be for decimals or for thousands. Save it with no thousands separator."
+        f"the mark in {quoted(text)} may be for decimals or thousands. Save it with no thousands separator."
     )

@@ -23,6 +23,7 @@ ALL_UNITS = {unit for spellings in (*UNITS.values(), TIME_UNITS) for unit in spe
 THROTTLE_FLAG = "throttle:"
 
 # The names that nvidia-smi and people's scripts give each field, best first. "gpu" in a name is optional.
+# A spare column is one that we know and have no use for, so it needs no mention.
 _QUERY = {
     "time": "timestamp time date.time ts epoch unix.time time.utc timestamp.utc time.iso timestamp.iso "
     "sample.time wall.time elapsed elapsed.time seconds t",
@@ -36,6 +37,8 @@ _QUERY = {
     "name": "name model product_name device_name",
     "driver": "driver_version driver",
     "pid": "pid",
+    "spare": "memory.free pcie.link.gen.max pcie.link.width.max power.max_limit power.min_limit count "
+    "power.default_limit clocks.max.memory clocks.current.video compute_mode vbios_version",
     "utilization": "utilization utilisation util gpu_usage gpu_load gpu_percent sm_util",
     "memory_utilization": "utilization.memory memory_utilisation memory_util mem_util util_mem "
     "mem_utilization utilization_mem util_memory",
@@ -79,6 +82,7 @@ _QUERY = {
 _DMON = {
     "index": "gpu entity",
     "name": "dvnam",
+    "spare": "jpg ofa pviol tviol bar1 ccpm pci gract fbfre",
     "utilization": "sm gputl",
     "memory_utilization": "mem mcutl",
     "encoder_utilization": "enc ecutl",

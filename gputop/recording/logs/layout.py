@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
+import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from gputop.model import Gpu, quantities
@@ -11,12 +12,17 @@ from gputop.recording.logs.cells import Cells, decimal_mark, index_cells, readin
 from gputop.recording.logs.columns import THROTTLE_FLAG, TIME_UNITS
 from gputop.recording.logs.notes import LogError, Notes, quoted
 from gputop.recording.logs.table import Header, Row
-from gputop.recording.logs.times import TimeReader, find_date_order
+from gputop.recording.logs.times import Moment, TimeReader, find_date_order
 from gputop.text import clean
 
 _TOTAL = re.compile(r"\s*(?:total|sum|average|avg|mean|median|max|min)", re.IGNORECASE)
 _LOST = re.compile("GPU is lost|GPU requires reset", re.IGNORECASE)
 _RENAME = "Name the columns with --columns, with _ for one to ignore."
+_cells = operator.itemgetter(2)
+
+# A row, and its time, host, GPU and fields of Gpu.
+Sample = tuple[Row, Moment | None, str | None, Any, dict[str, Any]]
+_Texts = Callable[[Sequence[Row]], Iterable[str]]
 
 
 class Layout:
@@ -29,29 +35,31 @@ class Layout:
         self._index = self._find_index()
         self._identity = next((p for f in ("uuid", "bus", "serial") for p in self._filled(f)), None)
         self._readers = self._find_readers(header)
-        self._flags = [field for _, field, _ in self._readers if field.startswith(THROTTLE_FLAG)]
+        self._fields = [field for _, field, _ in self._readers]
+        self._flags = [field for field in self._fields if field.startswith(THROTTLE_FLAG)]
         self.tells_gpus_apart = self._index is not None or self._identity is not None
         self.times: TimeReader | None = None
-        self.time_of: Callable[[Row], str] = lambda row: row[3]
+        self._time_texts: _Texts = _stamps
 
     def learn_times(self, date_order: Callable[[], str | None]) -> None:
         dates, times = self._filled("date"), self._filled("time")
-        ways: list[tuple[Callable[[Row], str], str]] = [
+        ways: list[tuple[_Texts, str]] = [
             *((_joined(date, time), "") for date in dates for time in times),
-            *((_cell(position), self._columns[position].unit) for position in times + dates),
+            *((_column(position), self._columns[position].unit) for position in times + dates),
         ]
-        stamps = {row[3] for row in self._head}
-        gpus = len({str(self.gpu_of(row)) for row in self._head}) if self.tells_gpus_apart else 16
+        stamps = set(_stamps(self._head))
+        columns = list(zip(*map(_cells, self._head), strict=True))
+        gpus = len(set(self._gpus(columns))) if self.tells_gpus_apart else 16
         if len(stamps) > 1 and len(stamps) * gpus * 4 >= len(self._head):  # not just once a run
-            ways.append((self.time_of, ""))
+            ways.append((_stamps, ""))
         found = []
-        for time_of, unit in ways:
-            texts = [time_of(row) for row in self._head]
+        for time_texts, unit in ways:
+            texts = list(time_texts(self._head))
             reader = TimeReader(texts, TIME_UNITS.get(unit, 1), _or(texts, date_order))
             if sum(reader.read(text) is not None for text in texts) * 2 >= len(texts):
-                found.append((reader, time_of))
+                found.append((reader, time_texts))
         if found:
-            self.times, self.time_of = max(found, key=lambda way: way[0].dated)
+            self.times, self._time_texts = max(found, key=lambda way: way[0].dated)
         elif times:
             _, line, cells, _ = self._head[0]
             raise LogError(
@@ -59,22 +67,58 @@ class Layout:
                 "like 2024-01-31 15:04:05, or name that column _ in --columns and add --interval."
             )
 
-    def host_of(self, row: Row) -> str:
-        return "" if self._host is None else self._texts[row[2][self._host]] or ""
-
     def driver_of(self, row: Row) -> str | None:
         return None if self._driver is None else self._texts[row[2][self._driver]]
 
-    def gpu_of(self, row: Row) -> int | str | None:
-        """Its number, or else any text that identifies it."""
-        if self._index is None:
-            return None if self._identity is None else self._texts[row[2][self._identity]]
-        index: int | None = self._indexes[row[2][self._index]]
-        if self._labels and index is not None and index not in self._labels:
-            raise self._not_an_index(self._index)
-        return index
+    def samples(self, rows: Sequence[Row], notes: Notes) -> Iterator[Sample]:
+        """Reads a column at a time, which is several times as fast as a row at a time."""
+        columns = list(zip(*map(_cells, rows), strict=True))
+        moments = list(map(self.times.read, self._time_texts(rows))) if self.times else [None] * len(rows)
+        hosts = (
+            [None] * len(rows) if self._host is None else map(self._texts.__getitem__, columns[self._host])
+        )
+        gpus = self._gpus(columns)
+        try:
+            readings = [list(map(meanings.__getitem__, columns[p])) for p, _, meanings in self._readers]
+        except ValueError:
+            readings = []
+        if readings and None not in gpus and self._are_plain(columns, readings, moments):
+            values = map(dict, map(zip, itertools.repeat(self._fields), zip(*readings, strict=True)))
+            return zip(rows, moments, hosts, gpus, values, strict=True)
+        return self._with_care(zip(rows, moments, hosts, gpus, strict=True), notes)
 
-    def read(self, row: Row, notes: Notes) -> dict[str, Any] | None:
+    def _are_plain(
+        self, columns: Sequence[Sequence[str]], readings: list[list[Any]], moments: Sequence[Moment | None]
+    ) -> bool:
+        if self._flags or (None in moments if self.times else any(map(self._is_total, set(columns[0])))):
+            return False
+        unknown = (
+            columns[p] for (p, _, _), read in zip(self._readers, readings, strict=True) if None in read
+        )
+        return not any(_LOST.search(",".join(set(cells))) for cells in unknown)
+
+    def _with_care(
+        self, rows: Iterable[tuple[Row, Moment | None, Any, Any]], notes: Notes
+    ) -> Iterator[Sample]:
+        for row, moment, host, gpu in rows:
+            is_sample = gpu is not None and (moment if self.times else not self._is_total(row[2][0]))
+            if is_sample and (values := self._read(row, notes)) is not None:
+                yield row, moment, host, gpu, values
+            else:
+                notes.skip(row[1], (row[0].separator or " ").join(row[2]))
+
+    def _gpus(self, columns: Sequence[Sequence[str]]) -> Sequence[int | str | None]:
+        """Each row's GPU: its number, or else any text that identifies it."""
+        if self._index is not None:
+            numbers = list(map(self._indexes.__getitem__, columns[self._index]))
+            if self._labels and not self._labels.issuperset(filter(None, numbers)):
+                raise self._not_an_index(self._index)
+            return numbers
+        if self._identity is not None:
+            return list(map(self._texts.__getitem__, columns[self._identity]))
+        return [0] * len(columns[0])
+
+    def _read(self, row: Row, notes: Notes) -> dict[str, Any] | None:
         """Fields of a Gpu, or None if the row is no sample."""
         cells = row[2]
         try:
@@ -85,10 +129,9 @@ class Layout:
             values = partial
         if None in values.values() and (lost := _LOST.search(",".join(cells))):
             return {"error": lost[0], "name": values.get("name"), "uuid": values.get("uuid")}
-        if self._flags:
-            flags = [flag for field in self._flags if (flag := values.pop(field, None)) is not None]
-            if flags and values.get("throttle_reasons") is None:
-                values["throttle_reasons"] = tuple(itertools.chain(*flags))
+        flags = [flag for field in self._flags if (flag := values.pop(field, None)) is not None]
+        if flags and values.get("throttle_reasons") is None:
+            values["throttle_reasons"] = tuple(itertools.chain(*flags))
         return values
 
     def check_names(self) -> None:
@@ -101,8 +144,8 @@ class Layout:
                     f"{quoted(self._columns[position].name)}. Check the order of --columns."
                 )
 
-    def is_total(self, row: Row) -> bool:
-        return self._host != 0 and bool(_TOTAL.match(row[2][0]))
+    def _is_total(self, first_cell: str) -> bool:
+        return self._host != 0 and bool(_TOTAL.match(first_cell))
 
     def _read_damaged(self, row: Row, notes: Notes) -> dict[str, Any] | None:
         _, line, cells, _ = row
@@ -124,13 +167,15 @@ class Layout:
         return next(iter(self._filled(field)), None)
 
     def _numbers(self, position: int) -> list[int]:
-        return [n for row in self._head if (n := self._indexes[row[2][position]]) is not None]
+        cells = (row[2][position] for row in self._head if not _TOTAL.match(row[2][0]))
+        return [number for cell in cells if (number := self._indexes[cell]) is not None]
 
     def _settle_labels(self) -> None:
         """A column called `gpu` may hold anything."""
         for position in self._filled("label"):
-            cell = next(text for row in self._head if (text := self._texts[row[2][position]]))
-            if self._indexes[cell] is None:
+            cells = [text for row in self._head if (text := self._texts[row[2][position]])]
+            if len(self._numbers(position)) * 2 < len(cells):
+                cell = cells[len(cells) // 2]
                 field = "uuid" if cell.startswith("GPU-") else "utilization" if "%" in cell else "name"
                 self._columns[position] = self._columns[position]._replace(field=field, rank=99)
 
@@ -174,7 +219,8 @@ class Layout:
             enumerate(self._columns), key=lambda c: (c[0] not in filled, c[1].rank)
         ):
             meanings = self._texts if column.field in ("name", "uuid") else reading_cells(column, mark)
-            if meanings is not None:
+            best = readers.get(column.field)
+            if meanings is not None and not (best and self._columns[best[0]].rank == column.rank):
                 readers.setdefault(column.field, (position, column.field, meanings))
             elif column.name.strip("_-") and (position in numeric or not column.field):
                 unused.append(column.name)
@@ -195,19 +241,23 @@ def _makes_sense(meanings: Cells, cell: str) -> bool:
 def _cycles(numbers: list[int]) -> bool:
     """Whether these go round and round, as GPUs' numbers do and readings do not."""
     period = len(set(numbers))
-    misses = sum(a != b for a, b in zip(numbers, numbers[period:], strict=False))
     if period == len(numbers):
         return bool(numbers) and numbers == list(range(numbers[0], numbers[0] + period))
-    repeats = sum(a == b for a, b in itertools.pairwise(numbers)) if period > 1 else 0
-    return max(numbers) < 64 + period and max(misses, repeats) * 4 <= len(numbers)
+    following = dict(itertools.pairwise([*sorted(set(numbers)), min(numbers)]))
+    misses = sum(following[earlier] != later for earlier, later in itertools.pairwise(numbers))
+    return max(numbers) < 16 + period and misses * 4 <= len(numbers)
 
 
-def _cell(position: int) -> Callable[[Row], str]:
-    return lambda row: row[2][position]
+def _stamps(rows: Sequence[Row]) -> Iterable[str]:
+    return [row[3] for row in rows]
 
 
-def _joined(date: int, time: int) -> Callable[[Row], str]:
-    return lambda row: f"{row[2][date].strip()} {row[2][time].strip()}"
+def _column(position: int) -> _Texts:
+    return lambda rows: map(operator.itemgetter(position), map(_cells, rows))
+
+
+def _joined(date: int, time: int) -> _Texts:
+    return lambda rows: [f"{cells[date].strip()} {cells[time].strip()}" for cells in map(_cells, rows)]
 
 
 def _or(texts: list[str], date_order: Callable[[], str | None]) -> Callable[[], str | None]:

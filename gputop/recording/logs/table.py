@@ -78,16 +78,11 @@ class Table:
         if line == self._header_line and line:
             self.header_count += 1
             return None
-        if _NOTHING.fullmatch(line) or _DMON_UNITS.match(line):
-            return None
         if self._header and line.count('"') % 2:
-            (start, before), self._open_quote = self._open_quote, (number, line)
-            if not before or start != number - 1:
-                if before:
-                    self._notes.skip(start, before)
-                return None
-            self._open_quote, line = (0, ""), f"{before} {line}"
+            line = self._join_quote(number, line)
         stamp, rest = peel_time(line)
+        if _NOTHING.fullmatch(line) or _DMON_UNITS.match(rest):
+            return None
         if stamp and not rest.strip() and not (self._header and self._header.has("time")):
             self._stamp = stamp
             return None
@@ -101,6 +96,16 @@ class Table:
         if cells is None:
             self._notes.skip(number, line)
         return None if cells is None or self._take_units(cells) else cells
+
+    def _join_quote(self, number: int, line: str) -> str:
+        """A cell in quotes may hold a line break. Its first half waits here, and reads as a blank line."""
+        (start, before), self._open_quote = self._open_quote, (number, line)
+        if before and start == number - 1:
+            self._open_quote = (0, "")
+            return f"{before} {line}"
+        if before:
+            self._notes.skip(start, before)
+        return ""
 
     def _take_header(self, line: str) -> bool:
         if line != self._header_line or not line:
@@ -119,10 +124,13 @@ class Table:
     def _take_names(self, number: int, line: str, rest: str) -> bool:
         """Before any header: starts the table if `--columns` fits the line, and otherwise sets it aside."""
         if self._names and _HAS_NUMBER.search(line) and not line.startswith("#"):
-            for text in (line, rest):
+            columns = tuple(understand(self._names))
+            peeled = rest != line and columns[0].field == "time"
+            for text, more in ((line, 0), (rest, peeled)):
                 separator = _separator(text)
-                if len(_split(text, separator)) == len(self._names):
-                    self._begin(Header(tuple(understand(self._names)), separator))
+                if len(_split(text, separator)) + more == len(columns):
+                    self._begin(Header(columns, separator))
+                    self._stamped = text is not line and not peeled
                     return True
         self._preamble.append((number, line[:4096]))
         if len(self._preamble) > _MAX_PREAMBLE:
@@ -160,7 +168,7 @@ class Table:
             # `echo "$(date), $(nvidia-smi ...)"` puts the time before the first GPU's row only.
             if timed_first and not stamp and self._last and _is_alike(cells, self._last[1:]):
                 return [self._last[0], *cells]
-            if timed_first and stamp and separator not in line[: -len(rest)][len(stamp) :]:
+            if timed_first and stamp and len(_split(line, separator)) != len(columns):
                 return [stamp, *cells]
         cells = _split(line, separator)
         if len(cells) < len(columns) and not any(column.name for column in columns[len(cells) :]):

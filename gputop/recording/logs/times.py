@@ -26,9 +26,10 @@ _TEXT = re.compile(
     r"(?:(?::|(?<!:\d\d)-?)(?P<second>\d\d(?:\.\d+|,\d{3,9}(?=$|[-+Z]))?))?"
     r"(?: ?(?P<half>[ap])m\b)?"
     r"(?: ?(?P<zone>(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?|Z\b|(?-i:UTC|[A-Z]{1,4}T)\b))?"
-    r"(?: (?P<year>(?:19|20)\d\d)\b(?! ?[M,;]\s*\S))?\]?",
+    r"(?: (?P<year>(?:19|20)\d\d)\b(?! ?M))?\]?",
     re.IGNORECASE,
 )
+_is_second = re.compile(r"[0-5]\d(?:\.\d+)?").fullmatch
 _UNIX = re.compile(r"[12]\d{9}(?:\.\d+|\d{3})?\b")
 _MINUTES = re.compile(r"(\d\d):(\d\d[.,]\d+)")  # all that Excel shows, and saves, of nvidia-smi's timestamp
 _NUMBER = re.compile(r"\d{1,20}(?:[.,]\d+)?")
@@ -99,7 +100,7 @@ class TimeReader:
             return None
         if self._origin_s:
             seconds = round(seconds, 3)
-            return seconds - _local_offset(seconds // 900), seconds
+            return seconds - _local_offset(seconds // 60 * 60), seconds
         return seconds, seconds
 
     def _read_minutes(self, text: str) -> Moment | None:
@@ -108,9 +109,9 @@ class TimeReader:
 
     def _read_text(self, text: str) -> Moment | None:
         minute, _, second = text.rpartition(":")
-        if minute == self._minute and len(second) in (2, 6) and second.replace(".", "", 1).isdecimal():
-            seconds = float(second)
-            return (self._base[0] + seconds, self._base[1] + seconds) if seconds < 61 else None
+        if minute == self._minute and _is_second(second):
+            seconds, (unix, wall) = float(second), self._base
+            return unix + seconds, wall + seconds
         match = _TEXT.fullmatch(text.strip())
         if not match or (not match["date"] and not self.period_s):
             return None
@@ -135,12 +136,10 @@ class TimeReader:
         if offset := re.search(r"([-+])(\d\d):?(\d*)", zone):
             unix = wall - int(offset[1] + "1") * (int(offset[2]) * 3600 + int(offset[3] or 0) * 60)
             return unix, unix
-        return wall - _local_offset(wall // 900), wall
+        return wall - _local_offset(wall), wall
 
 
-@functools.lru_cache(maxsize=16)
-def _local_offset(quarter_hour: float) -> float:
-    wall = quarter_hour * 900
+def _local_offset(wall: float) -> float:
     return wall - (_EPOCH + datetime.timedelta(seconds=wall)).timestamp()
 
 

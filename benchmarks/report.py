@@ -1,0 +1,65 @@
+"""What `gputop report --html` costs on a long log, and how that grows with its length."""
+
+import argparse
+import datetime
+import os
+import random
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from tests.rig import GPUTOP
+
+_HEADER = (
+    "timestamp, index, name, utilization.gpu [%], utilization.memory [%], memory.total [MiB], "
+    "memory.used [MiB], power.draw [W], temperature.gpu, clocks.current.sm [MHz]\n"
+)
+
+
+def write_log(path, rows, gpus):
+    """Jobs of half an hour with pauses between, and noise on every reading."""
+    noise, start = random.Random(1).randrange, datetime.datetime(2025, 1, 1)
+    with open(path, "w") as log:
+        log.write(_HEADER)
+        for row in range(rows):
+            second, index = divmod(row, gpus)
+            moment = start + datetime.timedelta(seconds=second, milliseconds=3 * index + noise(3))
+            busy = (second + 200 * index) % 2000 < 1800
+            log.write(
+                f"{moment:%Y/%m/%d %H:%M:%S}.{moment.microsecond // 1000:03}, {index}, NVIDIA H100, "
+                f"{busy * noise(85, 101)} %, {busy * noise(30, 60)} %, 81559 MiB, "
+                f"{busy * noise(60_000, 61_000)} MiB, {70 + busy * noise(40_000, 60_000) / 100:.2f} W, "
+                f"{noise(50, 70)}, {15 * noise(100, 132)} MHz\n"
+            )
+
+
+def report(log, page):
+    """Wall seconds, CPU seconds and peak MiB."""
+    began = time.monotonic()
+    process = subprocess.Popen([GPUTOP, "report", log, "--html", page], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--gpus", type=int, nargs="+", default=[1, 8])
+    args = parser.parse_args()
+    print("Targets for 1,000,000 rows: 30 s, 150 MiB, a page under 10 MB; time linear, memory flat")
+    with tempfile.TemporaryDirectory() as folder:
+        log, page = Path(folder, "log.csv"), Path(folder, "page.html")
+        for gpus in args.gpus:
+            for rows in (args.rows // 10, args.rows):
+                write_log(log, rows, gpus)
+                wall_s, cpu_s, peak_mib = report(log, page)
+                print(
+                    f"  {gpus} GPU {rows:>10,} rows {wall_s:6.1f} s ({cpu_s:4.1f} s of CPU) "
+                    f"{peak_mib:4.0f} MiB, page {page.stat().st_size / 1e6:.1f} MB"
+                )
+
+
+if __name__ == "__main__":
+    main()

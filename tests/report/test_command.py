@@ -1,0 +1,149 @@
+import csv
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import PATIENCE_S, eventually, gputop
+from tests.report.conftest import FORMULA, START
+from tests.rig import GPUTOP
+
+LOG = "timestamp, memory.used [MiB], power.draw [W]\n" + "".join(
+    f"2025/03/14 10:00:{second:02}.000, {1000 + second} MiB, 50.00 W\n" for second in range(21)
+)
+
+
+@pytest.fixture
+def log(tmp_path):
+    (tmp_path / "log.csv").write_text(LOG)
+    return tmp_path / "log.csv"
+
+
+def report(*arguments, **options):
+    done = gputop(None, "report", *arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_text_has_the_summary_problems_and_charts(recording):
+    text = report(recording, TZ="UTC", COLUMNS="80").stdout
+    assert "node, 2 GPUs, 300 samples, 18m 19s from 2025-03-14 10:00:00" in text
+    assert "79,000 MiB of 81,559 MiB" in text and "2025-03-14 10:01:40  GPU 0: Now stalled" in text
+    assert "GPU 0 Power, W" in text and "79,000┤" in text
+    assert "hunter2" not in text and "\x1b" not in text
+
+
+def test_text_survives_an_ascii_terminal(log):
+    text = report(log, PYTHONIOENCODING="ascii").stdout
+    assert "1,020 MiB" in text and "***" in text and "?" not in text
+
+
+def test_json_never_counts_a_gap(recording):
+    output = report(recording, "--json").stdout
+    summary = json.loads(output)
+    gpu = summary["gpus"][0]
+    assert (summary["start_time"], gpu["duration_s"], gpu["energy_j"]) == (START, 1099, 29_800)
+    assert gpu["seconds_by_state"] == {"busy": 238, "stalled": 60} and "hunter2" not in output
+
+
+def test_a_piped_log_reports_what_it_lacks_and_what_was_skipped():
+    done = report("-", "--json", "--columns", "power.draw", "--interval", "2", input="10\noh, no\n30\n")
+    summary = json.loads(done.stdout)
+    assert (summary["start_time"], summary["gpus"][0]["host"], summary["gpus"][0]["energy_j"]) == (
+        None,
+        None,
+        40,
+    )
+    assert "gputop: Skipped 1 row" in done.stderr
+
+
+def test_gpu_and_user_choose(recording):
+    (gpu,) = json.loads(report(recording, "--json", "--gpu", "GPU-b", "--user", "ann").stdout)["gpus"]
+    assert (gpu["index"], gpu["processes"]) == (1, [])
+    done = gputop(None, "report", recording, "--gpu", "0,5")
+    assert done.returncode == 2 and "there is no GPU 5" in done.stderr
+
+
+def test_csv_is_tidy_and_holds_no_formula(recording):
+    output = report(recording, "--csv", "-").stdout
+    rows = list(csv.DictReader(io.StringIO(output)))
+    assert len(rows) == 600 and "hunter2" not in output
+    first, second = rows[154:156]
+    assert (first["timestamp"], float(first["memory_used_mib"])) == ("2025-03-14T10:01:17.000+00:00", 79_000)
+    assert (second["power_w"], second["top_user"]) == ("", "'+bob")
+    assert second["top_command"] == "'" + FORMULA.replace(";", ";'")
+
+
+def test_our_own_csv_reads_back(log, tmp_path):
+    first = report(log, "--json", "--csv", tmp_path / "tidy.csv").stdout
+    assert report(tmp_path / "tidy.csv", "--json").stdout == first
+
+
+def test_the_page_is_private_and_keeps_text_as_text(recording, tmp_path):
+    report(recording, "--html", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "&lt;img src=x" in page and "<img src=x" not in page and "hunter2" not in page
+    data = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
+    assert [100, 160, "stalled"] in data["gpus"][0]["spans"]
+    assert (tmp_path / "page.html").stat().st_mode & 0o777 == 0o600
+
+
+def test_no_output_replaces_the_input_a_recording_or_another_output(log, recording, tmp_path):
+    (tmp_path / "link").symlink_to(log)
+    before = recording.read_bytes()
+    for flags, cause in (
+        (["--csv", tmp_path / "link"], "the file being read"),
+        (["--html", recording], "a recording"),
+        (["--json", "--csv", "-"], "the same place"),
+    ):
+        done = gputop(None, "report", log, *flags)
+        assert done.returncode == 2 and cause in done.stderr
+    with log.open() as source:
+        done = subprocess.run([GPUTOP, "report", "-", "--csv", log], stdin=source, capture_output=True)
+    assert (done.returncode, log.read_text(), recording.read_bytes()) == (2, LOG, before)
+
+
+def test_a_failure_leaves_the_old_output(log, tmp_path):
+    (tmp_path / "old.csv").write_text("old")
+    done = gputop(None, "report", log, "--gpu", "3", "--csv", tmp_path / "old.csv")
+    assert done.returncode == 2 and (tmp_path / "old.csv").read_text() == "old"
+    assert sorted(os.listdir(tmp_path)) == ["log.csv", "old.csv"]
+    done = gputop(None, "report", log, "--csv", tmp_path / "none" / "new.csv")
+    assert done.returncode == 1 and "cannot write" in done.stderr
+
+
+def test_without_plotly_it_gives_the_install_command(log, tmp_path):
+    (tmp_path / "plotly.py").write_text("raise ImportError")
+    done = gputop(None, "report", log, "--html", tmp_path / "page.html", PYTHONPATH=str(tmp_path))
+    assert done.returncode == 1 and "pip install 'gputop[html]'" in done.stderr
+
+
+def test_an_endless_line_is_refused_at_once(cleanup):
+    script = "import os\nwhile True: os.write(1, b'x' * 9999)"
+    writer = subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+    cleanup.enter_context(writer)
+    done = subprocess.run(
+        [GPUTOP, "report", "-"], stdin=writer.stdout, capture_output=True, timeout=PATIENCE_S
+    )
+    assert done.returncode == 1 and b"longer than the limit" in done.stderr
+
+
+def test_a_terminal_shows_progress(terminal, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    screen = terminal(None, "report", tmp_path / "pipe")
+    with open(tmp_path / "pipe", "w") as pipe:
+
+        def feed():
+            print("index, power.draw\n" + "0, 75\n" * 500, file=pipe, flush=True)
+            screen.read(0.1)
+            return "Reading: " in screen.screen()
+
+        eventually(feed)
+    screen.see("GPU 0 Power, W")
+    assert "Reading" not in screen.screen()
