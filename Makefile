@@ -3,6 +3,9 @@ BIN := .venv/bin
 # Most tests wait on a terminal or a child process, so more workers than cores still helps.
 WORKERS ?= 5
 
+# Without cached bytecode every start compiles gputop again, which doubles the time of the tests.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test system-test lint faults bench screenshots
 
 run: .venv/has-app

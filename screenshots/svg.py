@@ -4,47 +4,31 @@ import itertools
 from collections import defaultdict
 from html import escape
 
+from pyte.graphics import FG_BG_256
+
 CELL_W, CELL_H, MARGIN = 8, 16, 12
-NAMES = ("background", "default", "red", "green", "brown", "blue", "magenta", "cyan")
-DARK = dict(
-    zip(
-        NAMES,
-        ["#14171c", "#d4d9e1", "#f0717a", "#7fcf8a", "#e5c07b", "#61a8ef", "#c98be6", "#56c2cf"],
-        strict=True,
-    )
-)
-LIGHT = dict(
-    zip(
-        NAMES,
-        ["#ffffff", "#24292f", "#cd3131", "#00913a", "#949800", "#0451a5", "#bc05bc", "#0598bc"],
-        strict=True,
-    )
-)
-# The arms of each line-drawing character: left, right, up, down.
-ARMS = dict(
-    zip(
-        "─━│┌┐└┘╭╮╰╯├┤┬┴┼",
-        [
-            "lr",
-            "lr",
-            "ud",
-            "rd",
-            "ld",
-            "ru",
-            "lu",
-            "rd",
-            "ld",
-            "ru",
-            "lu",
-            "rud",
-            "lud",
-            "lrd",
-            "lru",
-            "lrud",
-        ],
-        strict=True,
-    )
-)
+# Each colour on a dark terminal and on a light one.
+COLOURS = {
+    "background": ("#14171c", "#ffffff"),
+    "default": ("#d4d9e1", "#24292f"),
+    "red": ("#f0717a", "#cd3131"),
+    "green": ("#7fcf8a", "#00913a"),
+    "brown": ("#e5c07b", "#949800"),
+    "blue": ("#61a8ef", "#0451a5"),
+    "magenta": ("#c98be6", "#bc05bc"),
+    "cyan": ("#56c2cf", "#0598bc"),
+}
+DARK, LIGHT = ({name: shades[side] for name, shades in COLOURS.items()} for side in (0, 1))
+FROM_256 = dict(zip(FG_BG_256[1:7], list(COLOURS)[2:], strict=True))
+# The characters that have each arm of a line: across, upright, left, right, up, down.
+ARMS = {
+    "─━┬┴┼": (0, 8, 8, 1),
+    "│├┤┼": (4, 0, 1, 16),
+    "┐┘╮╯┤": (0, 8, 5, 1),
+    "┌└╭╰├": (4, 8, 4, 1),
+    "└┘╰╯┴": (4, 0, 1, 9),
+    "┌┐╭╮┬": (4, 8, 1, 8),
+}
 BRAILLE_DOTS = [(0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3)]
 
 
@@ -54,15 +38,9 @@ def rectangles(character):
     if 0x2581 <= code <= 0x2588:
         height = (code - 0x2580) * CELL_H // 8
         return [(0, CELL_H - height, CELL_W, height)]
-    if 0x2589 <= code <= 0x258F:
-        return [(0, 0, 0x2590 - code, CELL_H)]
     if 0x2800 <= code <= 0x28FF:
         return [(1 + 4 * x, 1 + 4 * y, 2, 2) for bit, (x, y) in enumerate(BRAILLE_DOTS) if code >> bit & 1]
-    if character in ARMS:
-        arms = ARMS[character].replace("lr", "H").replace("ud", "V")
-        shapes = {"H": (0, 8, 8, 1), "V": (4, 0, 1, 16), "l": (0, 8, 5, 1), "r": (4, 8, 4, 1)}
-        return [(shapes | {"u": (4, 0, 1, 9), "d": (4, 8, 1, 8)})[arm] for arm in arms]
-    return None
+    return [arm for having, arm in ARMS.items() if character and character in having] or None
 
 
 def to_svg(screen, palette=DARK):
@@ -75,7 +53,7 @@ def to_svg(screen, palette=DARK):
             cells = list(group)
             cell, left, width = cells[0], x * CELL_W, len(cells) * CELL_W
             x += len(cells)
-            colour = palette.get(cell.fg, palette["default"])
+            colour = palette.get(FROM_256.get(cell.fg, cell.fg), palette["default"])
             if cell.reverse:
                 backdrops.append(
                     f'<rect x="{left}" y="{top}" width="{width}" height="{CELL_H}" fill="{colour}"/>'
@@ -83,12 +61,10 @@ def to_svg(screen, palette=DARK):
                 colour = palette["background"]
             paint = f'fill="{colour}"' + ' opacity=".55"' * cell.italics
             for dx, dy, w, h in shapes or ():
-                pieces = (
-                    [(left, width)]
-                    if w == CELL_W
-                    else [(at + dx, w) for at in range(left, left + width, CELL_W)]
-                )
-                paths[paint] += [f"M{at} {top + dy}h{size}v{h}h-{size}z" for at, size in pieces]
+                # One dashed line stands for the same shape in each cell of the run.
+                dashes = f' stroke-dasharray="{w} {CELL_W - w}"' * (w < CELL_W)
+                pen = f'{paint.replace("fill", "stroke")} stroke-width="{h}"{dashes}'
+                paths[pen].append(f"M{left + dx} {top + dy + h / 2:g}h{width - CELL_W + w}")
             letters = [(left + n * CELL_W, cell.data) for n, cell in enumerate(cells) if cell.data.strip()]
             if shapes is None and letters:
                 weight = ' font-weight="bold"' * cell.bold
@@ -97,7 +73,7 @@ def to_svg(screen, palette=DARK):
     width, height = screen.columns * CELL_W + 2 * MARGIN, screen.lines * CELL_H + 2 * MARGIN
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}">',
             f'<rect width="{width}" height="{height}" rx="8" fill="{palette["background"]}"/>',
             f'<g transform="translate({MARGIN} {MARGIN})" font-size="13.3" '
             'font-family="DejaVu Sans Mono,Menlo,Consolas,monospace">',

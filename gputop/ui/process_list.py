@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gputop.analysis.history import same_process
 from gputop.model import GROUP, Gpu, Process, gpu_key
+from gputop.ui.widgets.search import Search
 
 
 class Entry(NamedTuple):
@@ -66,7 +67,7 @@ def matches(process: Process, query: str) -> bool:
 class ProcessList:
     def __init__(self, only_user: str | None = None) -> None:
         self.only_user = only_user
-        self.query = ""
+        self.search = Search()
         self.order = ORDERS[0]
         self.reversed = False
         self.entries: list[Entry] = []  # those that pass the filters, in order
@@ -94,8 +95,8 @@ class ProcessList:
             }
         if self.only_user is not None:
             entries = [entry for entry in entries if entry.process.user == self.only_user]
-        if self.query:
-            entries = [entry for entry in entries if matches(entry.process, self.query)]
+        if self.search.query:
+            entries = [entry for entry in entries if matches(entry.process, self.search.query)]
         self.entries = self._sorted(entries)
         self.cursor = None
         if selected:

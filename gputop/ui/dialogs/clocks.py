@@ -95,11 +95,11 @@ class ClockDialog(Dialog):
 
     def _row(self, knob: Knob, width: int) -> Line:
         chosen, touched = knob is self._knob, knob.name in self._values
-        label = [("▸ " if chosen else "  ", theme.ACCENT), (f"{knob.label:<13}", theme.STRONG * chosen)]
+        label = [("▸ " if chosen else "  ", theme.ACCENT), (f"{knob.label:<14}", theme.STRONG * chosen)]
         if knob not in self._usable():
-            return [*label, (clip(knob.impossible or "the card has none", max(width - 15, 1)), theme.FAINT)]
+            return [*label, (clip(knob.impossible or "the card has none", max(width - 16, 1)), theme.FAINT)]
         low, high, text = knob.steps[0], knob.steps[-1], self._value(knob)
-        length = max(width - 44, 3)
+        length = max(width - 45, 3)
         ends = [
             round((min(max(n, low), high) - low) / (high - low or 1) * (length - 1)) for n in _numbers(text)
         ]

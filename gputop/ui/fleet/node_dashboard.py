@@ -23,7 +23,7 @@ class NodeDashboard(Dashboard):
         self._fleet = fleet
         self._asking = False
         found = any(matches(process, query) for gpu in node.snapshot.gpus for process in gpu.processes)
-        self._fleets_query = self.processes.query = query if found else ""
+        self._fleets_query = self.processes.search.query = query if found else ""
 
     def opened(self) -> None:
         self._fill_charts()
@@ -31,7 +31,7 @@ class NodeDashboard(Dashboard):
     def clear(self) -> None:
         """The search that led here is the fleet's, so it does not stand between Esc and the way back."""
         processes = self.processes
-        if processes.query == self._fleets_query and not (processes.selected or processes.tagged):
+        if processes.search.query == self._fleets_query and not (processes.selected or processes.tagged):
             self.app.say("")
             self.close()
         else:

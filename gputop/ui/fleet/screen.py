@@ -13,8 +13,9 @@ from gputop.ui.fleet.overview import Overview, Row, Survey
 from gputop.ui.lines import Line, clip, rule, wrap
 from gputop.ui.node import Node
 from gputop.ui.screens.help import Help
-from gputop.ui.view import View, edited, moved, scrolled
+from gputop.ui.view import View, moved, scrolled
 from gputop.ui.widgets.footer import footer
+from gputop.ui.widgets.search import Search
 
 _MOST_CHARTED = 128  # a day's history of a node takes a quarter of a MiB
 _DETAIL_ROWS = 2
@@ -37,7 +38,7 @@ class FleetScreen(View):
         self._charted: dict[str, Node] = {}
         self._table = table.FleetTable()
         self._rows = self._overview.rows  # those that the search finds
-        self._query, self._finding = "", False
+        self._search = Search()
         self._chosen: str | None = None  # until a node is chosen, the cursor stays at the top
         self._cursor = self._top = self._page = self._first_y = 0
 
@@ -67,15 +68,15 @@ class FleetScreen(View):
         for row in overview.rows:
             if row.absence and (node := self._charted.get(row.snapshot.host)):
                 node.snapshot = row.snapshot  # it may have gone stale without a word from the source
-        self._search()
+        self._filter()
 
-    def _search(self) -> None:
+    def _filter(self) -> None:
         self._rows = self._overview.find(self._words)
         self._cursor = next((n for n, row in enumerate(self._rows) if row.snapshot.host == self._chosen), 0)
 
     @property
     def _words(self) -> tuple[str, ...]:
-        return tuple(self._query.casefold().split())
+        return tuple(self._search.query.casefold().split())
 
     @property
     def _selected(self) -> Row | None:
@@ -114,23 +115,16 @@ class FleetScreen(View):
         ]
 
     def _notice(self, width: int) -> list[Line]:
-        find = [(" Find: ", theme.ACCENT), (self._query, theme.PLAIN)]
-        if self._finding:
-            return [[*find, (" ", theme.SELECTED)]]
-        return self.app.message(width) or [find if self._query else table.legend()]
+        if self._search.typing:
+            return [self._search.line()]
+        return self.app.message(width) or [self._search.line() if self._search.query else table.legend()]
 
     # ---- Input ----
 
     def typed(self, name: str) -> bool:
-        if not self._finding:
-            return False
-        if name in ("enter", "escape"):
-            self._finding = False
-        query = "" if name == "escape" else edited(self._query, name)
-        if query is not None:
-            self._query = query
-            self._search()
-        return query is not None or name == "enter"
+        if taken := self._search.take(name):
+            self._filter()
+        return taken
 
     def clicked(self, x: int, y: int) -> None:
         if 0 <= y - self._first_y < min(self._page, len(self._rows) - self._top):
@@ -144,12 +138,12 @@ class FleetScreen(View):
         self._cursor, self._chosen = position, self._rows[position].snapshot.host
 
     def find(self) -> None:
-        self._finding = True
+        self._search.typing = True
 
     def clear(self) -> None:
         self.app.say("")
-        self._query, self._chosen = "", self._chosen if self._query else None
-        self._search()
+        self._search.query, self._chosen = "", self._chosen if self._search.query else None
+        self._filter()
 
     def show_help(self) -> None:
         self.app.open_view(
@@ -160,7 +154,7 @@ class FleetScreen(View):
         if (row := self._selected) is None:
             return
         self._choose(self._cursor)
-        dashboard = NodeDashboard(self._node(row), self._source, self._query, self._only_user)
+        dashboard = NodeDashboard(self._node(row), self._source, self._search.query, self._only_user)
         dashboard.standing_problem = self._problems
         self.app.open_view(dashboard)
 

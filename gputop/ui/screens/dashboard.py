@@ -15,7 +15,7 @@ from gputop.ui.screens.gpu_details import GpuDetails
 from gputop.ui.screens.help import DASHBOARD_COLUMNS, Help
 from gputop.ui.screens.process_details import ProcessPage
 from gputop.ui.screens.room import Room, share_room
-from gputop.ui.view import View, edited, moved, scrolled
+from gputop.ui.view import View, moved, scrolled
 from gputop.ui.widgets.footer import footer
 from gputop.ui.widgets.gpu_table import GpuTable, row_owners, state_age
 from gputop.ui.widgets.header import header
@@ -46,7 +46,6 @@ class Dashboard(View):
         self._paused: Node | None = None
         self._gpu_key: str | None = None
         self._gpu_table, self._process_table = GpuTable(), ProcessTable(self.processes)
-        self._finding = False
         self._gpu_top = 0
         self._room = Room(0, 0, 0)
         self._listed: Sequence[Gpu] | None = None
@@ -94,7 +93,7 @@ class Dashboard(View):
                 [],
                 [(f" {snapshot.error or 'Waiting for the first figures…'}", theme.WARNING)],
             ]
-        if not self._finding and (message := self.app.message(width)):
+        if not self.processes.search.typing and (message := self.app.message(width)):
             bottom = message + bottom[1:]
         above = max(height - len(bottom), min(len(lines), 3))
         return (lines + [[]] * above)[:above] + bottom
@@ -129,8 +128,8 @@ class Dashboard(View):
 
     def _notice(self, width: int) -> Line:
         """What to say when there is no message: a search, or the most pressing standing fact."""
-        if self._finding:
-            return [(" Find: ", theme.ACCENT), (self.processes.query, theme.PLAIN), (" ", theme.SELECTED)]
+        if self.processes.search.typing:
+            return self.processes.search.line()
         snapshot, selected = self.node.snapshot, self.gpu
         if problem := (snapshot.gpus and snapshot.error) or self.standing_problem():
             return [(" " + clip(problem, width - 1), theme.ALARM)]
@@ -168,15 +167,9 @@ class Dashboard(View):
         super().press(name)
 
     def typed(self, name: str) -> bool:
-        if not self._finding:
-            return False
-        if name in ("enter", "escape"):
-            self._finding = False
-        query = "" if name == "escape" else edited(self.processes.query, name)
-        if query is not None:
-            self.processes.query = query
+        if taken := self.processes.search.take(name):
             self._list_processes(again=True)
-        return query is not None or name == "enter"
+        return taken
 
     def clicked(self, x: int, y: int) -> None:
         owners = row_owners(self.node.snapshot.gpus)[self._gpu_top : self._gpu_top + self._room.gpus]
@@ -213,7 +206,7 @@ class Dashboard(View):
         self.app.say(f"Charts show the last {format_time(self.span_s)}.")
 
     def find(self) -> None:
-        self._finding = True
+        self.processes.search.typing = True
 
     def next_sort(self) -> None:
         self._process_table.next_order()
@@ -240,8 +233,8 @@ class Dashboard(View):
         processes = self.processes
         if self.app.message(80):
             self.app.say("")
-        elif processes.query or processes.tagged or processes.selected:
-            processes.query, processes.tagged, processes.cursor = "", {}, None
+        elif processes.search.query or processes.tagged or processes.selected:
+            processes.search.query, processes.tagged, processes.cursor = "", {}, None
             self._list_processes(again=True)
         else:
             self.close()

@@ -163,7 +163,7 @@ class ProcessTable:
         ]
         notes = [
             f"user {processes.only_user}" if processes.only_user is not None else "",
-            f"/{processes.query}" if processes.query else "",
+            f"/{processes.search.query}" if processes.search.query else "",
             f"{len(processes.tagged)} tagged" if processes.tagged else "",
         ]
         title += [(f"  {note}", theme.WARNING) for note in notes if note]

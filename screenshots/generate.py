@@ -1,0 +1,111 @@
+"""Draws the screenshots again, from the real program in a pseudo-terminal. It takes about two minutes."""
+
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from gputop.analysis.analyser import Analyser
+from gputop.codec import to_json
+from gputop.model import changed
+from gputop.recording.writer import Recorder
+from gputop.sources.demo import DemoSource
+from screenshots.svg import DARK, LIGHT, to_svg
+from tests.helpers import gputop
+from tests.rig import ALL, GPUTOP, JOB, Rig, Terminal
+from tests.ssh.stand_in import FOR_EVER, StandInSsh
+
+HERE = Path(__file__).parent
+CHARTS_FULL_S = 64
+
+
+def save(terminal, name, palette=DARK):
+    terminal.read(1.2)
+    terminal.screen()
+    (HERE / f"{name}.svg").write_text(to_svg(terminal.display.cells, palette))
+
+
+def demo_snapshots(until_s, step_s=1):
+    source, analyser = DemoSource(step_s, start_time=time.time() - until_s), Analyser()
+    return (analyser.add(source.sample_at(second)) for second in range(0, until_s + 1, step_s))
+
+
+def dashboard():
+    with Terminal([GPUTOP, "--demo"], os.environ, 150, 40) as terminal:
+        terminal.read(CHARTS_FULL_S - 20)
+        terminal.type("1c")
+        terminal.see("GPU clock")
+        terminal.type("1410\r")
+        terminal.read(20)
+        terminal.type("\x1b")
+        terminal.read(0.2)
+        terminal.type("jj")
+        save(terminal, "dashboard")
+        terminal.type("g")
+        save(terminal, "gpu-details")
+        terminal.resize(80, 24)
+        terminal.type("g")
+        save(terminal, "dashboard-80x24")
+        save(terminal, "dashboard-light", LIGHT)
+        terminal.type("c")
+        save(terminal, "clock-dialog")
+        terminal.resize(100, 30)
+        terminal.type("\x1b")
+        terminal.read(0.2)
+        terminal.type("/train_vit\rj\r")
+        save(terminal, "process-details")
+
+
+def fleet(folder):
+    """Each node is the demo at another moment, behind a stand-in for ssh."""
+    ssh = StandInSsh(folder / "ssh")
+    moments = list(demo_snapshots(600))
+    troubled = [snapshot for snapshot in moments[20:] if any(gpu.state == "stalled" for gpu in snapshot.gpus)]
+    healthy = [s for s in moments[20:] if not any(gpu.state in ("stalled", "hot") for gpu in s.gpus)]
+    for number, snapshot in enumerate([*healthy[:: len(healthy) // 11][:11], troubled[30]], 1):
+        (ssh.folder / f"{number}.json").write_text(to_json(changed(snapshot, interval_s=60)) + "\n")
+        ssh.host(f"node{number:02}", f"cat {number}.json; {FOR_EVER}")
+    ssh.host("node13", "echo 'ssh: connect to host node13 port 22: Connection refused' >&2; exit 255")
+    env = os.environ | {"PATH": f"{ssh.folder}:{os.environ['PATH']}"}
+    with Terminal([GPUTOP, "--ssh", "node[01-13]"], env, 130, 22) as terminal:
+        terminal.see("refused")
+        save(terminal, "fleet")
+
+
+def tune():
+    """The demo has no command to run, so this one is on the stand-in driver."""
+    with Rig("h100") as rig:
+        rig.set(ALL, may_write=1)
+        job = shutil.copy(JOB[1], rig.folder / "train.py")
+        arguments = "tune --gpu 0 --max-slowdown 10 -- python3 train.py --work 3"
+        script = f"cd {Path(job).parent}; exec {GPUTOP} {arguments}"
+        with Terminal(["sh", "-c", script], rig.env, 100, 70) as terminal:
+            assert terminal.finish(300) == 0
+            table = terminal.output.rindex(b"\n", 0, terminal.output.rindex(b"Setting"))
+            terminal.output[:table] = f"$ gputop {arguments}\r\n".encode()
+            terminal.display = type(terminal.display)(100, terminal.output.count(b"\n") + 1)
+            save(terminal, "tune")
+
+
+def report(folder):
+    from tests.browser import open_page
+
+    with Recorder(folder / "night.db") as recorder:
+        for snapshot in demo_snapshots(900):
+            recorder.add(snapshot)
+    gputop(None, "report", folder / "night.db", "--html", folder / "night.html").check_returncode()
+    with open_page(folder / "night.html") as page:
+        page.screenshot(path=HERE / "report.png", full_page=True)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        dashboard()
+        fleet(Path(folder))
+        tune()
+        report(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
