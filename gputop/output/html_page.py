@@ -15,7 +15,7 @@ from gputop.output.report import Report
 from gputop.output.report_overview import CHARTED, MAX_GPUS, Track
 from gputop.output.summary import format_duration
 from gputop.text import clean, count, short_command
-from gputop.units import UNKNOWN, format_reading
+from gputop.units import UNKNOWN, format_pid, format_reading
 from gputop.version import __version__
 
 _PROCESSES_SHOWN = 15
@@ -142,7 +142,7 @@ def _processes(report: Report) -> str:
         (
             format_reading(process.memory_peak_mib, "MiB"),
             escape(report.label(gpu.host, gpu.index)),
-            str(process.pid),
+            format_pid(process.pid),
             escape(process.user or UNKNOWN),
             f"<code>{_shortened(short_command(process.command or UNKNOWN))}</code>",
         )

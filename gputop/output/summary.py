@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary, was_shared
 from gputop.text import clean, count, short_command
-from gputop.units import UNKNOWN, format_energy, format_reading
+from gputop.units import UNKNOWN, format_energy, format_pid, format_reading
 
 _PROCESSES_SHOWN = 8
 _LABEL_WIDTH = 13
@@ -97,7 +97,7 @@ def _process_rows(label: str, processes: Sequence[ProcessSummary], width: int) -
     shown = processes[:_PROCESSES_SHOWN]
     peaks = [format_reading(process.memory_peak_mib, "MiB") for process in shown]
     for process, peak in zip(shown, peaks, strict=True):
-        start = f"peak {peak:>{max(map(len, peaks))}}  PID {process.pid}  "
+        start = f"peak {peak:>{max(map(len, peaks))}}  PID {format_pid(process.pid)}  "
         yield label, start + clean(short_command(process.command or UNKNOWN), max(20, width - len(start)))
         label = ""
     if len(processes) > len(shown):
