@@ -63,6 +63,7 @@ class Crew:
             held = _results(jobs := self._start(request.gpus, Keeper.change))
             if request.keep:
                 _results(jobs := self._start(request.gpus, Keeper.keep))
+                _results(jobs := self._start(request.gpus, Keeper.restore))
         except Refusal as refusal:
             hung = [keeper for keeper, job in jobs.items() if not job.done()]
             undoing = self._start(request.gpus, Keeper.undo)  # a hung GPU does it when it comes back

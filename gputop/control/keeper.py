@@ -65,6 +65,7 @@ class Keeper:
         before, self._before = self._before, None
         if before is None or self._claim is None:
             return
+        self._entry = replace(self._entry, kept=before.kept)
         now, then = self._entry.settings, before.settings
         try:
             self._put_back(knob for knob in now.knobs() if knob not in then.knobs())
@@ -75,9 +76,8 @@ class Keeper:
                 self._leave()
 
     def keep(self) -> None:
-        """Lets go, and leaves the settings on purpose."""
+        """From now on, `restore` only lets go."""
         self._write(replace(self._entry, kept=True))
-        self._leave()
 
     def restore(self) -> list[str]:
         """Puts back what we hold, and lets go even if that fails. Returns what it chose to leave."""
@@ -97,7 +97,12 @@ class Keeper:
             if not force:
                 self._refuse_kept(inherited, may_take_own=True)
             known = self._entry.possible.knobs()
-            notes = self._put_back(known) if known else []
+            try:
+                notes = self._put_back(known)
+            except Refusal as refusal:
+                if not (clear and refusal.cause == "value"):  # a limit that the card can never take
+                    raise
+                notes = [str(refusal)]
             if clear:
                 self._clear(knob for knob in KNOBS if knob != _POWER and knob not in known)
             self._claimed().erase()
@@ -167,8 +172,10 @@ class Keeper:
             try:
                 if knob == _POWER:
                     notes += self._put_back_power_limit()
-                else:
+                elif knob in start.settings.knobs():
                     self._card().unlock(knob)
+                else:  # it was only asked for, perhaps of a card that cannot lock
+                    self._clear([knob])
             except Refusal as refusal:
                 failures.append(refusal)
             else:

@@ -43,10 +43,13 @@ def test_a_new_holder_first_restores_what_was_left_behind(machine):
 
 def test_what_another_user_kept_needs_gpu_and_force(machine):
     rig = machine("h100")
-    plant(rig, kept=True)
-    plain, named = gputop(rig, "unlock", "--force"), gputop(rig, "unlock", "--gpu", 0)
+    plant(rig, kept=True, user="zoë")
+    plain, named = (
+        gputop(rig, "unlock", "--force", PYTHONIOENCODING="ascii"),
+        gputop(rig, "unlock", "--gpu", 0),
+    )
     assert (plain.returncode, named.returncode) == (0, 1)
-    assert "kept by ml" in plain.stdout and "--force" in named.stderr
+    assert "kept by zo?" in plain.stdout and "--force" in named.stderr
     with wire(rig) as controller:
         assert controller.ask({"op": "unlock", "gpus": [uuid(0)]})["cause"] == "held"
         assert controller.ask(apply(0, clock=900, keep=True))["cause"] == "held"
@@ -98,6 +101,8 @@ def test_a_limit_that_the_card_cannot_take_is_not_obeyed(machine):
     plant(rig, found_power_limit_w=4294967.596)  # as milliwatts, this wraps round
     result = gputop(rig, "unlock")
     assert (result.returncode, state(rig)) == (1, (0, 0, 0, 300)) and "200 to 700 W" in result.stderr
+    assert "still at power limit" in gputop(rig, "unlock", "--gpu", 0).stderr
+    assert (state(rig), locks(rig)) == ((0, 0, 0, 300), {})
 
 
 @pytest.mark.system

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.control.support import controller_of, folder, holding, locks, state, tell, uuid
-from tests.helpers import eventually, gputop
+from tests.helpers import gputop
 from tests.rig import GPUTOP
 from tests.rig.machine import GPU_IS_LOST, GRAPHICS, UNKNOWN
 
@@ -153,8 +153,7 @@ def test_in_a_terminal_it_takes_a_typed_yes(machine, terminal, answer, status, c
     screen = terminal(rig, "lock", *CLOCK, "--keep")
     screen.see("Type yes")
     screen.type(answer + "\r")
-    assert screen.finish() == status
-    eventually(lambda: state(rig)[0] == clock)
+    assert (screen.finish(), state(rig)[0]) == (status, clock)
 
 
 @pytest.mark.system

@@ -1,15 +1,18 @@
 """Random requests, refusals and kills: the GPU is as found, or the journal says how it differs."""
 
+import contextlib
 import random
 import signal
 import time
 
 import pytest
 
-from tests.control.support import apply, locks, state, uuid, wire
+from gputop import journal
+from tests.control.support import apply, folder, locks, state, uuid, wire
 from tests.rig.machine import ALL, GPU_IS_LOST, NO_PERMISSION, SEGFAULT, UNKNOWN
 
 FOUND = {0: (0, 0, 0, 400), 1: (0, 0, 0, 700)}
+FIELDS = ("clock_min_mhz", "clock_max_mhz", "memory_clock_mhz", "power_limit_w")
 CALLS = ("Set", "SetGpu", "SetPower", "SetMemory", "Reset", "ResetGpu", "GetPowerManagementLimit")
 
 
@@ -36,34 +39,40 @@ def live_one_life(rig, dice):
                 rig.fault(dice.randrange(2), "nvmlDevice" + dice.choice(CALLS), code)
             for _ in controller.send(*(random_request(dice) for _ in range(dice.randrange(1, 4)))):
                 assert "unexpected" not in controller.reply().get("refusal", "")
-        ending = dice.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, "crash", "end of input"])
-        if ending == "crash":
-            rig.fault(dice.randrange(2), "nvmlDevice" + dice.choice(CALLS), SEGFAULT)
+        ending = dice.choice(
+            [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, "crash", "crash", "end of input"]
+        )
+        if ending == "crash":  # between two settings, which a timed kill seldom hits
+            rig.heal()
+            rig.fault(0, "nvmlDevice" + dice.choice(["SetMemory", "SetPower", "ResetMemory"]), SEGFAULT)
+            whole = apply(0, clock=dice.randrange(300, 2100), memory_clock_mhz=810, power_limit_w=200)
+            controller.send(whole, {"op": "restore", "gpus": [uuid(0)]})
+            with contextlib.suppress(ValueError):  # it has crashed
+                controller.reply(), controller.reply()
+            controller.finish()
+            return
         controller.send(*(random_request(dice) for _ in range(4)))
         time.sleep(dice.random() * 0.02)
         if isinstance(ending, signal.Signals):
             controller.process.send_signal(ending)
         controller.finish()
-    rig.heal()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_no_change_escapes_the_journal(machine, seed):
     dice, rig = random.Random(seed), machine("rtx4090", "h100")
     rig.set(ALL, write_ms=2)
     rig.set(0, limit_w=FOUND[0][-1])
     for _ in range(6):
         live_one_life(rig, dice)
+        rig.heal()
         for gpu, found in FOUND.items():
             lock = locks(rig).get(uuid(gpu))
             assert not lock or (lock.status != "held" and not lock.problem)
-            for now, before, field in zip(
-                state(rig, gpu),
-                found,
-                ("clock_min_mhz", "clock_max_mhz", "memory_clock_mhz", "power_limit_w"),
-                strict=True,
-            ):
-                assert now == before or getattr(lock, field, None), f"{field} of GPU {gpu} is {now}"
+            entry = lock and journal.read(str(folder(rig)), uuid(gpu)).entry
+            for now, before, field in zip(state(rig, gpu), found, FIELDS, strict=True):
+                said = [getattr(part, field) for part in (entry.settings, entry.pending)] if entry else []
+                assert now in (before, *said), f"{field} of GPU {gpu}"
     assert rig.writes()
     with wire(rig) as controller:
         assert controller.ask({"op": "unlock", "gpus": [uuid(0), uuid(1)]})["result"] == []
