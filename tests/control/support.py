@@ -52,7 +52,8 @@ def has_ended(process):
 
 def kill_both(pid):
     """As the end of a cgroup does: neither can act on the other's death."""
-    both = [psutil.Process(pid), controller_of(pid)]
+    owner = psutil.Process(pid)
+    both = [owner, *owner.children(recursive=True)]  # and any sudo between them
     for process in both:
         process.suspend()
     eventually(lambda: all(process.status() == "stopped" for process in both))
