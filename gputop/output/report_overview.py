@@ -195,8 +195,12 @@ def _extremes_of_runs(times: list[float], values: tuple[float, ...], stride: int
         return
     for start in range(0, len(values), stride):
         run = values[start : start + stride]
-        for position in sorted({run.index(min(run)), len(run) - 1 - run[::-1].index(max(run))}):
-            yield times[start + position], run[position]
+        low, high = run.index(min(run)), run.index(max(run))
+        if low == high:  # a level run needs both its ends
+            high = len(run) - 1
+        first, second = (low, high) if low < high else (high, low)
+        yield times[start + first], run[first]
+        yield times[start + second], run[second]
 
 
 def _keep_longest(heap: list[Span], span: Span, limit: int) -> None:

@@ -41,12 +41,12 @@ class SnapshotFile:
     @property
     def progress(self) -> float | None:
         """From 0 to 1, or None for a pipe."""
-        return self._content.lines.progress if isinstance(self._content, Log) else self._content.progress
+        return self._content.progress
 
     @property
     def notes(self) -> list[str]:
         """Sentences on what was skipped or assumed. They are complete once the file has been read."""
-        return self._content.notes.all() if isinstance(self._content, Log) else []
+        return self._content.notes if isinstance(self._content, Log) else []
 
     @contextlib.contextmanager
     def _named(self) -> Iterator[None]:

@@ -42,7 +42,7 @@ def show(browser, tmp_path):
     def show(file):
         assert gputop(None, "report", file, "--html", tmp_path / "page.html", TZ="UTC").returncode == 0
         page.goto(address)
-        page.wait_for_selector(".scatterlayer .trace")
+        page.wait_for_selector(".scatterlayer .trace", state="attached")
         return page
 
     yield show

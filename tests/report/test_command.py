@@ -122,6 +122,15 @@ def test_without_plotly_it_gives_the_install_command(log, tmp_path):
     assert done.returncode == 1 and "pip install 'gputop[html]'" in done.stderr
 
 
+def test_a_long_log_keeps_every_row_note_and_refusal():
+    long = "index, power.draw\n" + "0, 10\n" * 9999
+    done = report("-", "--json", input=long + "oops\n0, 30\n")
+    (gpu,) = json.loads(done.stdout)["gpus"]
+    assert (gpu["samples"], gpu["power_max_w"]) == (10_000, 30) and "line 10,001: 'oops'" in done.stderr
+    done = gputop(None, "report", "-", input=long + "x" * 70_000)
+    assert done.returncode == 1 and "line 10,001 is longer" in done.stderr
+
+
 def test_an_endless_line_is_refused_at_once(cleanup):
     script = "import os\nwhile True: os.write(1, b'x' * 9999)"
     writer = subprocess.Popen(

@@ -1,22 +1,26 @@
 """Other tools' logs, as snapshots: nvidia-smi's query CSV, `nvidia-smi dmon` and `dcgmi dmon`."""
 
+import contextlib
 import itertools
 import operator
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gputop.model import Snapshot
+from gputop.model import Gpu, Snapshot, build
+from gputop.recording.logs.ahead import run_ahead
 from gputop.recording.logs.layout import Layout
 from gputop.recording.logs.lines import Lines
 from gputop.recording.logs.notes import LogError, Notes
 from gputop.recording.logs.rounds import Hosts
 from gputop.recording.logs.table import Header, Row, Table
+from gputop.recording.logs.timeline import Draft
 from gputop.recording.logs.times import find_date_order
 from gputop.recording.logs.turns import Turns, find_turns
 
 _HEAD_ROWS = 1024  # from which the layout is learnt
 _BATCH_ROWS = 128
+_SHORT_LOG = 64  # batches; a longer one is worth a second process
 _MAX_HEADERS = 64
 
 
@@ -35,9 +39,11 @@ class Log:
 
     def __init__(self, path: str, hints: Hints) -> None:
         self._path, self._hints = path, hints
-        self.notes = Notes()
-        self.lines = Lines(path, self.notes)
-        self._table = Table(self.lines, hints.columns.split(",") if hints.columns else None, self.notes)
+        self._notes = Notes()
+        self.progress: float | None = None
+        self.notes: list[str] = []  # complete once it has been read
+        self._lines = Lines(path, self._notes)
+        self._table = Table(self._lines, hints.columns.split(",") if hints.columns else None, self._notes)
         self._layouts: dict[Header, tuple[Layout, Turns | None]] = {}
         sections = self._sections()
         first = next(sections, None)
@@ -49,15 +55,25 @@ class Log:
         self.dated = self._times is not None and self._times.dated
 
     def __iter__(self) -> Iterator[Snapshot]:
-        hosts = Hosts(self._hints.interval or 1.0, self.notes)
+        gpu = itertools.repeat(Gpu)
+        with contextlib.closing(run_ahead(self._batches(), after=_SHORT_LOG)) as batches:
+            for drafts, progress, notes in batches:
+                self.progress, self.notes = progress, notes
+                for values in drafts:
+                    values["gpus"] = tuple(map(build, gpu, values["gpus"]))
+                yield from map(build, itertools.repeat(Snapshot), drafts)
+
+    def _batches(self) -> Iterator[tuple[list[Draft], float | None, list[str]]]:
+        """Snapshots, with the progress so far and, at the end, the notes."""
+        hosts = Hosts(self._hints.interval or 1.0, self._notes)
         for layout, turns, rows in self._all_sections:
             if (layout.times and layout.times.dated) != (self._times and self._times.dated):
                 raise LogError("its header changes, and so does the kind of its times. Split it there.")
             while batch := list(itertools.islice(rows, _BATCH_ROWS)):
-                yield from hosts.add(layout.samples(batch, self.notes), layout, turns)
+                yield hosts.add(layout.samples(batch, self._notes), layout, turns), self._lines.progress, []
         if not hosts:
             raise self._no_samples()
-        yield from hosts.finish()
+        yield list(hosts.finish()), self._lines.progress, self._notes.all()
 
     def _sections(self) -> Iterator[tuple[Layout, Turns | None, Iterator[Row]]]:
         """Each run of rows under one header. Appending with another query starts a new one."""
@@ -72,7 +88,7 @@ class Log:
             yield *self._layouts[header], itertools.chain(head, rows)  # noqa: B031
 
     def _learn(self, header: Header, head: list[Row]) -> tuple[Layout, Turns | None]:
-        layout = Layout(header, head, self.notes)
+        layout = Layout(header, head, self._notes)
         if self._hints.columns:
             layout.check_names()
         layout.learn_times(self._date_order)
@@ -85,7 +101,7 @@ class Log:
     def _check_repeats(self, layout: Layout, head: list[Row]) -> None:
         moments = [sample[1:4] for sample in layout.samples(head, Notes()) if sample[1]]
         if len(set(moments)) * 1.5 < len(moments) and not (layout.times and layout.times.resolution_s):
-            self.notes.say(
+            self._notes.say(
                 "Rows repeat a GPU and a time, and are taken as that GPU's. "
                 "If they are several GPUs, name the index _ in --columns and add --gpu-count."
             )
@@ -94,16 +110,16 @@ class Log:
         times, interval = layout.times, self._hints.interval
         if not times:
             if not interval:
-                self.notes.say(
+                self._notes.say(
                     "The log has no times. Add --interval S for duration, energy and time by state."
                 )
         elif times.resolution_s and interval and interval < times.resolution_s:
             layout.times = None
-            self.notes.say("The log's times have no seconds, so --interval is used in their place.")
+            self._notes.say("The log's times have no seconds, so --interval is used in their place.")
         elif times.resolution_s:
-            self.notes.say("The log's times have no seconds. If samples came faster, add --interval S.")
+            self._notes.say("The log's times have no seconds. If samples came faster, add --interval S.")
         elif interval:
-            self.notes.say("The log has its own times, so --interval is not used.")
+            self._notes.say("The log has its own times, so --interval is not used.")
 
     def _find_turns(self, layout: Layout, head: list[Row]) -> Turns:
         samples = list(layout.samples(head, Notes()))
@@ -116,7 +132,7 @@ class Log:
         turns = find_turns(moments, readings, given, coarse=bool(times and times.resolution_s))
         if not given and (turns.count > 1 or not times):
             taken = f"{turns.count} GPUs in turn" if turns.count > 1 else "one GPU's"
-            self.notes.say(
+            self._notes.say(
                 f"No column names the GPU, so rows are taken as {taken}. --gpu-count overrides that."
             )
         return turns
@@ -129,7 +145,7 @@ class Log:
     def _no_samples(self) -> LogError:
         if self._table.lists_processes:
             return LogError("it lists processes, not GPUs. Log with --query-gpu, or use `gputop record`.")
-        cause = " ".join(self.notes.all()[:1]) or "Check that the command which wrote it ran."
+        cause = " ".join(self._notes.all()[:1]) or "Check that the command which wrote it ran."
         return LogError(f"it has a header but no samples. {cause}")
 
 

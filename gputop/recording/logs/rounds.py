@@ -5,10 +5,9 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gputop.model import Snapshot
 from gputop.recording.logs.layout import Layout, Sample
 from gputop.recording.logs.notes import LogError, Notes
-from gputop.recording.logs.timeline import Round, Timeline
+from gputop.recording.logs.timeline import Draft, Round, Timeline
 from gputop.recording.logs.turns import Turns
 
 MAX_GPUS = 1024
@@ -27,15 +26,15 @@ class Hosts:
     def __bool__(self) -> bool:
         return bool(self._hosts)
 
-    def add(self, samples: Iterable[Sample], layout: Layout, turns: Turns | None) -> list[Snapshot]:
-        done: list[Snapshot] = []
+    def add(self, samples: Iterable[Sample], layout: Layout, turns: Turns | None) -> list[Draft]:
+        done: list[Draft] = []
         for name, run in itertools.groupby(samples, operator.itemgetter(2)):
             if name not in self._hosts:
                 self._hosts[name] = _Host(name or "", self._interval_s, self._gpu_numbers, self._notes)
             done += self._hosts[name].add(run, layout, turns)
         return done
 
-    def finish(self) -> Iterator[Snapshot]:
+    def finish(self) -> Iterator[Draft]:
         for host in self._hosts.values():
             yield from host.finish()
 
@@ -50,7 +49,7 @@ class _Host:
         self._round: Round | None = None
         self._last = 0, 0.0  # the index and the time of the row before
 
-    def add(self, samples: Iterable[Sample], layout: Layout, turns: Turns | None) -> list[Snapshot]:
+    def add(self, samples: Iterable[Sample], layout: Layout, turns: Turns | None) -> list[Draft]:
         self._timeline.times = layout.times
         rounds, round, uuids = [], self._round, self._uuids
         gpus = round[3] if round else {}
@@ -82,7 +81,7 @@ class _Host:
         self._round, self._last = round, (last_index, last_time)
         return self._timeline.add(rounds)
 
-    def finish(self) -> Iterator[Snapshot]:
+    def finish(self) -> Iterator[Draft]:
         yield from self._timeline.add([self._round] if self._round else [])
         yield from self._timeline.finish()
 

@@ -126,7 +126,7 @@ class Table:
         if self._names and _HAS_NUMBER.search(line) and not line.startswith("#"):
             columns = tuple(understand(self._names))
             peeled = rest != line and columns[0].field == "time"
-            for text, more in ((line, 0), (rest, peeled)):
+            for text, more in ((rest, peeled), (line, 0)):
                 separator = _separator(text)
                 if len(_split(text, separator)) + more == len(columns):
                     self._begin(Header(columns, separator))

@@ -2,10 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import repeat
 from typing import Any
 
-from gputop.model import Gpu, Snapshot, build
 from gputop.recording.logs.notes import LogError, Notes
 from gputop.recording.logs.times import Moment, TimeReader
 
@@ -16,13 +14,14 @@ _HALF_HOUR_S = 1800
 
 # One row of each GPU: the first one's line, time and driver, and the fields of each Gpu by index.
 Round = tuple[int, Moment, str | None, dict[int, dict[str, Any]]]
+Draft = dict[str, Any]  # the fields of a Snapshot, with the fields of each Gpu in place of it
 
 
 class Timeline:
     def __init__(self, host: str, notes: Notes) -> None:
         self.times: TimeReader | None = None
         self._host, self._notes = host, notes
-        self._waiting: deque[dict[str, Any]] = deque()
+        self._waiting: deque[Draft] = deque()
         self._steps: deque[float] = deque(maxlen=_WINDOW)
         self._last: Moment | None = None
         self._elapsed_s = self._turned_s = self._usual_s = 0.0
@@ -31,7 +30,7 @@ class Timeline:
         self._rounds = self._reversals = 0
         self._unsettled = _WINDOW  # rounds until the median can be trusted to stay as it is
 
-    def add(self, rounds: Iterable[Round]) -> list[Snapshot]:
+    def add(self, rounds: Iterable[Round]) -> list[Draft]:
         """Gives back earlier rounds, once enough have followed them."""
         done, waiting = [], self._waiting
         for round in rounds:
@@ -40,7 +39,7 @@ class Timeline:
                 self._advance(round, moment[1] - self._last[1])
             self._last = moment
             self._indexes.update(gpus)
-            readings = gpus.values() if len(gpus) == 1 else [gpus[index] for index in sorted(gpus)]
+            readings = [*gpus.values()] if len(gpus) == 1 else [gpus[index] for index in sorted(gpus)]
             if self._turned_s:
                 for values in readings:
                     values["sampled_at"] += self._turned_s
@@ -50,19 +49,19 @@ class Timeline:
                     "time": moment[0] + self._turned_s,
                     "monotonic_s": self._elapsed_s,
                     "driver": driver,
-                    "gpus": tuple(map(build, repeat(Gpu), readings)),
+                    "gpus": readings,
                 }
             )
             if len(waiting) > _NEIGHBOURS + 1:
                 waiting[0]["interval_s"] = self._interval_s
-                done.append(build(Snapshot, waiting.popleft()))
+                done.append(waiting.popleft())
         return done
 
-    def finish(self) -> Iterator[Snapshot]:
+    def finish(self) -> Iterator[Draft]:
         if self._reversals > 1 and self._reversals * 2 >= self._rounds:
             raise _out_of_order()
         for values in self._waiting:
-            yield build(Snapshot, values | {"interval_s": self._interval_s})
+            yield values | {"interval_s": self._interval_s}
 
     def _advance(self, round: Round, step: float) -> None:
         if not 0 <= step <= _HALF_HOUR_S:
