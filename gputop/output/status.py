@@ -65,7 +65,7 @@ def _part_of(part: float | None, whole: float | None, unit: str) -> str:
 
 def _holder(process: Process) -> str:
     memory = UNKNOWN if process.memory_mib is None else f"{process.memory_mib:.0f}M"
-    return f"{process.user or UNKNOWN}({memory})"
+    return f"{process.user or process.job or UNKNOWN}({memory})"
 
 
 def _notes(snapshot: Snapshot, colour: bool) -> list[str]:

@@ -34,9 +34,8 @@ def success(result):
 
 def endless_gzip():
     packer = zlib.compressobj(1, wbits=31)
-    yield packer.compress(b'{"status":"')
-    while True:
-        yield packer.compress(b"0" * 2**20) + packer.flush(zlib.Z_SYNC_FLUSH)
+    yield packer.compress(b'{"status":"') + packer.flush(zlib.Z_FULL_FLUSH)
+    yield from itertools.repeat(packer.compress(b"0" * 2**20) + packer.flush(zlib.Z_FULL_FLUSH))
 
 
 FAULTS = {
@@ -127,6 +126,16 @@ def test_warnings_come_with_the_figures(mock):
         f"gputop: Prometheus at {server.url}: it warns: store eu-1 is down.\n",
     )
     assert "n1" in done.stdout and "busy" in done.stdout
+
+
+def test_a_server_that_refuses_range_queries_still_shows_the_present(mock, watch):
+    server = mock(one_node)
+    server.answer = lambda request: (
+        request.send("", 503) if "step" in request.fields else server.query(request)
+    )
+    source = watch(server)
+    assert source.refresh()["n1"].gpus[0].state == "busy"
+    assert "its past could not be read: HTTP 503" in source.problem
 
 
 def test_status_fails_in_one_line_without_a_server_or_without_gpus(mock):

@@ -29,7 +29,8 @@ def test_the_screen_shows_a_servers_fault_and_recovers(mock, terminal):
     server.requests.clear()
     screen.type("\r")
     screen.see(r"616")
-    screen.see(r"– .*slurm:4101")  # no PID is known
+    screen.see(r"\(all of slurm:4101\)")
+    screen.see_no(r"\d{10}")  # its key is no PID
     assert eventually(lambda: any("query_range" in request.path for request in server.requests))
     screen.type("q")
 
@@ -40,6 +41,7 @@ def test_record_keeps_every_node(mock, tmp_path):
     assert done.returncode == 0, done.stderr
     recorded = {(s.host, s.gpus[0].state, tuple(p.job for p in s.gpus[0].processes)) for s in Recording(path)}
     assert recorded == {("n1", "busy", ("slurm:4101",)), ("n2", "free", ())}
+    assert "PID –" in gputop(None, "report", path).stdout
 
 
 @pytest.mark.system
@@ -67,7 +69,7 @@ def test_a_real_prometheus_with_a_node_and_the_server_killed_and_restored(
         return done.returncode, {n["host"]: n["error"] or [gpu["state"] for gpu in n["gpus"]] for n in nodes}
 
     well = 0, {"alpha": ["busy", "free"], "beta": ["free"], "gamma": ["free"], "delta": ["parked"]}
-    assert check() == well
+    eventually(lambda: check() == well)
     recorder = cleanup.enter_context(subprocess.Popen([GPUTOP, "record", tmp_path / "fleet.db", *flags]))
     cleanup.callback(recorder.kill)
     screen = terminal(None, *flags, size=(120, 30))
@@ -76,10 +78,14 @@ def test_a_real_prometheus_with_a_node_and_the_server_killed_and_restored(
 
     exporters["beta"].kill()
     screen.see(r"beta .*cannot scrape")
-    assert check() == (1, well[1] | {"beta": f"stale: Prometheus cannot scrape {exporters['beta'].address}"})
+    eventually(
+        lambda: (
+            check() == (1, well[1] | {"beta": f"stale: Prometheus cannot scrape {exporters['beta'].address}"})
+        )
+    )
     serve(rigs["beta"], listen=exporters["beta"].address)
     screen.see_no("cannot scrape")
-    assert check() == well
+    eventually(lambda: check() == well)
 
     server.stop()
     screen.see("connection refused")
@@ -89,7 +95,7 @@ def test_a_real_prometheus_with_a_node_and_the_server_killed_and_restored(
 
     rigs["gamma"].load(0, "hung")
     screen.see(r"gamma .*stalled")
-    assert check() == (1, well[1] | {"gamma": ["stalled"]})
+    eventually(lambda: check() == (1, well[1] | {"gamma": ["stalled"]}))
     screen.type("q")
     assert screen.finish() == 0
     recorder.send_signal(signal.SIGINT)

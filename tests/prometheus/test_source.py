@@ -51,11 +51,13 @@ def test_the_exporters_state_stands_and_its_reason_is_found_again(server, watch)
         *own_node("hot", state="hot", throttle_reasons=("software_thermal",), temperature_c=88),
         *own_node("lost", state="lost", error="off the bus"),
         *own_node("paused", state="busy", utilization=0, memory_used_mib=0),
+        *own_node("parked", state="parked", utilization=0, memory_used_mib=900, processes=(Process(1),) * 3),
         *own_node("xid", state="fault", xids=(79,)),
     ]
     gpus = {host: node.gpus[0] for host, node in watch(server(lambda _: series)).refresh().items()}
     assert gpus["hot"].reason == "slowed by heat, at 88°C"
     assert (gpus["lost"].state, gpus["lost"].power_w) == ("lost", None) and gpus["lost"].error
+    assert "3 processes hold 900 MiB" in gpus["parked"].reason
     assert gpus["paused"].state == "busy"
     assert gpus["xid"].reason.startswith("Xid 79")
 
@@ -137,13 +139,13 @@ def test_changes_become_events(mock, watch):
 def test_the_past_comes_from_range_queries_and_keeps_its_gaps(server, watch):
     def story(moment):
         load = dcgm.LOADS["busy"] | {"DEV_POWER_USAGE": 600 + moment / 15}
-        return dcgm_node("other", "free") + ([] if -500 < moment < -300 else dcgm_node("n.1", load))
+        return dcgm_node("other", "free") + ([] if -500 < moment < -300 else dcgm_node("n+1.x", load))
 
     source = watch(server(story))
-    now = source.refresh()["n.1"]
-    past = source.past("n.1", 900)
+    now = source.refresh()["n+1.x"]
+    past = source.past("n+1.x", 900)
     assert 850 < now.time - past[0].time < 950 and past[-1].time < now.time
-    assert {snapshot.host for snapshot in past} == {"n.1"}
+    assert {snapshot.host for snapshot in past} == {"n+1.x"}
     watts = [snapshot.gpus[0].power_w for snapshot in past]
     assert watts == sorted(watts) and len(set(watts)) > 40
     assert 120 < max(b.time - a.time for a, b in itertools.pairwise(past)) < 200

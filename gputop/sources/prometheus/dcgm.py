@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from gputop.analysis import thresholds as limits
 from gputop.analysis.analyser import Analyser
 from gputop.model import Gpu, MigInstance, Process, Snapshot, changed, quantities, throttle_reasons
-from gputop.sources.prometheus.exporter import Exporter, group, label, mig_figures, number, readings
+from gputop.sources.prometheus.exporter import Exporter, group, label, mig_figures, number, readings, sized
 from gputop.sources.prometheus.frames import Card, Cards, Fact, Query, aggregate
 from gputop.sources.prometheus.names import MIB, Metric
 
@@ -66,11 +66,11 @@ _METRICS = {
 _OVERVIEW = {
     **{
         name: f"{name}{{SCOPE}}"
-        for name in (_UTILIZATION, _TRAFFIC, _USED, _POWER, _ENERGY, _TEMPERATURE, _SM_ACTIVITY, *_THROTTLE)
+        for name in (_UTILIZATION, _TRAFFIC, _USED, _POWER, _TEMPERATURE, _SM_ACTIVITY, *_THROTTLE)
     },
     **{name: f"{name}{{SCOPE}} > 0" for name in (_XID, _REMAP_FAILED, _UNCORRECTED)},
     _ENGINE: f'{_ENGINE}{{GPU_I_ID=~".+",SCOPE}}',
-    **{name: f'{name}{{gpu="0",SCOPE}}' for name in (_FREE, _RESERVED)},  # see `_sized`
+    **{name: f'{name}{{gpu="0",SCOPE}}' for name in (_FREE, _RESERVED)},  # see `sized`
 }
 _INDIRECT = {_FREE, _REMAP_FAILED, _REMAP_PENDING, _ENGINE, *_REMAPPED, *_THROTTLE}  # no field's own value
 _WHOLE = {name for name, expression in _OVERVIEW.items() if expression == f"{name}{{SCOPE}}"}
@@ -88,12 +88,12 @@ class DcgmExporter(Exporter):
         *_POD_LABELS,
     )
     overview: ClassVar = _OVERVIEW
-    details = {*_FIELDS, *_INDIRECT} - _WHOLE
+    evidence = (_ENERGY,)  # it tells a new reading from a repeated one
+    details = {*_FIELDS, *_INDIRECT}.difference(_WHOLE, evidence)
 
     def __init__(self) -> None:
         super().__init__()
         self._analyser = Analyser()
-        self._xids: dict[tuple[str, int], float] = {}  # by host and GPU: the code that its gauge last held
 
     def first_queries(self, scope: str = "") -> list[Query]:
         return [Query(aggregate(f"{_XID}{{{scope}}} offset {limits.XID_S}s > 0"), _OLD_XID)]
@@ -104,7 +104,7 @@ class DcgmExporter(Exporter):
     def read(self, bare: Snapshot, cards: Cards) -> Snapshot:
         said = [cards.get(str(gpu.index)) or Card() for gpu in bare.gpus]
         identities = [card.all(self.identity) for card in said]
-        gpus = _sized(
+        gpus = sized(
             [self._measured(bare.host, gpu, card) for gpu, card in zip(bare.gpus, said, strict=True)]
         )
         labels = next((facts[0][0] for facts in identities if facts), {})
@@ -127,22 +127,12 @@ class DcgmExporter(Exporter):
             figures = card.figures
             values = _values(figures)
         # The gauge keeps its last code for ever, so only a change is an Xid.
-        code, before = figures.get(_XID, 0), self._xids.get((host, gpu.index), figures.get(_OLD_XID))
-        self._xids[host, gpu.index] = code
+        codes = self._before.setdefault(host, {})
+        code, before = figures.get(_XID, 0), codes.get(gpu.index, figures.get(_OLD_XID))
+        codes[gpu.index] = code
         if 0 < code < _BLANK and code != before:
             values["xids"] = (int(code),)
         return changed(gpu, **values)
-
-
-def _sized(gpus: list[Gpu]) -> tuple[Gpu, ...]:
-    """A node's cards of one model have one size, which spares the overview two metrics of each."""
-    sizes = {gpu.name: gpu.memory_total_mib for gpu in gpus if gpu.name and gpu.memory_total_mib}
-    return tuple(
-        changed(gpu, memory_total_mib=sizes[gpu.name])
-        if gpu.name in sizes and not (gpu.memory_total_mib or gpu.error)
-        else gpu
-        for gpu in gpus
-    )
 
 
 def _is_odd(figures: dict[str, float]) -> bool:

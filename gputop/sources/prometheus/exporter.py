@@ -3,14 +3,15 @@
 import functools
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
-from gputop.model import FIRST_GROUP_KEY, GROUP, Process, Snapshot, build
-from gputop.sources.prometheus.frames import Card, Cards, Query, aggregate, one_of
+from gputop.model import FIRST_GROUP_KEY, GROUP, Gpu, Process, Snapshot, build, changed
+from gputop.sources.prometheus.frames import Card, Cards, Key, Query, aggregate, one_of, scope_of
 from gputop.sources.prometheus.names import Metric
 from gputop.text import clean
 
+MOST_DETAILED = 32  # nodes
 _LONGEST_LABEL = 128
 
 
@@ -27,11 +28,16 @@ class Exporter(ABC):
     # states and totals need, is asked of every node, and the details of a few.
     overview: ClassVar[dict[str, str]]  # by metric: its expression, with SCOPE in place of the matchers
     details: ClassVar[Collection[str]]
+    evidence: ClassVar[tuple[str, ...]] = ()  # asked of every suspect, however many there are
     labels: ClassVar[tuple[str, ...]]  # all those that the overview and the details say something with
 
     def __init__(self) -> None:
         # Names for facts whose labels say which GPU it is: one that has series, and one that lately had.
         self.identity, self.gone = f"{self.title} has", f"{self.title} had"
+        self._before: dict[str, dict[int, Any]] = {}  # by host and GPU: what `read` compares with
+
+    def keep_only(self, hosts: Collection[str]) -> None:
+        self._before = {host: gpus for host, gpus in self._before.items() if host in hosts}
 
     def identity_query(self, anchor: str, scope: str = "") -> Query:
         """The values are the times of the scrapes."""
@@ -52,8 +58,13 @@ class Exporter(ABC):
         """What else `read` needs the first time that it meets a GPU."""
         return []
 
-    def details_query(self, scope: str) -> Query:
-        return Query(aggregate(f"{{{one_of('__name__', self.details)},{scope}}}", ("__name__", *self.labels)))
+    def closer_queries(self, keys: Sequence[Key]) -> list[Query]:
+        """The details of the first few targets, and the evidence of all."""
+        details = f"{{{one_of('__name__', self.details)},{scope_of(keys[:MOST_DETAILED])}}}"
+        return [
+            Query(aggregate(details, ("__name__", *self.labels))),
+            *(Query(aggregate(f"{name}{{{scope_of(keys)}}}", self.labels), name) for name in self.evidence),
+        ]
 
     @abstractmethod
     def is_suspect(self, cards: Cards) -> bool:
@@ -79,6 +90,17 @@ def readings(metrics: dict[str, Metric], figures: dict[str, float]) -> dict[str,
         for name, value in figures.items()
         if (metric := metrics.get(name)) and (reading := metric.read(value)) is not None
     }
+
+
+def sized(gpus: list[Gpu]) -> tuple[Gpu, ...]:
+    """A node's cards of one model have one size, so the overview asks only for GPU 0's."""
+    sizes = {gpu.name: gpu.memory_total_mib for gpu in gpus if gpu.name and gpu.memory_total_mib}
+    return tuple(
+        changed(gpu, memory_total_mib=sizes[gpu.name])
+        if gpu.name in sizes and not (gpu.memory_total_mib or gpu.error)
+        else gpu
+        for gpu in gpus
+    )
 
 
 def mig_figures(card: Card, mig_label: str) -> dict[int, dict[str, float]]:

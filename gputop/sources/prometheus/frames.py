@@ -10,6 +10,7 @@ from gputop.sources.prometheus.reply import Reply, ServerError
 
 HOST = ""  # in place of a GPU's number
 _KEY_LABELS = ("instance", "hostname", "Hostname", "gpu")
+_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
 _MOST_CARDS = 100_000
 _MOST_FACTS = 64  # of one metric on one GPU
 
@@ -46,7 +47,13 @@ def aggregate(expression: str, labels: Iterable[str] = ()) -> str:
 
 
 def one_of(label: str, values: Collection[str]) -> str:
-    return f"{label}=~{json.dumps('|'.join(map(re.escape, sorted(values))), ensure_ascii=False)}"
+    """Escapes no more than it must: only then does the server look the values up, without matching."""
+    pattern = "|".join(_SPECIAL.sub(r"\\\g<0>", value) for value in sorted(values))
+    return f"{label}=~{json.dumps(pattern, ensure_ascii=False)}"
+
+
+def scope_of(keys: Iterable[Key]) -> str:
+    return one_of("instance", {instance for instance, _ in keys})
 
 
 class Frames:

@@ -21,11 +21,11 @@ from gputop.model import (
     quantities,
 )
 from gputop.sources.prometheus import names
-from gputop.sources.prometheus.exporter import Exporter, group, label, mig_figures, number, readings
-from gputop.sources.prometheus.frames import HOST, Card, Cards
+from gputop.sources.prometheus.exporter import Exporter, group, label, mig_figures, number, readings, sized
+from gputop.sources.prometheus.frames import HOST, Card, Cards, Fact
 from gputop.sources.prometheus.reply import LAST_TIME
 
-_OVERVIEW_FIELDS = ("utilization", "memory_used_mib", "memory_total_mib", "power_w")
+_OVERVIEW_FIELDS = ("utilization", "memory_used_mib", "power_w", "temperature_c")
 _OVERVIEW = (
     *(name for name, metric in names.GPU_METRICS.items() if metric.field in _OVERVIEW_FIELDS),
     *(names.HOST_INFO, names.SAMPLER_UP, names.STATE_SINCE, names.LAST_XID, names.LOCK, names.PROCESS_MEMORY),
@@ -34,6 +34,8 @@ _EVERYTHING = {
     *(*names.HOST_METRICS, *names.GPU_METRICS, *names.FLAG_METRICS, *names.LOCK_METRICS, *names.MIG_METRICS),
     *(names.SAMPLED_AT, names.THROTTLED, names.PROCESSES, names.MIG_INFO),
 }
+_SIZE = "gputop_gpu_memory_total_bytes"
+_MOST_HOLDERS = 1024
 _MEMORY = names.Metric(names.PROCESS_MEMORY, "memory_mib", quantities(Process)["memory_mib"], names.MIB)
 _Xids = tuple[tuple[int, float], ...]  # each code, and when it last arrived
 
@@ -44,16 +46,15 @@ class OwnExporter(Exporter):
     anchors = (names.GPU_INFO,)
     uuid_label, model_label = "uuid", "model"
     identity_labels = (uuid_label, model_label)
-    overview: ClassVar = {name: f"{name}{{SCOPE}}" for name in _OVERVIEW}
+    overview: ClassVar = {
+        **{name: f"{name}{{SCOPE}}" for name in _OVERVIEW},
+        _SIZE: f'{_SIZE}{{gpu="0",SCOPE}}',  # see `sized`
+    }
     details = _EVERYTHING.difference(_OVERVIEW)
     labels = (
         *("driver", "cuda", "state", "began_earlier", "reason", "xid", "status", "user", "job_id"),
         *("mig", "mig_uuid", "profile"),
     )
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._before: dict[str, dict[int, tuple[str, _Xids]]] = {}  # by host and GPU: its state and Xids
 
     def is_suspect(self, cards: Cards) -> bool:
         return any(names.LOCK in card.facts or _state(card)[0] in PROBLEM_STATES for card in cards.values())
@@ -63,8 +64,8 @@ class OwnExporter(Exporter):
         if host.figures.get(names.SAMPLER_UP) == 0:
             return changed(bare, gpus=(), error="stale: its exporter runs, but has stopped sampling")
         said = [cards.get(str(gpu.index)) or Card() for gpu in bare.gpus]
-        gpus = tuple(
-            _explained(bare, gpu, card) for gpu, card in zip(map(_read, bare.gpus, said), said, strict=True)
+        gpus = sized(
+            [_explained(bare, _read(gpu, card), card) for gpu, card in zip(bare.gpus, said, strict=True)]
         )
         versions = next((labels for labels, _ in host.all(names.HOST_INFO)), {})
         return changed(
@@ -144,7 +145,11 @@ def _explained(host: Snapshot, gpu: Gpu, card: Card) -> Gpu:
     if gpu.reason or not (names.SAMPLED_AT in card.figures or gpu.state in (*PROBLEM_STATES, "unknown")):
         return gpu
     recent = tuple(code for code, arrived in _xids(card) if host.time - arrived < XID_S)
-    unjudged = changed(gpu, state="unknown", processes=(), xids=recent)
+    counts = [count for _, count in _owned(card, names.PROCESSES)] if gpu.state == "parked" else []
+    holders = (Process(0),) * int(
+        max(0, min(sum(counts), _MOST_HOLDERS))
+    )  # only their number is in the reason
+    unjudged = changed(gpu, state="unknown", processes=holders, xids=recent)
     (glanced,) = Analyser().add(changed(host, gpus=(unjudged,))).gpus
     if glanced.state == gpu.state and glanced.reason:
         return changed(gpu, reason=glanced.reason.removesuffix(SHORT_SAMPLE))
@@ -166,13 +171,15 @@ def _lock(card: Card) -> Lock:
     return Lock(label(labels, "status") or "held", label(labels, "user"), **settings)
 
 
+def _owned(card: Card, name: str) -> tuple[Fact, ...]:
+    """Where neither user nor job is known, a sample has no label to be a fact with."""
+    return (*card.all(name), ({}, card.figures[name])) if name in card.figures else card.all(name)
+
+
 def _groups(card: Card) -> tuple[Process, ...]:
     groups = {}
     for name in (names.PROCESSES, names.PROCESS_MEMORY):
-        facts = card.facts.get(name, ())
-        if name in card.figures:  # neither user nor job is known, so it has no label to be a fact with
-            facts += (({}, card.figures[name]),)
-        for labels, value in facts:
+        for labels, value in _owned(card, name):
             owner = label(labels, "user"), label(labels, "job_id")
             groups[owner] = group(*owner, _MEMORY.read(value) if name == names.PROCESS_MEMORY else None)
     return tuple(groups.values())

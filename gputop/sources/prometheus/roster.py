@@ -9,6 +9,8 @@ from gputop.sources.prometheus.outline import Scrapes
 from gputop.sources.prometheus.target import LONGEST_NAME, MEMORY_S, Target
 from gputop.text import clean
 
+_LOOKBACK_S = 300  # for how long Prometheus takes a series that ended without a mark to go on
+_MOST_TARGETS = 10_000  # beyond that, those that have gone are forgotten at once
 _Node = list[Target]
 
 
@@ -45,7 +47,8 @@ class Roster:
     def _never_seen(self, scrapes: Scrapes, now: float) -> list[Target]:
         """Failing targets that have left no figures. They count in a job that scrapes nothing but GPUs."""
         exporters = {target.job: target.exporter for target in self._targets.values()}
-        working = Counter(t.job for t in self._targets.values() if t.key[0] not in scrapes.failing)
+        lately = (t for t in self._targets.values() if now - (t.scraped_at or 0) <= _LOOKBACK_S)
+        working = Counter(target.job for target in lately if target.key[0] not in scrapes.failing)
         met = {target.key[0] for target in self._targets.values()}
         return [
             Target((instance, ""), exporters[job], now, job, down=True)
@@ -82,8 +85,9 @@ class Roster:
             self._nodes[name] = node
 
     def _forget(self, now: float) -> None:
+        memory_s = MEMORY_S if len(self._targets) <= _MOST_TARGETS else 0
         for key, target in list(self._targets.items()):
-            if now - target.noticed_at > MEMORY_S:
+            if now - target.noticed_at > memory_s:
                 del self._targets[key]
         kept = set(self._targets.values())
         nodes = {name: [target for target in node if target in kept] for name, node in self._nodes.items()}

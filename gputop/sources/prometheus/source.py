@@ -1,12 +1,13 @@
 """Refreshes a fleet from a Prometheus server, with the same few queries however large it is."""
 
+import collections
 import contextlib
 import gc
 import math
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from gputop.errors import GputopError, UsageError
 from gputop.model import Snapshot, build
@@ -14,8 +15,8 @@ from gputop.selection import check_list, narrowed
 from gputop.sources import FleetSource
 from gputop.sources.prometheus.api import Api, Steps
 from gputop.sources.prometheus.dcgm import DcgmExporter
-from gputop.sources.prometheus.exporter import Exporter
-from gputop.sources.prometheus.frames import Frame, Frames, one_of
+from gputop.sources.prometheus.exporter import MOST_DETAILED, Exporter
+from gputop.sources.prometheus.frames import Frame, Frames, scope_of
 from gputop.sources.prometheus.outline import NO_GPUS, Outline, outline
 from gputop.sources.prometheus.own import OwnExporter
 from gputop.sources.prometheus.reply import ServerError
@@ -23,7 +24,6 @@ from gputop.sources.prometheus.roster import Roster
 from gputop.sources.prometheus.target import MEMORY_S, Target
 
 _USUAL_INTERVAL_S = 10.0
-_MOST_DETAILED = 32  # nodes
 _MOST_OPENED = 4
 _SWITCH_S = 0.001
 _MOST_PAST_STEPS = 360
@@ -116,6 +116,8 @@ class PrometheusSource(FleetSource):
         if self._outline is None and chosen[self._dcgm]:
             self._run_up({name: nodes[name] for name in chosen[self._dcgm]}, known, warnings)
         self._nodes, self._outline = nodes, known
+        for exporter in self._exporters:
+            exporter.keep_only(nodes)
         interval_s = max(self._interval_s, time.monotonic() - started + self._interval_s / 2)
         return [
             self._snapshot(name, target, frames.frames[0], known.now, interval_s)
@@ -135,13 +137,13 @@ class PrometheusSource(FleetSource):
     def _look_closer(self, exporter: Exporter, frames: Frames, nodes: _Nodes, known: Outline) -> list[str]:
         """Returns the nodes that deserve it, which in a small fleet is all of them."""
         if nodes and exporter is not known.commonest:
-            frames.fill(exporter.overview_queries(_scope(nodes.values())))
+            frames.fill(exporter.overview_queries(scope_of(target.key for target in nodes.values())))
         chosen = list(nodes)
-        if len(chosen) > _MOST_DETAILED:
+        if len(chosen) > MOST_DETAILED:
             chosen = [name for name in nodes if exporter.is_suspect(frames.frames[0][nodes[name].key])]
         opened = [name for name in self._opened if name in nodes]
-        if detailed := [nodes[name] for name in opened + chosen[:_MOST_DETAILED]]:
-            frames.fill([exporter.details_query(_scope(detailed))])
+        if keys := list(dict.fromkeys(nodes[name].key for name in opened + chosen)):
+            frames.fill(exporter.closer_queries(keys))
         return chosen
 
     def _run_up(self, nodes: _Nodes, known: Outline, warnings: list[str]) -> None:
@@ -149,21 +151,23 @@ class PrometheusSource(FleetSource):
         fewest, most = _RUN_UP_STEPS
         number = min(most, max(fewest, _RUN_UP_SAMPLES // sum(len(t.present) for t in nodes.values())))
         step_s = math.ceil(max(min(t.scrape_s for t in nodes.values()) / 2, _SHORTEST_RUN_UP_S / number))
-        for _ in self._replay(
-            self._dcgm, nodes, known, Steps(round(known.now - step_s, 3), number, step_s), warnings
-        ):
-            pass
+        steps = Steps(round(known.now - step_s, 3), number, step_s)
+        try:
+            collections.deque(self._replay(self._dcgm, nodes, known, steps, warnings), maxlen=0)
+        except ServerError as error:  # the present is still worth showing
+            warnings.append(f"its past could not be read: {str(error).rstrip('.')}")
 
     def _replay(
         self, reader: Exporter, nodes: _Nodes, known: Outline, steps: Steps, warnings: list[str]
     ) -> Iterator[Snapshot]:
         """The snapshots that refreshes would have given at these steps, where the nodes were up."""
         targets = list(nodes.values())
-        frames, scope = Frames(self._api, steps, warnings), _scope(targets)
+        keys = [target.key for target in targets]
+        frames, scope = Frames(self._api, steps, warnings), scope_of(keys)
         frames.fill(
             [
                 reader.identity_query(known.anchors[targets[0].exporter], scope),
-                reader.details_query(_scope(targets[:_MOST_DETAILED])),
+                *reader.closer_queries(keys),
                 *reader.overview_queries(scope),
                 *reader.first_queries(scope),
             ]
@@ -207,7 +211,3 @@ def _bare(host: str, now: float, interval_s: float, **values: object) -> Snapsho
 
 def _live(nodes: _Nodes, exporter: Exporter) -> _Nodes:
     return {name: target for name, target in nodes.items() if target.live and target.exporter is exporter}
-
-
-def _scope(targets: Collection[Target]) -> str:
-    return one_of("instance", {target.key[0] for target in targets})
