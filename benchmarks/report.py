@@ -1,6 +1,7 @@
 """What `gputop report --html` costs on a long log, and how that grows with its length."""
 
 import argparse
+import contextlib
 import datetime
 import os
 import random
@@ -8,6 +9,8 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 from tests.rig import GPUTOP
 
@@ -35,12 +38,21 @@ def write_log(path, rows, gpus):
 
 
 def report(log, page):
-    """Wall seconds, CPU seconds and peak MiB."""
+    """Wall seconds, CPU seconds and peak MiB, with the process that reads ahead."""
     began = time.monotonic()
     process = subprocess.Popen([GPUTOP, "report", log, "--html", page], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    peak, parent = 0, psutil.Process(process.pid)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(one.memory_info().rss for one in (parent, *parent.children())))
+        time.sleep(0.2)
+    _, status, usage = ended
     assert status == 0
-    return time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return (
+        time.monotonic() - began,
+        usage.ru_utime + usage.ru_stime,
+        max(usage.ru_maxrss / 2**10, peak / 2**20),
+    )
 
 
 def main():

@@ -20,6 +20,7 @@ function lines() {
   const palette = colour("lines").split(" ");
   return data.gpus.flatMap((gpu, number) => fields.filter((field) => field in gpu.lines).map((field, nth) => {
     const [times, values] = gpu.lines[field];
+    const [label, unit] = data.panels[field].split(", ");
     const line = palette[number % palette.length];
     const known = (position) => (values[position] ?? null) !== null;
     const hasDots = values.some((_, position) => known(position) && !known(position - 1) && !known(position + 1));
@@ -27,7 +28,8 @@ function lines() {
       x: times.map(x), y: values, yaxis: `y${fields.indexOf(field) + 2}`,
       name: gpu.label, legendgroup: `gpu${number}`, showlegend: nth === 0 && data.gpus.length > 1,
       mode: hasDots && values.length < 2000 ? "lines+markers" : "lines",
-      line: { color: line, width: 1.3 }, marker: { size: 3 }, yhoverformat: ",.5~r",
+      line: { color: line, width: 1.3 }, marker: { size: 3 },
+      hovertemplate: `%{y:,.5~r} ${unit}<extra>${data.gpus.length > 1 ? "%{fullData.name}" : label}</extra>`,
       ...(data.gpus.length === 1 && !values.includes(null) && { fill: "tozeroy", fillcolor: `${line}18` }),
     };
   }));

@@ -214,7 +214,7 @@ class Layout:
         mark = mark or ("." if header.separator in (",", None) else None)
         readers: dict[str, tuple[int, str, Cells]] = {}
         unused = []
-        filled = {position for column in set(self._columns) for position in self._filled(column.field)}
+        filled = {p for field in {c.field for c in self._columns} if field for p in self._filled(field)}
         for position, column in sorted(
             enumerate(self._columns), key=lambda c: (c[0] not in filled, c[1].rank)
         ):
