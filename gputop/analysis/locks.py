@@ -1,25 +1,9 @@
-"""Says what a lock is, and notices when the card does not run at it."""
+"""Notices when a lock begins, changes or ends, and when the card does not run at it."""
 
 from gputop.analysis import thresholds as limits
 from gputop.analysis.processes import News
+from gputop.lock_text import describe, describe_lock
 from gputop.model import Gpu, Lock, changed
-
-
-def locked_settings(lock: Lock) -> str:
-    """`1410 MHz, memory 1593 MHz, 300 W`."""
-    low, high = lock.clock_min_mhz, lock.clock_max_mhz
-    parts = (
-        high and (f"{high} MHz" if low in (None, high) else f"{low}-{high} MHz"),
-        lock.memory_clock_mhz and f"memory {lock.memory_clock_mhz} MHz",
-        lock.power_limit_w and f"{lock.power_limit_w:.0f} W",
-    )
-    return ", ".join(part for part in parts if part) or "unknown settings"
-
-
-def describe_lock(lock: Lock) -> str:
-    """`lock at 1410 MHz held by ml`."""
-    owner = f" by {lock.user}" if lock.user else ""
-    return f"lock at {locked_settings(lock)} {lock.status.replace('_', ' ')}{owner}"
 
 
 class LockWatch:
@@ -38,13 +22,13 @@ class LockWatch:
             if before and gpu.error:  # a GPU that does not answer may not be matched to its journal
                 return None
             if before and news is not None:
-                news.append(News("lock", f"Unlocked, from {locked_settings(before)}", before.pid))
+                news.append(News("lock", f"Unlocked, from {describe(before)}", before.pid))
             self.lock = None
             return None
         if before is None or describe_lock(before) != describe_lock(lock):
             before = self._differs_from = None
             if news is not None:
-                news.append(News("lock", "L" + describe_lock(lock)[1:], lock.pid))
+                news.append(News("lock", f"Locked at {describe_lock(lock)}", lock.pid))
         difference = None if lock.problem else _difference(gpu, lock)
         if difference is None:
             self._differs_from = None
@@ -55,7 +39,7 @@ class LockWatch:
             if now - self._differs_from >= limits.LOCK_S:
                 lock = changed(lock, problem=difference)
                 if news is not None and not (before and before.problem):
-                    text = f"The lock at {locked_settings(lock)} does not hold: {difference}"
+                    text = f"The lock at {describe(lock)} does not hold: {difference}"
                     news.append(News("lock", text, lock.pid))
         self.lock = lock
         return lock

@@ -15,10 +15,11 @@ from gputop.commands.consent import confirm_others, with_privilege
 from gputop.commands.options import add_flags, checked, warn
 from gputop.control.client import Controller
 from gputop.control.connection import command_line
-from gputop.control.settings import Capabilities, Refusal, Settings, describe, describe_rounding, fit
+from gputop.control.settings import Capabilities, Refusal, Settings, describe_rounding, fit
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
 from gputop.launch import Job, check_visible
+from gputop.lock_text import describe
 from gputop.model import Gpu
 from gputop.selection import select_gpus
 from gputop.sources.local import LocalSource

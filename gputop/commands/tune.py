@@ -13,9 +13,9 @@ from gputop.commands.options import add_flags, checked, warn
 from gputop.commands.result_file import check_result_file, write_result_file
 from gputop.commands.stderr import say
 from gputop.control.client import Controller
-from gputop.control.settings import describe_lock
 from gputop.errors import GputopError, UsageError
 from gputop.launch import check_visible
+from gputop.lock_text import describe_lock
 from gputop.measuring.knobs import Knob, find_knob
 from gputop.measuring.sweep import Sweep
 from gputop.model import Gpu

@@ -8,8 +8,9 @@ from gputop import journal
 from gputop.commands.consent import confirm_others, with_privilege
 from gputop.commands.options import add_flags, warn
 from gputop.control.client import Controller
-from gputop.control.settings import Refusal, describe, describe_lock
+from gputop.control.settings import Refusal
 from gputop.control.users import caller
+from gputop.lock_text import describe, describe_lock
 from gputop.model import Gpu, Lock
 from gputop.output.plain import encoded_as
 from gputop.sources.local import LocalSource, list_gpus

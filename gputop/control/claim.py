@@ -11,7 +11,8 @@ import os
 import time
 
 from gputop import journal
-from gputop.control.settings import Refusal, describe_lock
+from gputop.control.settings import Refusal
+from gputop.lock_text import describe_lock
 
 # Never through a link, and never waiting on a FIFO: the folder may be a user's while we are root.
 _OPEN = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK

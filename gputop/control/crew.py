@@ -9,8 +9,9 @@ from typing import Any
 from gputop.control.card import ANSWER_WITHIN_S, no_answer
 from gputop.control.keeper import Keeper
 from gputop.control.protocol import Request
-from gputop.control.settings import Refusal, describe
+from gputop.control.settings import Refusal
 from gputop.control.users import caller
+from gputop.lock_text import describe
 
 ENDING = "the controller is ending."
 _MAX_GPUS = 1024

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from gputop.control.card import Card
 from gputop.control.claim import Claim
-from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, describe, fit
+from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, fit
 from gputop.control.users import User
 from gputop.journal import Entry
+from gputop.lock_text import describe
 
 _POWER = "power limit"
 _SAME_WITHIN_W = 1  # a card may round its limit

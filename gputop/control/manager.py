@@ -13,7 +13,8 @@ from gputop import journal
 from gputop.control.backlog import Answer, Backlog, Turn
 from gputop.control.connection import Connection
 from gputop.control.protocol import Request
-from gputop.control.settings import Refusal, Settings, describe
+from gputop.control.settings import Refusal, Settings
+from gputop.lock_text import describe
 
 CLOSED = "the controller has ended, and has put everything back. Start a new one."
 _END = -1  # the number of the last request

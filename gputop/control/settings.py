@@ -8,7 +8,7 @@ from typing import Any
 
 from gputop.codec import from_plain
 from gputop.errors import GputopError
-from gputop.model import Lock
+from gputop.lock_text import describe
 
 # The three things that can be set, and their fields.
 KNOBS = {
@@ -128,28 +128,9 @@ def _number(value: float) -> str:
     return str(value).removesuffix(".0")
 
 
-def describe(settings: Settings | Lock) -> str:
-    """`1410 MHz`, or `900-1410 MHz, memory 810 MHz, power limit 300 W`."""
-    low, high = settings.clock_min_mhz, settings.clock_max_mhz
-    memory, watts = settings.memory_clock_mhz, settings.power_limit_w
-    parts = (
-        low and (f"{low} MHz" if low == high else f"{low}-{high} MHz"),
-        memory and f"memory {memory} MHz",
-        watts and f"power limit {_number(watts)} W",
-    )
-    return ", ".join(part for part in parts if part) or "unknown settings"
-
-
 def describe_rounding(asked: Settings, applied: Settings) -> str | None:
     """A sentence for values that went to the nearest step, or None if none did."""
     moved = [knob for knob in asked.knobs() if asked.only([knob]) != applied.only([knob])]
     if not moved:
         return None
     return f"{describe(asked.only(moved))} is between steps; the nearest is {describe(applied.only(moved))}."
-
-
-def describe_lock(lock: Lock) -> str:
-    """`1410 MHz, held by ml (PID 4242)`, `1410 MHz, kept by ml` or `1410 MHz, left behind by ml`."""
-    by = f" by {lock.user}" if lock.user else ""
-    pid = f" (PID {lock.pid})" if lock.status == "held" and lock.pid else ""
-    return f"{describe(lock)}, {lock.status.replace('_', ' ')}{by}{pid}"

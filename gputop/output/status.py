@@ -2,7 +2,7 @@
 
 import time
 
-from gputop.control.settings import describe_lock
+from gputop.lock_text import describe_lock
 from gputop.model import PROBLEM_STATES, Gpu, Lock, Process, Snapshot
 from gputop.text import short_name
 from gputop.units import UNKNOWN, format_reading, format_time

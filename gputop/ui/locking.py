@@ -12,14 +12,13 @@ from gputop.control.settings import (
     Capabilities,
     Refusal,
     Settings,
-    describe,
-    describe_lock,
     describe_rounding,
     nearest,
     stepped,
 )
 from gputop.control.users import others_processes
 from gputop.errors import GputopError
+from gputop.lock_text import describe, describe_lock
 from gputop.model import Gpu, Lock, Snapshot, changed, gpu_key
 from gputop.ui import theme
 from gputop.ui.dialogs.changes import ChangeQuestion, SudoQuestion, name_gpus

@@ -248,7 +248,7 @@ def test_locks_are_events_unless_they_were_there():
     feed.add(dict(error="not answering"))
     feed.add(TRAINING | dict(lock=Lock("left_behind", "ml", 9, None, 1410, 1410), clock_mhz=1410), 9)
     feed.add(TRAINING, 9)
-    assert feed.texts("lock") == ["Lock at 1410 MHz left behind by ml", "Unlocked, from 1410 MHz"]
+    assert feed.texts("lock") == ["Locked at 1410 MHz, left behind by ml", "Unlocked, from 1410 MHz"]
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from gputop.control.settings import Refusal, Settings, describe
+from gputop.control.settings import Refusal, Settings
 from gputop.control.users import affected, others_processes
+from gputop.lock_text import describe
 from gputop.model import Gpu
 from gputop.text import count, short_name
 from gputop.ui import theme

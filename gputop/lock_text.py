@@ -1,0 +1,37 @@
+"""Clock and power settings, and the locks that hold them, in words."""
+
+from typing import Protocol
+
+from gputop.model import Lock
+
+
+class _Settings(Protocol):
+    """A Lock, or the settings that the controller is asked for."""
+
+    @property
+    def clock_min_mhz(self) -> int | None: ...
+    @property
+    def clock_max_mhz(self) -> int | None: ...
+    @property
+    def memory_clock_mhz(self) -> int | None: ...
+    @property
+    def power_limit_w(self) -> float | None: ...
+
+
+def describe(settings: _Settings) -> str:
+    """`1410 MHz`, or `900-1410 MHz, memory 810 MHz, power limit 300 W`."""
+    low, high = settings.clock_min_mhz, settings.clock_max_mhz
+    memory, watts = settings.memory_clock_mhz, settings.power_limit_w
+    parts = (
+        high and (f"{high} MHz" if low in (None, high) else f"{low}-{high} MHz"),
+        memory and f"memory {memory} MHz",
+        watts and f"power limit {watts:.10g} W",
+    )
+    return ", ".join(part for part in parts if part) or "unknown settings"
+
+
+def describe_lock(lock: Lock) -> str:
+    """`1410 MHz, held by ml (PID 4242)`, `1410 MHz, kept by ml` or `1410 MHz, left behind by ml`."""
+    by = f" by {lock.user}" if lock.user else ""
+    pid = f" (PID {lock.pid})" if lock.status == "held" and lock.pid else ""
+    return f"{describe(lock)}, {lock.status.replace('_', ' ')}{by}{pid}"
