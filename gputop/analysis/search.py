@@ -5,7 +5,7 @@ the answer is still a setting that was run and measured.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -68,6 +68,8 @@ class Search:
         # A card may never reach its highest settings, which then all tie. Go on from the lowest of them.
         tie = self.best().energy_j * (1 + _TIE)
         best = min(at for at, trial in tried.items() if self.allows(trial) and trial.energy_j <= tie)
+        settings = [setting for setting in settings if setting not in tried]
+        tried = {at: trial for at, trial in tried.items() if not self._was_unlucky(at, tried)}
         below = max((setting for setting in tried if setting < best), default=None)
         above = min((setting for setting in tried if setting > best), default=best)
         lower = [setting for setting in settings if (below or 0) < setting < best]
@@ -83,6 +85,16 @@ class Search:
 
     def _time_limit(self) -> float:
         return self.baseline.duration_s * (1 + self.max_slowdown)
+
+    def _was_unlucky(self, setting: float, tried: Mapping[float, Trial]) -> bool:
+        """Whether it ran too slowly, though the trials on either side of it show that it need not have."""
+        if self.allows(tried[setting]):
+            return False
+        return any(
+            self.allows(slow) or self._at_limit(low, slow, high, fast) < setting
+            for (low, slow), (high, fast) in itertools.product(tried.items(), repeat=2)
+            if low < setting < high and self.allows(fast)
+        )
 
     def _step_down(self, lowest: float, trial: Trial, top: float) -> float:
         if trial is self.baseline:

@@ -12,13 +12,12 @@ from gputop.analysis.summary import Summary, summary_json
 from gputop.commands.options import add_flags, checked, warn
 from gputop.commands.stderr import say
 from gputop.errors import GputopError, UsageError
-from gputop.measuring.command import CommandRun, Outcome
-from gputop.measuring.meter import MEMORY_INTERVAL_S
 from gputop.output.summary import run_lines
 from gputop.selection import visible_gpus
 from gputop.units import parse_time
 
 if TYPE_CHECKING:
+    from gputop.measuring.command import Outcome
     from gputop.recording.writer import Recorder
 
 EXAMPLES = """\
@@ -43,7 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.command:
         raise UsageError("say what to measure, as in `gputop run -- python train.py`.")
-    gc.freeze()  # or the exit spends 25 ms searching our modules for garbage
+    gc.disable()  # or a sixth of the time that we add goes on searching our modules for garbage
+    from gputop.measuring.command import CommandRun
+    from gputop.measuring.meter import MEMORY_INTERVAL_S
+
+    gc.freeze()
+    gc.enable()
     if args.output is not None:
         from gputop.commands.result_file import check_result_file
 
@@ -58,7 +62,8 @@ def run(args: argparse.Namespace) -> int:
         )
         outcome = measured.run(args.command, warn, args.stall_timeout, at_end=_ignore_signals)
         summary = outcome.summary if args.gpu else _of_the_command(outcome)
-        _print(summary, args.stall_timeout is not None)
+        width = shutil.get_terminal_size((100, 24)).columns
+        say("\n".join(["", *run_lines(summary, width, MEMORY_INTERVAL_S, args.stall_timeout is not None)]))
     if outcome.problem:
         warn(f"the figures are incomplete, because measuring stopped early: {outcome.problem}")
     if recorder and (recorder.problem or recorder.lost):
@@ -80,18 +85,12 @@ def _ignore_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def _of_the_command(outcome: Outcome) -> Summary:
+def _of_the_command(outcome: "Outcome") -> Summary:
     """Only the GPUs that it used or, where that is unknown, those that it could have."""
     gpus = outcome.summary.gpus
     visible = {gpu.index for gpu in visible_gpus(outcome.before.gpus)}
     chosen = [gpu for gpu in gpus if gpu.processes] or [gpu for gpu in gpus if gpu.index in visible] or gpus
     return replace(outcome.summary, gpus=tuple(chosen))
-
-
-def _print(summary: Summary, has_timeout: bool) -> None:
-    width = shutil.get_terminal_size((100, 24)).columns
-    text = "\n".join(["", *run_lines(summary, width, MEMORY_INTERVAL_S, has_timeout)])
-    say(text)
 
 
 def _write(path: str, summary: Summary) -> None:

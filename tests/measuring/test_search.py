@@ -76,3 +76,15 @@ def test_the_formulas_are_those_of_the_stand_in_driver(machine):
         trial = Card("h100", knob).trial(setting)
         assert trial.energy_j / trial.duration_s == pytest.approx(rig.get(0, "watts"))
         assert trial.duration_s == pytest.approx(0.4 + 0.6 * 1980 / rig.get(0, "mhz"))
+
+
+def test_one_unlucky_run_does_not_close_the_search():
+    card, runs = Card("h100", "clock"), itertools.count()
+
+    def run(mhz):
+        trial, delay = card.trial(mhz), 0.05 if next(runs) == 3 else 0
+        return replace(trial, durations_s=(trial.duration_s + delay,))
+
+    found = search(card.settings, card.top, run, 0.08)
+    assert not found.allows(found.trials[2])
+    assert card.saving(found.best().setting) == card.best_saving(0.08)
