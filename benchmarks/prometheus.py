@@ -65,7 +65,7 @@ def _dcgm_page(state):
 
 @contextlib.contextmanager
 def _fleet(page, nodes, stalled):
-    """One web server answers for every node. Prometheus runs at a low priority, as if on another machine."""
+    """One web server answers for every node."""
     pages = {state: page(state) for state in ("busy", "stalled")}
 
     def answer(request):
@@ -76,7 +76,7 @@ def _fleet(page, nodes, stalled):
         targets = [
             (web.address, {"instance": f"node{n:04}:9400", "__param_node": str(n)}) for n in range(nodes)
         ]
-        with Prometheus(Path(folder), {"gpu": targets}, _SCRAPE_S, ["nice"]) as server:
+        with Prometheus(Path(folder), {"gpu": targets}, _SCRAPE_S) as server:
             time.sleep(_SCRAPE_S)
             eventually(lambda: time.sleep(1) or server.values("sum(up)") == [nodes], 120)
             yield server

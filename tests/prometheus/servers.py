@@ -71,8 +71,8 @@ class _Request(http.server.BaseHTTPRequestHandler):
 class Prometheus:
     """`jobs` maps each job's name to its targets: an address, and labels for it."""
 
-    def __init__(self, folder, jobs, scrape_s=1, wrapper=()):
-        self._folder, self._scrape_s, self._wrapper = folder, scrape_s, wrapper
+    def __init__(self, folder, jobs, scrape_s=1):
+        self._folder, self._scrape_s = folder, scrape_s
         self._port = 0
         self._configure(jobs)
         self.start()
@@ -99,7 +99,7 @@ class Prometheus:
             "--scrape.discovery-reload-interval=100ms",
         ]
         with log.open("w") as output:
-            self.process = subprocess.Popen([*self._wrapper, *command], stderr=output)
+            self.process = subprocess.Popen(command, stderr=output)
         try:
             eventually(lambda: "Server is ready" in log.read_text() or self.process.poll() is not None)
             assert self.process.poll() is None, log.read_text()
