@@ -22,19 +22,21 @@ _HEADER = (
 
 def write_log(path, rows, gpus):
     """Jobs of half an hour with pauses between, and noise on every reading."""
-    noise, start = random.Random(1).randrange, datetime.datetime(2025, 1, 1)
+    noise, start = random.Random(1), datetime.datetime(2025, 1, 1)
+    between = noise.randrange
+    work = [
+        f"{between(85, 101)} %, {between(30, 60)} %, 81559 MiB, {between(60_000, 61_000)} MiB, "
+        f"{noise.uniform(470, 670):.2f} W, {between(50, 70)}, {15 * between(100, 132)} MHz\n"
+        for _ in range(30_000)
+    ]
+    rest = "0 %, 0 %, 81559 MiB, 0 MiB, 70.00 W, 35, 345 MHz\n"
     with open(path, "w") as log:
         log.write(_HEADER)
-        for row in range(rows):
-            second, index = divmod(row, gpus)
-            moment = start + datetime.timedelta(seconds=second, milliseconds=3 * index + noise(3))
-            busy = (second + 200 * index) % 2000 < 1800
-            log.write(
-                f"{moment:%Y/%m/%d %H:%M:%S}.{moment.microsecond // 1000:03}, {index}, NVIDIA H100, "
-                f"{busy * noise(85, 101)} %, {busy * noise(30, 60)} %, 81559 MiB, "
-                f"{busy * noise(60_000, 61_000)} MiB, {70 + busy * noise(40_000, 60_000) / 100:.2f} W, "
-                f"{noise(50, 70)}, {15 * noise(100, 132)} MHz\n"
-            )
+        for second in range(rows // gpus):
+            moment = str(start + datetime.timedelta(seconds=second)).replace("-", "/")
+            for index in range(gpus):
+                readings = noise.choice(work) if (second + 200 * index) % 2000 < 1800 else rest
+                log.write(f"{moment}.{3 * index + second % 3:03}, {index}, NVIDIA H100, {readings}")
 
 
 def report(log, page):
