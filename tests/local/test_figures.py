@@ -106,6 +106,21 @@ def test_mig_instances_have_their_own_memory_and_processes(machine, source):
     assert local.process(newcomer).mig_uuid == gpu.mig[6].uuid
 
 
+def test_a_job_that_moves_to_an_empty_instance_shows_in_the_next_sample(machine, source):
+    rig = machine("a100")
+    rig.set(0, mig_count=3)
+    rig.process(0, first := rig.spawn("first"), 500, mig=0)
+    local = source(rig)
+    local.run("for _ in range(3): source.sample()")
+    rig.process(0, first, 0, kinds=0)
+    rig.process(0, second := rig.spawn("second"), 500, mig=2)  # so the GPU's own figure stays as it was
+    gpu = local.gpu()
+    assert [part.memory_used_mib for part in gpu.mig] == [0, 0, 500]
+    assert [process.pid for process in gpu.processes] == [second]
+    rig.process(0, rig.spawn("third"), 500, mig=1)
+    assert [part.memory_used_mib for part in local.gpu().mig] == [0, 500, 500]
+
+
 def test_nonsense_is_dropped_and_never_clamped(machine, source):
     rig = machine("h100")
     rig.name(0, b"\xff\xfe")
@@ -140,10 +155,11 @@ def test_a_passing_error_is_retried_and_not_supported_is_remembered(machine, sou
     assert (gpu.temperature_c, gpu.clock_max_mhz, gpu.utilization) == (33, 1980, None)
 
 
-def test_a_sample_takes_few_calls(machine, source):
-    rig = machine("node")
+@pytest.mark.parametrize(("scene", "most"), [("node", 16), ("mig", 13)])
+def test_a_sample_takes_few_calls(machine, source, scene, most):
+    rig = machine(scene)
     local = source(rig)
-    local.gpus()
+    local.run("for _ in range(2): source.sample()")
     before = rig.get(ALL, "calls")
     local.run("for _ in range(10): source.sample()")
-    assert rig.get(ALL, "calls") - before <= 16 * 10 * rig.count
+    assert rig.get(ALL, "calls") - before <= most * 10 * rig.count

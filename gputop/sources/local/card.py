@@ -73,7 +73,7 @@ class Card:
     def list_processes(self, now: float, values: dict[str, Any]) -> Listing:
         """Also adds to `values` what follows from the processes and the MIG instances."""
         if self._mig.instances(now):
-            values["mig"], listing, complete = self._mig.read(now)
+            values["mig"], listing, complete = self._mig.read(now, values.get("memory_used_mib"))
             if values.get("memory_used_mib") is None:
                 values["memory_used_mib"] = _sum([instance.memory_used_mib for instance in values["mig"]])
         else:

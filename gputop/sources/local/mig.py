@@ -1,7 +1,7 @@
 """The instances of a GPU that MIG has cut up. Asking them needs no privilege, unlike asking the GPU."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import pynvml as nvml
 
@@ -15,10 +15,12 @@ _WALK_EVERY_S = 10
 _MOST_INSTANCES = 64
 
 
-class _Instance(NamedTuple):
-    identity: MigInstance
-    handle: Any
-    lists: ProcessLists
+class _Instance:
+    def __init__(self, calls: Calls, identity: MigInstance, handle: Any) -> None:
+        self.identity = self.figures = identity
+        self.handle, self.lists = handle, ProcessLists(calls, handle, identity.uuid)
+        self.listing: Listing = {}
+        self.complete = self.is_empty = False
 
 
 class Mig:
@@ -26,6 +28,7 @@ class Mig:
         self._calls, self._handle = calls, handle
         self._instances: list[_Instance] = []
         self._walk_at = -math.inf
+        self._rest_mib: float | None = None  # the GPU's memory in use, less that of its instances
 
     def instances(self, now: float) -> tuple[MigInstance, ...]:
         """Without their memory. Handles go stale when the GPU is cut up anew, so they are fetched again."""
@@ -36,18 +39,36 @@ class Mig:
                 self._instances = self._walk() if mode and mode[0] == nvml.NVML_DEVICE_MIG_ENABLE else []
         return tuple(instance.identity for instance in self._instances)
 
-    def read(self, now: float) -> tuple[tuple[MigInstance, ...], Listing, bool]:
-        """The instances, their processes, and whether that is all of them."""
-        instances, listing, complete = [], {}, True
-        for identity, handle, lists in self._instances:
-            used, total = read_memory(self._calls, handle)
-            if total is None:
-                self._walk_at = min(self._walk_at, now + 1)
-            instances.append(changed(identity, memory_used_mib=used, memory_total_mib=total))
-            processes, listed = lists.read(now, used)
-            listing.update(processes)
-            complete &= listed
-        return tuple(instances), listing, complete
+    def read(self, now: float, gpu_used_mib: float | None) -> tuple[tuple[MigInstance, ...], Listing, bool]:
+        """The instances, their processes, and whether that is all of them.
+
+        Empty ones are left alone for as long as the others explain every change in the GPU's memory.
+        """
+        empty = [instance for instance in self._instances if instance.is_empty]
+        for instance in self._instances:
+            if not instance.is_empty:
+                self._read(instance, now)
+        if self._rest_mib is None or self._rest_mib != self._unexplained(gpu_used_mib):
+            for instance in empty:
+                self._read(instance, now)
+        self._rest_mib = self._unexplained(gpu_used_mib)
+        return (
+            tuple(instance.figures for instance in self._instances),
+            {key: record for instance in self._instances for key, record in instance.listing.items()},
+            all(instance.complete for instance in self._instances),
+        )
+
+    def _unexplained(self, gpu_used_mib: float | None) -> float | None:
+        parts = [instance.figures.memory_used_mib or 0 for instance in self._instances]
+        return None if gpu_used_mib is None else gpu_used_mib - sum(parts)
+
+    def _read(self, instance: _Instance, now: float) -> None:
+        used, total = read_memory(self._calls, instance.handle)
+        if total is None:
+            self._walk_at = min(self._walk_at, now + 1)
+        instance.figures = changed(instance.identity, memory_used_mib=used, memory_total_mib=total)
+        instance.listing, instance.complete = instance.lists.read(now, used)
+        instance.is_empty = used is not None and instance.complete and not instance.listing
 
     def handles(self) -> list[Any]:
         return [instance.handle for instance in self._instances]
@@ -60,7 +81,5 @@ class Mig:
             handle = ask(nvml.nvmlDeviceGetMigDeviceHandleByIndex, self._handle, index)
             if handle and (uuid := clean(ask(nvml.nvmlDeviceGetUUID, handle) or "")):
                 name = known.get(uuid) or clean(ask(nvml.nvmlDeviceGetName, handle) or "") or None
-                found.append(
-                    _Instance(MigInstance(index, uuid, name), handle, ProcessLists(self._calls, handle, uuid))
-                )
+                found.append(_Instance(self._calls, MigInstance(index, uuid, name), handle))
         return found
