@@ -14,6 +14,7 @@ from gputop.text import clean
 
 VERSION = 1
 _LATEST_TIME = 10**11  # the year 5138; it bounds every number that has no Quantity
+_SIGNED = ("clock_jump_s",)
 _Record = TypeVar("_Record")
 _Decoder = Callable[[Any], Any]  # gives None for a value that does not fit
 
@@ -77,6 +78,7 @@ def _layout(record: type) -> tuple[dict[str, tuple[float, float]], dict[str, _De
     """The range of each Quantity, a decoder for each other field, and the names that must be there."""
     fields = dataclasses.fields(record)
     ranges = {name: (q.low, min(q.high, 2**63)) for name, q in quantities(record).items()}
+    ranges |= {field.name: (-_LATEST_TIME, _LATEST_TIME) for field in fields if field.name in _SIGNED}
     decoders = {field.name: _decoder(field.type) for field in fields if field.name not in ranges}
     return ranges, decoders, {field.name for field in fields if field.default is dataclasses.MISSING}
 

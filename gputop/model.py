@@ -133,6 +133,7 @@ class Event:
     gpu_index: int | None = None
     gpu_uuid: str | None = None
     pid: int | None = None
+    user: str | None = None  # whose process started or ended
 
 
 @dataclass(frozen=True)
@@ -249,6 +250,8 @@ class Snapshot:
     cuda: str | None = None
     error: str | None = None
     demo: bool = False
+    # How far the wall clock has jumped while we watched. A `start_time` is an identity, so it stays behind.
+    clock_jump_s: int = 0
     cpu_percent: Annotated[Reading, _percent("CPU", "CPU use, over all cores")] = None
     ram_used_mib: Annotated[Reading, _memory("RAM used", "Host memory in use")] = None
     ram_total_mib: Annotated[Reading, _memory("RAM", "All of the host's memory")] = None

@@ -43,6 +43,11 @@ class Child:
         self.run("source = LocalSource(**options)", options=options)
         return self
 
+    def hurried(self):
+        """Shortens the waits of the driver's thread."""
+        self.run("from gputop.sources.local import driver; driver._LISTEN_S = driver._COUNT_EVERY_S = 0.05")
+        return self
+
     def gpus(self):
         return self.get("source.sample()").gpus
 

@@ -68,9 +68,45 @@ def test_a_slow_driver_still_gives_figures(machine, source):
     assert {(gpu.error, gpu.temperature_c) for snapshot in snapshots for gpu in snapshot.gpus} == {(None, 33)}
 
 
-def test_a_gpu_that_appears_is_read(machine, source):
+def test_a_gpu_too_slow_to_give_figures_says_so_though_no_call_hangs(machine, source):
     rig = machine("h100")
-    local = source(rig)
+    local = source(rig, interval=0.1)
+    local.run("sys.modules['gputop.sources.local.reader']._STARVED_S = 0.2")
+    local.run("stream = iter(source); next(stream)")
+    rig.fault(0, delay_ms=1000)
+    error = eventually(lambda: local.get("next(stream)").gpus[0].error)
+    assert error.startswith("not answering in time")
+    rig.heal()
+    assert local.gpu().error is None
+
+
+STOPPED_IN_A_CALL = """
+import pynvml, time
+real_clock, real_call = time.monotonic, pynvml.nvmlDeviceGetPowerUsage
+def call(handle):
+    pynvml.nvmlDeviceGetPowerUsage = real_call
+    time.monotonic = lambda: real_clock() + seconds  # all that a stopped program sees of the stop
+    time.sleep(0.15)
+    return real_call(handle)
+pynvml.nvmlDeviceGetPowerUsage = call
+"""
+
+
+@pytest.mark.parametrize("seconds", [2.5, 3600])
+def test_being_stopped_in_the_middle_of_a_call_is_no_hang(machine, source, seconds):
+    local = source(machine("h100", "h100"))
+    local.gpu()
+    if seconds < 3:  # too short to be told from a slow round, so only the second chance saves it
+        local.run("sys.modules['gputop.sources.local.reader']._SECOND_CHANCE_S = 40")
+    local.run(STOPPED_IN_A_CALL, seconds=seconds)
+    snapshot, now = local.get("source.sample(), time.monotonic()")
+    assert [(gpu.error, gpu.temperature_c) for gpu in snapshot.gpus] == [(None, 33)] * 2
+    assert now - snapshot.monotonic_s < 3600
+
+
+def test_a_gpu_that_appears_is_read(machine, child):
+    rig = machine("h100")
+    local = child(rig).hurried().start()
     rig.set(1, **{key: value for key, value in CARDS["a100"].items() if key != "name"})
     rig.set(ALL, gpus=2)
     assert eventually(lambda: local.gpus()[1:])[0].memory_total_mib == 81920

@@ -1,9 +1,7 @@
 """A /proc that hides, blocks or numbers differently. Each test changes only namespaces of its own."""
 
 import os
-import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -76,18 +74,6 @@ def test_a_user_lookup_that_blocks_costs_one_user_name(machine, child, tmp_path)
     _block(local, "/etc/passwd", tmp_path)
     process = local.start().process(pid)
     assert (process.command, process.user, process.memory_mib) == ("job", "0", 700)
-
-
-def test_a_jump_of_the_wall_clock_changes_no_identity(machine, child, tmp_path):
-    rig = machine("h100")
-    rig.process(0, pid := rig.spawn("job"), 700)
-    local = child(rig, OWN_MOUNTS).start()
-    before = local.process(pid)
-    # The kernel shows a jump as a change in the time of boot.
-    (tmp_path / "stat").write_text(re.sub(r"btime \d+", "btime 86400", Path("/proc/stat").read_text()))
-    _mount(local, "--bind", str(tmp_path / "stat"), "/proc/stat")
-    local.run("source.signal(process, 0)", process=before)
-    assert local.start().process(pid).start_time == before.start_time
 
 
 def test_a_reused_pid_is_another_process(machine, child):

@@ -10,8 +10,10 @@ import time
 import psutil
 import pytest
 
+from gputop.codec import from_json, to_json
 from gputop.errors import GputopError
 from gputop.model import changed
+from gputop.sources.local.procfs import in_pid_namespace
 from tests.helpers import eventually
 from tests.rig.machine import COMPUTE, GRAPHICS, MPS, UNKNOWN
 
@@ -94,6 +96,29 @@ def test_a_pid_from_another_namespace_gets_no_name_and_no_signal(machine, source
         assert process.command is process.user is process.start_time is None
         with pytest.raises(GputopError, match="another PID namespace"):
             local.run("source.signal(process, 0)", process=process)
+
+
+@pytest.mark.skipif(in_pid_namespace(), reason="in a container, a missing PID is doubted at once")
+def test_a_process_that_ended_before_we_looked_is_not_taken_for_a_foreign_one(machine, source):
+    rig = machine("h100")
+    local = source(rig)
+    local.gpu()
+    (ended := subprocess.Popen(["true"])).wait()
+    rig.process(0, ended.pid, 100)
+    process = local.process(ended.pid, until=bool)
+    assert (process.memory_mib, process.command, process.foreign) == (100, None, False)
+    local.process(ended.pid, until=lambda one: one.foreign)  # once the driver goes on listing it
+
+
+def test_a_jump_of_the_wall_clock_changes_no_identity_and_is_reported(machine, source):
+    rig = machine("h100")
+    rig.process(0, pid := rig.spawn("job"), 700)
+    local = source(rig)
+    before = local.process(pid)
+    local.run("import time; time.time = lambda real=time.time: real() - 7200")
+    local.run("source.signal(process, 0)", process=before)
+    assert local.start().process(pid).start_time == before.start_time
+    assert from_json(to_json(local.get("source.sample()"))).clock_jump_s == -7200
 
 
 def test_many_processes_are_all_named_and_the_preferred_are_measured_first(machine, source):

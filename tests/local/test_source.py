@@ -63,7 +63,7 @@ def test_what_came_and_went_between_two_samples_is_reported_once(machine, source
 
 
 def test_nvml_stays_open_until_its_last_user_is_done(machine, child):
-    program = child(machine("h100"))
+    program = child(machine("h100")).hurried()
     program.run("first = LocalSource(memory_interval=0.05); first.sample(); first.close(); first.close()")
     eventually(lambda: program.run(THREADS) == 0)
     assert not program.run(IS_OPEN)

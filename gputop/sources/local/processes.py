@@ -17,6 +17,7 @@ from gputop.sources.local.users import Users
 UPDATES_PER_S = 64
 _SHARE_FOR_PREFERRED = 7 / 8  # the rest keeps the others from starving
 _SHORTEST_UPDATE_S = 1.8  # every other sample, at the usual interval
+_NAMES_WAIT_S = 1.5
 _FOREIGN = {"foreign": True}
 _LAST_UPDATE = operator.attrgetter("updated_at")
 
@@ -38,17 +39,23 @@ class Processes:
         new = [Tracked(pid, self._users, self._in_namespace) for pid, _ in keys if pid not in tracked]
         self.errands.add([one.update for one in new if tracked.setdefault(one.pid, one) is one])
 
-    def update(self, keys: Collection[Key], began: float, deadline: float, at_most: int | None) -> None:
-        """Forgets all but these, and waits a little for the /proc thread. See `Errands.finish`."""
+    def update(self, listed: list[Key], passed: list[Key], began: float, at_most: int | None) -> None:
+        """Forgets all but these, and waits a little for the /proc thread. See `Errands.finish`.
+
+        The driver has given `listed` since `began`, and `passed` at some time since the update before.
+        """
+        deadline, keys = time.monotonic() + _NAMES_WAIT_S, listed + passed
         self.notice(keys)
-        listed = {pid for pid, _ in keys}
-        for pid in self._tracked.keys() - listed:
+        pids = {pid for pid, _ in keys}
+        for pid in self._tracked.keys() - pids:
             if self._tracked[pid].noticed_at < began:
                 del self._tracked[pid]
-        current = [self._tracked[pid] for pid in listed]
+        current = [self._tracked[pid] for pid in pids]
         self.errands.add([one.update for one in self._due(current)])
         self.errands.finish(deadline, at_most)
         self._users.errands.finish(deadline)
+        if missing := [one for one in current if one.missing_at is not None and not one.foreign]:
+            self._judge_missing(missing, {pid for pid, _ in listed}, began)
         # One PID that is not ours casts doubt on all that cannot be vouched for.
         self._host_pids = self._in_namespace and any(one.foreign for one in current)
 
@@ -72,6 +79,16 @@ class Processes:
             row = before.get(key)
             rows[key] = row if row and row[0] == inputs else (inputs, _process(key, *inputs))
         return tuple([process for _, process in rows.values()])
+
+    def _judge_missing(self, missing: list[Tracked], listed: set[int], began: float) -> None:
+        """A PID that does not exist has only just ended, unless the driver goes on listing it.
+
+        In a container there is no waiting for that, or a bystander could be named meanwhile.
+        """
+        doubted = self._in_namespace and not any(one.vouched for one in list(self._tracked.values()))
+        for one in missing:
+            found_earlier = one.missing_at is not None and one.missing_at < began
+            one.foreign = one.pid in listed and (found_earlier or doubted)
 
     def _due(self, current: list[Tracked]) -> list[Tracked]:
         now = time.monotonic()

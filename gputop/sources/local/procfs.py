@@ -3,9 +3,8 @@
 import contextlib
 import functools
 import os
+import time
 from typing import NamedTuple
-
-import psutil
 
 from gputop.text import MAX_LENGTH, clean
 
@@ -41,10 +40,19 @@ def read(pid: int, name: str) -> bytes | None:
         os.close(descriptor)
 
 
+def _boot_time() -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 @functools.cache
 def _scales() -> tuple[float, int, float]:
     """Read once: the boot time moves when the wall clock jumps, and a process's identity must not."""
-    return psutil.boot_time(), os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE") / 2**20
+    return _boot_time(), os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def clock_jump_s() -> int:
+    """How far the wall clock has jumped since start times were fixed. This one never blocks."""
+    return round(_boot_time() - _scales()[0])
 
 
 def stat(pid: int) -> Stat | None:
@@ -55,7 +63,7 @@ def stat(pid: int) -> Stat | None:
     boot_time, ticks, page_mib = _scales()
     return Stat(
         head.partition(b"(")[2],
-        boot_time + int(fields[19]) / ticks,
+        int(boot_time) + int(fields[19]) / ticks,  # whole seconds, so that every gputop agrees
         (int(fields[11]) + int(fields[12])) / ticks,
         round(int(fields[21]) * page_mib, 1),
         int(fields[1]),

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gputop.sources.local.calls import Calls, GpuFailure
 from gputop.sources.local.card import Card, Reading
@@ -17,8 +17,10 @@ from gputop.units import format_time
 SILENT_S = 2.0  # one call that takes this long is a hang
 _LONGEST_ROUND_S = 3.0
 _RELAY_S = 0.01
-_SECOND_CHANCE_S = 0.1
+_SECOND_CHANCE_S = 0.3
+_INTERRUPTED_ROUND_S = _LONGEST_ROUND_S + _SECOND_CHANCE_S + 1
 _STALE_S = 10
+_STARVED_S = 5  # without figures, from a GPU whose calls each return too soon to count as a hang
 _LIST_EVERY_S = 1.05  # a little late, so that a snapshot each second makes it needless
 
 
@@ -36,14 +38,14 @@ class Reader:
     ) -> None:
         """Without `notice`, which hears of each process as soon as it is seen, the GPU is only identified."""
         self.peaks = Peaks()
-        self.silent = False
         self._index, self._crew, self._xids = index, crew, driver.xids
         self._notice, self._gpm, self._watch = notice, gpm, watch
         self._inbox = driver.xids.inbox()
         self._asked_bell, self._served_bell = crew.bell(), crew.bell()
         self._asked = self._served = 0
         self._successor: Reader | None = None
-        self._busy = self._registered = False
+        self._busy = self._registered = self._silent = False
+        self._starved_since: float | None = None
         self._calls, self._watch_calls = Calls(), Calls()
         self._card: Card | None = None
         self._identity: dict[str, Any] = {"index": index}
@@ -73,19 +75,32 @@ class Reader:
                 return
             self._served_bell.wait(min(seconds, patience_s))
 
+    def wait_before_alarm(self, deadline: float) -> None:
+        """It may be we who were stopped, as by Ctrl-Z, so no GPU is called silent without a second chance."""
+        if not self._silent and self._is_overdue():
+            self.wait(deadline, math.inf)
+
     def take(self) -> Reading:
         """What it has read since the last time. Old figures are never given twice."""
-        silent_s = time.monotonic() - self._calls.progress_at
-        self.silent = self._served != self._asked and self._busy and silent_s >= SILENT_S
+        now = time.monotonic()
+        silent_s, self._silent = now - self._calls.progress_at, self._is_overdue()
         latest, taken, values = self._latest, self._taken, self._identity.copy()
         self._taken = latest
         if self._inbox:
             values["xids"] = tuple(self._inbox.popleft() for _ in range(len(self._inbox)))
-        if self.silent:
-            values["error"] = f"not answering for {format_time(silent_s)}"
-        elif latest and (latest is not taken or "error" in latest.values):
+        if not self._silent and latest and (latest is not taken or "error" in latest.values):
+            self._starved_since = None
             return Reading(values | latest.values, latest.listing, latest.sm_shares)
+        self._starved_since = self._starved_since or now
+        if self._silent:
+            values["error"] = f"not answering for {format_time(silent_s)}"
+        elif (starved_s := now - self._starved_since) >= _STARVED_S:
+            values["error"] = f"not answering in time: no figures for {format_time(starved_s)}"
         return Reading(values, {})
+
+    def _is_overdue(self) -> bool:
+        in_a_call = self._served != self._asked and self._busy
+        return in_a_call and time.monotonic() - self._calls.progress_at >= SILENT_S
 
     def _run(self) -> None:
         while not self._crew.stopped:
@@ -168,9 +183,23 @@ class Reader:
         self._card, self._calls, self._registered = None, Calls(), False
 
 
-def read_all(readers: Sequence[Reader], patience_s: float) -> list[Reading]:
+class Round(NamedTuple):
+    began: float
+    wall_time: float
+    readings: list[Reading]
+
+
+def read_all(readers: Sequence[Reader], patience_s: float) -> Round:
     """Reads every GPU afresh, and gives what has arrived by the deadline."""
-    began = time.monotonic()
+    began, wall_time = _ask_all(readers, patience_s)
+    if time.monotonic() - began > _INTERRUPTED_ROUND_S:  # we were stopped, so its figures are of two moments
+        began, wall_time = _ask_all(readers, patience_s)
+    return Round(began, wall_time, [reader.take() for reader in readers])
+
+
+def _ask_all(readers: Sequence[Reader], patience_s: float) -> tuple[float, float]:
+    """Returns when it began, by the monotonic clock and by the wall clock."""
+    began, wall_time = time.monotonic(), time.time()
     # Threads that run side by side pass the GIL to and fro at each call, at several times the cost. So they
     # run as a relay, and all at once only if that is slow.
     for reader, successor in zip(readers, [*readers[1:], None], strict=True):
@@ -181,9 +210,7 @@ def read_all(readers: Sequence[Reader], patience_s: float) -> list[Reading]:
         reader.wake()
     for reader in readers:
         reader.wait(began + _LONGEST_ROUND_S, patience_s)
-    # It may be we who were stopped, as by Ctrl-Z, so no GPU is called silent without a second chance.
     deadline = time.monotonic() + _SECOND_CHANCE_S
     for reader in readers:
-        if not reader.silent:
-            reader.wait(deadline, math.inf)
-    return [reader.take() for reader in readers]
+        reader.wait_before_alarm(deadline)
+    return began, wall_time

@@ -18,6 +18,7 @@ from gputop.sources.local.driver import Driver
 from gputop.sources.local.host import Host
 from gputop.sources.local.process_lists import Listing
 from gputop.sources.local.processes import UPDATES_PER_S, Processes
+from gputop.sources.local.procfs import clock_jump_s
 from gputop.sources.local.reader import SILENT_S, Reader, read_all
 from gputop.sources.local.threads import Crew
 from gputop.sources.local.watch import MemoryWatch
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from gputop.control.interface import Control
 
 _LEAST_PATIENCE_S = 0.5
-_NAMES_WAIT_S = 1.5
 _FIRST_READING_S = 0.25
 
 
@@ -37,7 +37,8 @@ def list_gpus() -> list[Gpu]:
     try:
         driver = Driver(crew)
         driver.open(listen=False)
-        readings = read_all([Reader(index, crew, driver) for index in range(driver.count)], SILENT_S)
+        readers = [Reader(index, crew, driver) for index in range(driver.count)]
+        readings = read_all(readers, SILENT_S).readings
         crew.check()
         return [build(Gpu, reading.values) for reading in readings]
     finally:
@@ -148,26 +149,23 @@ class LocalSource(HostSource):
         with self._sampling:
             readers = self._current_readers()
             self._let_first_reading_end(readers)
-            began, wall_time = time.monotonic(), time.time()
-            readings = read_all(readers, patience_s)
+            began, wall_time, readings = read_all(readers, patience_s)
             peaks = [
                 (None, {}) if "error" in reading.values else reader.peaks.take()
                 for reader, reading in zip(readers, readings, strict=True)
             ]
             self._host.ask()
-            keys = [key for reading in readings for key in reading.listing]
-            keys += [key for _, listing in peaks for key in listing]
-            self._processes.update(keys, began, time.monotonic() + _NAMES_WAIT_S, most_names)
+            listed = [key for reading in readings for key in reading.listing]
+            passed = [key for _, listing in peaks for key in listing]
+            self._processes.update(listed, passed, began, most_names)
             self._crew.check()
             host, locks = self._host.figures(), journal.read_locks()
             gpus = tuple(
                 self._gpu(reading, *peak, host, locks) for reading, peak in zip(readings, peaks, strict=True)
             )
         values = {"host": self._name, "time": wall_time, "monotonic_s": began, "interval_s": self._interval}
-        return build(
-            Snapshot,
-            values | host | {"driver": self._driver.version, "cuda": self._driver.cuda, "gpus": gpus},
-        )
+        versions = {"driver": self._driver.version, "cuda": self._driver.cuda}
+        return build(Snapshot, values | host | versions | {"clock_jump_s": clock_jump_s(), "gpus": gpus})
 
     def _let_first_reading_end(self, readers: list[Reader]) -> None:
         """It is a long one, and a snapshot's time must be that of its energy counters."""

@@ -22,6 +22,7 @@ class Tracked:
         self.noticed_at = self.updated_at = time.monotonic()
         self.queued = True
         self.foreign = False
+        self.missing_at: float | None = None  # when we first found no such process, having never seen one
         self.vouched = not in_namespace  # it is certain that the driver means this process
         self._users, self._in_namespace = users, in_namespace
         self._identity: tuple[float, bytes] | None = None
@@ -31,7 +32,7 @@ class Tracked:
         stat = procfs.stat(self.pid)
         self.updated_at = time.monotonic()
         if stat is None and not self.facts and not procfs.exists(self.pid):
-            self.foreign = True
+            self.missing_at = self.missing_at or self.updated_at
         elif stat is None or (stat.ended and self.facts):  # the driver learns of a death a moment late
             self.facts = self.facts | {"cpu_percent": None, "ram_mib": None}
         elif (stat.start_time, stat.name) != self._identity:  # new, reused, or after an exec
@@ -42,9 +43,13 @@ class Tracked:
 
     def _identify(self, stat: procfs.Stat) -> None:
         leader, uid = procfs.leader_and_uid(self.pid) or (self.pid, None)
+        if stat.ended and self._in_namespace:  # its files are closed, so nothing can vouch for it
+            self.missing_at = self.missing_at or self.updated_at
+            return
         if stat.kernel or leader != self.pid or not self._may_use_a_gpu():
             self.foreign = True
             return
+        self.missing_at = None
         if uid is not None:
             self._users.look_up(uid)
         self.uid, self._cpu = uid, (self.updated_at, stat.cpu_s)

@@ -146,9 +146,10 @@ class ProcessTable:
                 self._reported.add(heading)
         columns = _layout(frozenset(self._reported), processes.order.heading, processes.descending, width)
         lines = [self._title(snapshot, width), headings(columns)]
+        now = snapshot.time - snapshot.clock_jump_s
         for number, entry in enumerate(visible, self.top):
             process = entry.process
-            age = None if process.start_time is None else format_time(snapshot.time - process.start_time)
+            age = None if process.start_time is None else format_time(now - process.start_time)
             row = ProcessRow(place_of(entry), process, age, process.pid in processes.tagged, self._shift)
             line = row_line(columns, row)
             lines.append(highlighted(line, width) if number == processes.cursor else line)
