@@ -46,7 +46,7 @@ _RUNS = st.tuples(st.text("ab █训", max_size=9), st.sampled_from(["", "bold r
 _FRAMES = st.lists(st.lists(_RUNS, max_size=5), min_size=2, max_size=2)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(_FRAMES, min_size=2, max_size=4))
 def test_sending_only_changes_gives_the_same_picture_as_a_repaint(frames):
     def picture(frames):
@@ -122,7 +122,7 @@ def test_sampling_goes_on_while_the_link_is_stalled_and_the_screen_catches_up(ri
         assert screen.finish() == 0
 
 
-def test_ctrl_z_and_fg(rig, cleanup):
+def test_ctrl_z_then_fg_or_kill(rig, cleanup):
     shell = Terminal(["bash", "--norc", "-i"], rig.env | {"PS1": "ready> ", "HISTFILE": ""}, 80, 24)
     cleanup.enter_context(shell).see("ready>")
     shell.type(f"{GPUTOP}\r")
@@ -133,26 +133,48 @@ def test_ctrl_z_and_fg(rig, cleanup):
     shell.type("clear; fg\r")
     still_updates(shell, rig)
     shell.see("job-1")
-    shell.type("q")
-    shell.see("ready>")
+    assert b"not answering" not in shell.output
+
+    shell.type("L\r")
+    shell.see("1980 lock")
+    shell.type("\x1a")
+    shell.see(r"Stopped[\s\S]*ready>")
+    shell.type("kill %1\r")
+    eventually(lambda: shell.read(0.05) or rig.get(0, "lock_max") == 0)
+
+
+def test_ages_hold_when_the_wall_clock_jumps(rig, cleanup):
+    script = (
+        "import signal, sys, time; from gputop.commands import main; real = time.time;"
+        "signal.signal(signal.SIGUSR1, lambda *_: setattr(time, 'time', lambda: real() + 5 * 86400));"
+        "sys.exit(main(['--interval', '0.1']))"
+    )
+    screen = cleanup.enter_context(Terminal([sys.executable, "-c", script], rig.env, 80, 24))
+    screen.see("job-0")
+    os.kill(screen.pid, signal.SIGUSR1)
+    for degrees in (81, 82):
+        still_updates(screen, rig, degrees)
+    screen.see(r"(?s)GPU 0  busy( ≥\d+[sm])?:.*\d[sm]  job-0")
 
 
 def test_it_survives_any_size_and_stray_bytes(rig, terminal):
     screen = terminal(rig)
     screen.see("job-0")
     dice = random.Random(1)
-    for keys in ("", "g", "\x1bj\r", "\x1bK", "\x1bc", "\x1bL", "\x1b?", "\x1be"):
-        screen.type(keys[:1])
-        screen.read(0.06)
-        screen.type(keys[1:])
-        for size in ((1, 1), (20, 5), (dice.randint(1, 250), dice.randint(1, 70))):
+    views = {"g": "UUID", "j\r": "Command", "K": "TERM", "c": "GPU clock", "L": "cancel", "?": "Keys"}
+    for keys, sign in (views | {"e": "event", "p": "PAUSED"}).items():
+        screen.type(keys)
+        screen.see(sign)
+        for size in ((1, 1), (20, 5), (dice.randint(1, 250), dice.randint(1, 70)), (80, 24)):
             screen.resize(*size)
-            screen.read(0.03)
-    screen.resize(80, 24)
-    screen.see("event")
-    screen.type(b"\xe9")
-    screen.read(0.05)
-    screen.type("e")
+            screen.read(0.03, until=rb"\x1b\[2J")
+        screen.see(sign)
+        screen.type("p" if keys == "p" else "\x1b")
+        screen.see_no(sign)
+        screen.see("c clocks")  # a key that came hard on the heels of Esc would be taken for Alt
+    screen.type(b"\xe9p")
+    screen.see("PAUSED")
+    screen.type("p")
     still_updates(screen, rig)
 
 

@@ -34,6 +34,14 @@ _ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h"
 _LEAVE = "\x1b[m\x1b[999H\x1b[K\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l"
 _MOUSE_ON, _MOUSE_OFF = "\x1b[?1000h\x1b[?1006h", "\x1b[?1006l\x1b[?1000l"
 _LAST_WORDS_S = 1.2  # how long a stalled link may delay quitting
+_SIGNALS_HEARD_S = 0.2  # the loop hears of a signal a turn or two late
+
+
+def _in_background() -> bool:
+    try:
+        return os.tcgetpgrp(_INPUT) != os.getpgrp()
+    except OSError:  # it is not our controlling terminal, or it has gone
+        return False
 
 
 class TerminalDriver(Driver):
@@ -47,6 +55,7 @@ class TerminalDriver(Driver):
         self._parser = XTermParser()
         self._decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
         self._found_mode: list[Any] | None = None  # set while the terminal is ours
+        self._quitting = False
         self._events.add_signal_handler(signal.SIGWINCH, self.repaint)
         self._events.add_signal_handler(signal.SIGCONT, self._continued)
         self._events.add_signal_handler(signal.SIGTSTP, self.stop_job, False)
@@ -61,6 +70,15 @@ class TerminalDriver(Driver):
         """Drops Textual's own frames: the same picture comes through `show`, for a third of the work."""
 
     def start_application_mode(self) -> None:
+        if _in_background():
+            # Taking the terminal would stop us at once, before a signal such as `kill %1` was heard.
+            self._events.call_later(_SIGNALS_HEARD_S, self._claim)
+        else:
+            self._claim()
+
+    def _claim(self) -> None:
+        if self._quitting:
+            return
         with contextlib.suppress(termios.error):
             # In the background this stops us until `fg`, so the mode read next is not the shell's own.
             termios.tcdrain(_INPUT)
@@ -116,9 +134,9 @@ class TerminalDriver(Driver):
         try:
             yield
         finally:
-            # The loop hears of a signal late, so it listens for this one again only a moment from now.
+            # A Ctrl-C from just now must have passed before we listen for one again.
             self._events.call_later(
-                0.2, self._events.add_signal_handler, signal.SIGINT, self._quit, signal.SIGINT
+                _SIGNALS_HEARD_S, self._events.add_signal_handler, signal.SIGINT, self._quit, signal.SIGINT
             )
             self.start_application_mode()
 
@@ -127,6 +145,7 @@ class TerminalDriver(Driver):
             self._take_over()
 
     def _quit(self, number: int) -> None:
+        self._quitting = True
         self._gputop.exit(return_code=128 + number)
 
     def _read(self) -> None:
