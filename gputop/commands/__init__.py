@@ -1,7 +1,9 @@
 """The `gputop` command. Each subcommand is a module here, with `EXAMPLES`, `add_arguments` and `run`."""
 
 import argparse
+import errno
 import importlib
+import io
 import os
 import shlex
 import sys
@@ -29,6 +31,7 @@ _TAKE_A_COMMAND = ("pick", "lock", "run", "tune")
 _WRAP_A_COMMAND = ("pick", "lock", "run")
 _OUR_FAILURE = 125
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     cut = words.index("--") if "--" in words else len(words)
     flags, command = words[:cut], words[cut + 1 :]
     name = None
+    if sys.stdout is None:  # it was closed, as by `>&-`
+        sys.stdout = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
     try:
         name = _take_subcommand(flags)
         status = _run(name, flags, command)
@@ -54,15 +59,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+        _drop_output()
         return _BROKEN_PIPE
     except Exception as error:
-        from gputop.crash import crash_report
-
-        warn(crash_report(error))
+        warn(_explain(error))
         failure = 1
     # A command that could not be started ends as 126 or 127.
     return max(failure, _OUR_FAILURE) if command and name in _WRAP_A_COMMAND else failure
+
+
+def _drop_output() -> None:
+    """Or the flush at exit complains again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        _drop_output()
+        return (
+            f"cannot write {error.filename or 'the output'}: {error.strerror}. Make room, or write elsewhere."
+        )
+    from gputop.crash import crash_report
+
+    return crash_report(error)
 
 
 def _take_subcommand(flags: list[str]) -> str | None:

@@ -11,7 +11,7 @@ from gputop.selection import check_list
 from gputop.units import parse_time
 
 _Value = TypeVar("_Value")
-_SHORTEST_INTERVAL_S = 0.1
+_SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 86400
 
 
 def checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
@@ -32,6 +32,8 @@ def _parse_interval(text: str) -> float:
         raise UsageError(
             f"{text} is too short: the driver has nothing new. Use {_SHORTEST_INTERVAL_S} or more."
         )
+    if seconds > _LONGEST_INTERVAL_S:
+        raise UsageError(f"{text} is too long. Use 1d or less.")
     return seconds
 
 

@@ -1,10 +1,12 @@
 """What the main screen shows, and what its keys do."""
 
 import re
+import subprocess
 
 import pytest
 
-from tests.rig import ALL
+from tests.helpers import gputop
+from tests.rig import ALL, GPUTOP
 from tests.rig.machine import COMPUTE, GRAPHICS, MPS
 
 DOWN, UP, RIGHT, END, ESC = "\x1b[B", "\x1b[A", "\x1b[C", "\x1b[F", "\x1b"
@@ -55,7 +57,7 @@ def test_eight_states_and_seven_processes_fit_in_80_by_24(machine, terminal):
 
 def test_sixteen_gpus_scroll_in_a_small_terminal_and_all_show_in_a_large_one(machine, terminal):
     screen = terminal(machine(*["h100"] * 16))
-    screen.see("8 more")
+    screen.see("4 more")
     screen.type("\x1b[D")
     screen.see("▸ 15  free")
     screen.resize(200, 60)
@@ -66,8 +68,8 @@ def test_sixteen_gpus_scroll_in_a_small_terminal_and_all_show_in_a_large_one(mac
     ("scene", "pattern"),
     [
         ("wsl", r"\d+ +\w+ +– +– .*python train\.py"),
-        ("unified", r"shared +6\.8/"),
-        ("mig", r"(?s)0:4 MIG 1g\.10gb .* 6\.4/9\.8.*0:4 +\d+ .*6600 .*shard 4"),
+        ("unified", r"(?s)shared +6\.8/.*memory 6\.8 GiB, shared  "),
+        ("mig", r"(?s)0:4 MIG 1g\.10gb .* 6\.4/9\.8.* 1  free.*0:4 +\d+ .*6600 .*shard 4"),
         ("container", r"4190001 +– +61000 .*other PID namespace"),
         ("lost", r"(?s)1 lost.*2  lost .*fallen off the bus.*3  busy"),
         ("old", r"(?s)GTX 1080.*5200 .*train\.py"),
@@ -190,6 +192,22 @@ def test_without_a_driver_it_says_so_and_never_falls_back_on_the_demo(terminal):
     screen = terminal(None)
     assert screen.finish() == 3
     assert "gputop --demo" in screen.screen() and "DEMO" not in screen.screen()
+
+
+def test_output_that_cannot_be_written_is_no_crash():
+    def run(redirection):
+        command = ["sh", "-c", f'"$0" --demo {redirection}', GPUTOP]
+        result = subprocess.run(command, capture_output=True, text=True)
+        return result.returncode, result.stderr
+
+    assert run(">&-") == (0, "")
+    status, message = run(">/dev/full")
+    assert status == 1 and re.fullmatch("gputop: cannot write the output: No space left.*\n", message)
+
+
+def test_an_interval_of_years_is_refused():
+    result = gputop(None, "--demo", "--interval", "999999999999d")
+    assert result.returncode == 2 and "too long" in result.stderr
 
 
 def test_default_flags_come_from_the_environment(machine, terminal):

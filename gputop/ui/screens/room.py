@@ -14,11 +14,11 @@ class Room(NamedTuple):
 
 
 def share_room(height: int, gpu_rows: int, processes: int) -> Room:
-    """GPUs come first, up to half. Charts get what the processes do not need, or two fifths."""
+    """GPUs get what the processes do not need, or half. Then so do the charts, or two fifths."""
     free = max(height - _TITLES, 1)
-    gpus = min(gpu_rows, max(free // 2, free - 1 - _WANTED_PROCESS_ROWS, 1))
-    rest = free - gpus
     needed = (processes // 4 + 1) * 4  # in steps, so that the charts do not jump with every process
+    gpus = min(gpu_rows, max(free // 2, free - 1 - min(needed, _WANTED_PROCESS_ROWS), 1))
+    rest = free - gpus
     charts = rest - min(needed, max(_WANTED_PROCESS_ROWS, rest * 3 // 5))
     if charts < _LEAST_CHART_ROWS:
         charts = int(rest > 2)

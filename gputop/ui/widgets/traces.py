@@ -27,9 +27,8 @@ class Trace(NamedTuple):
         return format_reading(value, unit)
 
     def title(self, gpu: Gpu) -> Line:
-        shared = self is MEMORY and gpu.memory_shared
-        name = "memory, shared with the host" if shared else self.name
-        return [(f"{name} ", self.pen), (self.reading(gpu, getattr(gpu, self.quantity)), theme.STRONG)]
+        line = [(f"{self.name} ", self.pen), (self.reading(gpu, getattr(gpu, self.quantity)), theme.STRONG)]
+        return line + [(", shared", self.pen)] * (self is MEMORY and gpu.memory_shared)
 
 
 UTILISATION = Trace("utilization", "util", theme.ACTIVITY, lambda _: 100)
