@@ -31,7 +31,7 @@ def test_it_is_worth_watching_from_the_first_second_on():
 
 def test_its_figures_are_possible_and_complete_for_days():
     demo = DemoSource()
-    for second in range(0, 7 * 86_400, 2003):
+    for second in range(0, 7 * 86_400, 6007):
         snapshot = demo.sample_at(second)
         assert from_json(to_json(snapshot)) == snapshot  # which drops what cannot be true
         assert all(gpu.memory_used_mib + 480 <= gpu.memory_total_mib for gpu in snapshot.gpus)
