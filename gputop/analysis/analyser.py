@@ -72,7 +72,7 @@ class _Host:
             gpus.append(watch.add(gpu, now, self._epoch, news))
             if news:
                 events += tuple(
-                    Event(snapshot.time, n.kind, n.text, gpu.index, gpu.uuid, n.pid) for n in news
+                    Event(snapshot.time, n.kind, n.text, gpu.index, gpu.uuid, n.pid, n.user) for n in news
                 )
                 news.clear()
         if len(watches) > len(gpus) + _SPARE:
@@ -85,13 +85,14 @@ class _Watch:
 
     __slots__ = (
         "_activity", "_began_earlier", "_evidence", "_explained", "_health", "_interrupted", "_locks",
-        "_processes", "_reason_due", "_scale", "_since", "_state",
+        "_processes", "_reason_due", "_scale", "_since", "_state", "_unconfirmed",
     )  # fmt: skip
 
     def __init__(self) -> None:
         self._state = self._explained = self._evidence = ""
         self._since = self._reason_due = -math.inf
         self._began_earlier = self._interrupted = True
+        self._unconfirmed = False
         self._activity: Activity | None = None
         self._scale = Scale()
         self._health = Health()
@@ -118,6 +119,7 @@ class _Watch:
         state, reason, since = self._judge(gpu, now, values)
         if state != self._state or self._interrupted:
             self._change(state, reason, since, now, news)
+        self._unconfirmed = values.get("state_unconfirmed", False)
         values["state"] = state
         values["reason"] = reason
         values["state_since"] = self._since + epoch
@@ -159,8 +161,8 @@ class _Watch:
             self._since, self._began_earlier, self._interrupted = now, True, False
             return
         is_first_guess = self._began_earlier and now - self._since < limits.SETTLE_S
-        if is_first_guess and before in WORKING and state in WORKING:
-            return
+        if state in WORKING and (self._unconfirmed or (is_first_guess and before in WORKING)):
+            return  # a first look was wrong, and nothing has happened
         if before in ("lost", "fault", "hot"):  # whatever the GPU did beneath that, this word is new
             since = now
         since = max(since, self._since)

@@ -19,6 +19,7 @@ class News(NamedTuple):
     kind: str
     text: str
     pid: int | None = None
+    user: str | None = None
 
 
 class _Track:
@@ -64,19 +65,18 @@ class _Track:
 
     def started(self) -> News:
         self.announce_by = None
-        return News("process_start", f"{self._name()} started{self._command()}", self.known.pid)
+        return self._news("process_start", "started")
 
     def ended(self) -> list[News]:
         peak = "" if self.peak is None else f", peak {format_reading(self.peak, 'MiB')}"
-        end = News("process_end", f"{self._name()} ended{peak}{self._command()}", self.known.pid)
+        end = self._news("process_end", f"ended{peak}")
         return [end] if self.announce_by is None else [self.started(), end]
 
-    def _name(self) -> str:
-        return f"PID {self.known.pid}" + (f" ({self.known.user})" if self.known.user else "")
-
-    def _command(self) -> str:
-        command = self.known.command
-        return f": {clean(short_command(command), _COMMAND_LENGTH)}" if command else ""
+    def _news(self, kind: str, what: str) -> News:
+        pid, user, command = self.known.pid, self.known.user, self.known.command
+        owner = f" ({user})" if user else ""
+        name = f": {clean(short_command(command), _COMMAND_LENGTH)}" if command else ""
+        return News(kind, f"PID {pid}{owner} {what}{name}", pid, user)
 
 
 class ProcessWatch:

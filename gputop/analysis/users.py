@@ -3,31 +3,20 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gputop.model import Gpu, Process
+from gputop.model import Gpu
 
 
 class UserTotal(NamedTuple):
     user: str | None  # None gathers the processes whose owner is unknown
     memory_mib: float | None  # None if the memory of any of them is unknown
-    processes: int  # one that uses several GPUs counts once
-    gpus: tuple[int, ...]
 
 
 def totals_by_user(gpus: Iterable[Gpu]) -> list[UserTotal]:
     """Largest first."""
-    rows: dict[str | None, list[tuple[int, Process]]] = {}
+    held: dict[str | None, float | None] = {}
     for gpu in gpus:
         for process in gpu.processes:
-            rows.setdefault(process.user, []).append((gpu.index, process))
-    totals = (_total(user, owned) for user, owned in rows.items())
+            so_far, mib = held.get(process.user, 0), process.memory_mib
+            held[process.user] = None if so_far is None or mib is None else so_far + mib
+    totals = map(UserTotal._make, held.items())
     return sorted(totals, key=lambda total: (-(total.memory_mib or 0), total.user or ""))
-
-
-def _total(user: str | None, rows: list[tuple[int, Process]]) -> UserTotal:
-    sizes = [process.memory_mib for _, process in rows if process.memory_mib is not None]
-    return UserTotal(
-        user,
-        sum(sizes) if len(sizes) == len(rows) else None,
-        len({process.pid for _, process in rows}),
-        tuple(sorted({index for index, _ in rows})),
-    )

@@ -64,9 +64,7 @@ def for_user(snapshot: Snapshot, user: str | None) -> Snapshot:
         for gpu in snapshot.gpus
     )
     events = tuple(
-        event
-        for event in snapshot.events
-        if not event.kind.startswith("process_") or event.text.startswith(f"PID {event.pid} ({user}) ")
+        event for event in snapshot.events if not event.kind.startswith("process_") or event.user == user
     )
     return changed(snapshot, gpus=gpus, events=events)
 

@@ -62,9 +62,9 @@ class Feed:
                 if "error" in readings
                 else Gpu(0, **H100 | readings | self.hidden)
             )
-            self.snapshot = self.analyser.add(
-                Snapshot("node", EPOCH + self.now + self.clock_error, self.now, self.interval, gpus=(gpu,))
-            )
+            time = EPOCH + self.now + self.clock_error
+            raw = Snapshot("node", time, monotonic_s=self.now, interval_s=self.interval, gpus=(gpu,))
+            self.snapshot = self.analyser.add(raw)
             self.seen += self.snapshot.gpus
             self.events += self.snapshot.events
             self.now += self.interval

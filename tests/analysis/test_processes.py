@@ -6,6 +6,7 @@ import pytest
 
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.users import UserTotal, totals_by_user
+from gputop.codec import from_json, to_json
 from gputop.commands.source import for_user
 from gputop.model import Gpu, Process, Snapshot
 from tests.analysis.feed import JOB, TRAINING, Feed
@@ -71,7 +72,8 @@ def test_the_user_filter_covers_events():
     feed = Feed()
     feed.add(running(JOB))
     feed.add(running(NEWCOMER) | dict(xids=(13,)))
-    kinds = {user: [event.kind for event in for_user(feed.snapshot, user).events] for user in ("ml", "nlp")}
+    received = from_json(to_json(feed.snapshot))
+    kinds = {user: [event.kind for event in for_user(received, user).events] for user in ("ml", "nlp")}
     assert kinds == {"ml": ["xid", "process_end"], "nlp": ["xid", "process_start"]}
 
 
@@ -150,7 +152,7 @@ def test_churn_of_processes_gpus_and_hosts_is_forgotten():
 def test_totals_by_user():
     gpus = [Gpu(0, processes=(NEWCOMER, JOB, Process(3))), Gpu(4, processes=(JOB,))]
     assert totals_by_user(gpus) == [
-        UserTotal("ml", 120_000, 1, (0, 4)),
-        UserTotal("nlp", 900, 1, (0,)),
-        UserTotal(None, None, 1, (0,)),
+        UserTotal("ml", 120_000),
+        UserTotal("nlp", 900),
+        UserTotal(None, None),
     ]
