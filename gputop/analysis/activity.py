@@ -3,7 +3,7 @@
 import math
 
 from gputop.analysis import thresholds as limits
-from gputop.analysis.signs import Scale, is_spinning, resting_state, video_utilization
+from gputop.analysis.signs import Scale, fill, is_spinning, resting_state, video_utilization
 from gputop.model import Gpu
 
 WORKING = ("busy", "light")
@@ -29,7 +29,7 @@ class Activity:
         self.confirmed = True  # False for a stall that we have not yet watched for long enough
         self.step_s = 0.0  # since the sample before
         self.utilization = 0.0  # running mean
-        self.filled: float | None = None  # running mean of SM or DRAM activity, whichever is higher
+        self.filled: float | None = None  # running mean of `fill`
         self._scale = scale
         self._may_presume = may_presume_stall
         self._last_at = self._woke_at = self._spin_from = self._spin_last = now
@@ -115,12 +115,7 @@ class Activity:
     def _work(self, gpu: Gpu, now: float, utilization: float) -> None:
         if not self._samples:
             self._woke_at = now
-        filled = gpu.sm_activity
-        if filled is not None:
-            filled = max(
-                filled, gpu.dram_activity or 0, gpu.encoder_utilization or 0, gpu.decoder_utilization or 0
-            )
-        self._average(utilization, filled)
+        self._average(utilization, fill(gpu, self._scale))
         state, verdict = self.state, self._verdict()
         if verdict == state:
             self._crossed_at = None

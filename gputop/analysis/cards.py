@@ -1,4 +1,4 @@
-"""Rated figures of data-centre cards, for sources that report no power limit or top clock."""
+"""Rated figures of cards, for sources that report no power limit or top clock."""
 
 import functools
 import re
@@ -8,11 +8,13 @@ from typing import NamedTuple
 class Rating(NamedTuple):
     power_w: float = 0
     clock_mhz: float = 0
+    unified: bool = False  # it shares the host's memory
 
 
 # The first match wins. Where versions differ, the lower power is given, which errs against an alarm.
 _RATINGS = (
     (r"\bB200\b", Rating(1000, 1965)),
+    (r"\bGB10\b", Rating(140, 3003, unified=True)),
     (r"\bH200 NVL", Rating(600, 1785)),
     (r"\bH100 NVL", Rating(400, 1785)),
     (r"\bH[18]00 PCIE", Rating(350, 1755)),

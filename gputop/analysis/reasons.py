@@ -5,6 +5,7 @@ from gputop.analysis.activity import Activity
 from gputop.analysis.signs import jobs, video_utilization
 from gputop.model import Gpu
 from gputop.text import count
+from gputop.units import format_reading
 
 SHORT_SAMPLE = " (short sample)"
 
@@ -19,12 +20,13 @@ def _stalled(gpu: Gpu, _: Activity) -> str:
 
 
 def _light(gpu: Gpu, activity: Activity) -> str:
-    if activity.filled is None or activity.utilization < limits.LIGHT_UTILIZATION_TO_STAY:
-        if gpu.utilization is not None:
-            return f"idle between kernels, {100 - activity.utilization:.0f}% of the time"
-    elif gpu.sm_activity:
+    is_often_idle = activity.filled is None or activity.utilization < limits.LIGHT_UTILIZATION_TO_STAY
+    if is_often_idle and gpu.utilization is not None:
+        return f"idle between kernels, {100 - activity.utilization:.0f}% of the time"
+    if gpu.sm_activity is not None:
         return f"its kernels fill few SMs: {gpu.sm_activity:.0f}% are active"
-    return "its kernels fill few SMs"
+    traffic = f" and {gpu.memory_utilization:.0f}% memory traffic" if gpu.memory_utilization else ""
+    return f"{activity.utilization:.0f}% utilised, but only {format_reading(gpu.power_w, 'W')}{traffic}"
 
 
 def _busy(gpu: Gpu, activity: Activity) -> str:

@@ -8,10 +8,11 @@ from gputop.model import Gpu, Process
 class Scale:
     """The most that a card can draw and clock, from what it reports, its rating, or what we saw it do."""
 
-    __slots__ = ("limit_w", "peak_mhz", "peak_w")
+    __slots__ = ("has_shown_traffic", "limit_w", "peak_mhz", "peak_w")
 
     def __init__(self) -> None:
         self.limit_w = self.peak_w = self.peak_mhz = 0.0
+        self.has_shown_traffic = False
 
     def add(self, gpu: Gpu) -> None:
         if (limit := gpu.power_limit_w) and limit > self.limit_w:
@@ -20,6 +21,12 @@ class Scale:
             self.peak_w = power
         if (clock := gpu.clock_mhz) and clock > self.peak_mhz:
             self.peak_mhz = clock
+        if gpu.memory_utilization or gpu.dram_activity:
+            self.has_shown_traffic = True
+
+    def hides_traffic(self, gpu: Gpu) -> bool:
+        """With unified memory, traffic may read 0 under any load."""
+        return not self.has_shown_traffic and (gpu.memory_shared or rating(gpu.name).unified)
 
     def full_power_w(self, gpu: Gpu) -> float:
         """0 if unknown. A lowered limit does not lower what a spinning kernel draws, so it is passed over."""
@@ -39,12 +46,20 @@ def is_spinning(gpu: Gpu, scale: Scale, power_share: float) -> bool:
             return False
     elif traffic > limits.STALL_MEMORY_TRAFFIC:
         return False
-    if max(dram or 0, gpu.tensor_activity or 0) >= limits.STALL_ACTIVITY or video_utilization(gpu):
+    if max(dram or 0, gpu.tensor_activity or 0) >= _least_work(gpu) or video_utilization(gpu):
         return False
     links = (gpu.pcie_tx_mib_s, gpu.pcie_rx_mib_s, gpu.nvlink_tx_mib_s, gpu.nvlink_rx_mib_s)
     if any(rate and rate > limits.STALL_LINK_MIB_S for rate in links):
         return False
-    return _draws_next_to_nothing(gpu, scale, power_share)
+    return not scale.hides_traffic(gpu) and _draws_next_to_nothing(gpu, scale, power_share)
+
+
+def _least_work(gpu: Gpu) -> float:
+    """The DRAM or tensor activity that spinning cannot explain. A few SMs at work show very little."""
+    if gpu.sm_activity is None:
+        return limits.STALL_ACTIVITY
+    share = limits.STALL_ACTIVITY_PER_SM * gpu.sm_activity
+    return min(max(share, limits.STALL_LEAST_ACTIVITY), limits.STALL_ACTIVITY)
 
 
 def _draws_next_to_nothing(gpu: Gpu, scale: Scale, power_share: float) -> bool:
@@ -52,11 +67,21 @@ def _draws_next_to_nothing(gpu: Gpu, scale: Scale, power_share: float) -> bool:
     full_w = scale.full_power_w(gpu)
     if gpu.power_w is None or (few_sms and not full_w):
         return few_sms
-    if not full_w and not gpu.memory_shared:  # with unified memory, traffic may read 0 under any load
-        full_w = scale.peak_w / limits.USUAL_PEAK_POWER
+    full_w = full_w or scale.peak_w / limits.USUAL_PEAK_POWER
     if not few_sms:  # real arithmetic at a low clock draws as little as spinning does at a high one
         power_share *= scale.clock_share(gpu) ** 2
     return gpu.power_w < power_share * full_w
+
+
+def fill(gpu: Gpu, scale: Scale) -> float | None:
+    """How much of the card is at work, in percent. Without SM activity it is an estimate, and never shown."""
+    if gpu.sm_activity is not None:
+        return max(gpu.sm_activity, gpu.dram_activity or 0, video_utilization(gpu))
+    traffic, full_w = gpu.memory_utilization, scale.full_power_w(gpu)
+    if traffic is None or gpu.power_w is None or not full_w:
+        return None
+    possible_w = min(full_w * scale.clock_share(gpu) ** 2, gpu.power_limit_w or full_w)
+    return max(min(100 * gpu.power_w / possible_w, 100), traffic, video_utilization(gpu))
 
 
 def video_utilization(gpu: Gpu) -> float:

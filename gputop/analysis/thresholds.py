@@ -20,6 +20,8 @@ STALL_REPEATS_S: Final = 65  # dcgm-exporter repeats a reading for 30 s, so this
 STALL_UTILIZATION: Final = 90  # a spinning kernel reads 100%, and about 95% on a GB10
 STALL_MEMORY_TRAFFIC: Final = 1  # whole percent, and a kernel that polls a flag may round up to 1
 STALL_ACTIVITY: Final = 1  # 1% of an H100's bandwidth is 33 GB/s, which is work; likewise of its tensor cores
+STALL_ACTIVITY_PER_SM: Final = 0.25  # less with few SMs: one SM at work is 0.8% of the tensor cores at most
+STALL_LEAST_ACTIVITY: Final = 0.2  # but never less than this, since polling a flag may round up to 0.1%
 STALL_LINK_MIB_S: Final = 200  # a slow collective touches little memory, but it does move data
 STALL_POWER: Final = 0.25  # of the card's full power: reported H100 hangs draw 14-22%
 STALL_POWER_TO_STAY: Final = 0.30  # so that noise at the threshold does not end a stall
@@ -29,6 +31,7 @@ USUAL_PEAK_POWER: Final = 0.75  # of full power; for a card whose limit we know 
 # light and busy
 LIGHT_UTILIZATION: Final = 50  # idle for more than half of the time
 LIGHT_UTILIZATION_TO_STAY: Final = 60  # so that a load at the threshold keeps one state
+# Without SM activity, power and memory traffic stand in for these two. Hangs draw up to 22% of full power.
 LIGHT_ACTIVITY: Final = 30  # of the SMs and of memory bandwidth. NVIDIA doubts 50%, but decoding runs there
 LIGHT_ACTIVITY_TO_STAY: Final = 38  # so that a load at the threshold keeps one state
 WORKING_POWER: Final = 0.35  # of full power, where utilisation is hidden: no large card idles this high

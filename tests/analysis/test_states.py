@@ -7,6 +7,8 @@ from gputop.model import Gpu, Lock, MigInstance, Process, Snapshot
 from tests.analysis.feed import DCGM, EMPTY, HUNG, IDLE, LOG, NO_GPM, STARVED, TRAINING, Feed, load
 
 XORG = Process(7, kind="graphics", memory_mib=1400)
+H100_PCIE = dict(name="NVIDIA H100 PCIe", power_limit_w=350, clock_mhz=1755, clock_max_mhz=1755)
+GB10 = NO_GPM | dict(name="NVIDIA GB10", power_limit_w=None, clock_mhz=None, memory_shared=True)
 SOURCES = {"gpm": (1, {}), "no gpm": (1, NO_GPM), "log": (5, LOG), "dcgm": (30, DCGM)}
 # The state with SM activity, and without.
 SITUATIONS = {
@@ -16,12 +18,14 @@ SITUATIONS = {
     "the same at the lowest clock": (load(100, 0, 99, 0, 0, 75, clock_mhz=345), "busy", "busy"),
     "the same at a middling clock": (load(100, 0, 99, 0, 0, 150, clock_mhz=1200), "busy", "busy"),
     "training at a locked clock": (load(99, 20, 90, 55, 15, 110, clock_mhz=705), "busy", "busy"),
-    "one SM at work": (load(100, 3, 1, 0, 2, 125), "light", "busy"),
-    "a slow collective": (HUNG | dict(pcie_rx_mib_s=9000), "light", "busy"),
+    "one SM at work": (load(100, 3, 1, 0, 2, 125), "light", "light"),
+    "a slow collective": (HUNG | dict(pcie_rx_mib_s=9000), "light", "light"),
     "starved by its loader": (STARVED, "light", "light"),
     "transcoding": (IDLE | dict(encoder_utilization=85), "busy", "busy"),
     "a deadlock": (HUNG, "stalled", "stalled"),
     "an all-gather hang": (load(100, 1, 24, 0, 0.1, 152), "stalled", "stalled"),
+    "a training hang": (load(100, 0, 0.8, 0, 0.1, 100), "stalled", "stalled"),
+    "the idle peer of a hang": (IDLE | dict(power_w=137), "parked", "parked"),
     "a hang under a lowered limit": (HUNG | dict(power_limit_w=200), "stalled", "stalled"),
     "a hang at a locked clock": (HUNG | dict(clock_mhz=705, power_w=76), "stalled", "busy"),
     "a forgotten notebook": (IDLE, "parked", "parked"),
@@ -66,11 +70,16 @@ def test_situation(situation, source):
         (TRAINING | NO_GPM, "busy", "memory traffic 48%, 88% of its power limit"),
         (HUNG | NO_GPM | dict(memory_utilization=None), "busy", "utilisation 100%"),
         (HUNG | NO_GPM | dict(power_w=None), "busy", "utilisation 100%"),
-        (
-            HUNG | NO_GPM | dict(power_w=45, power_limit_w=None, name="GB10", memory_shared=True),
-            "busy",
-            "45 W",
-        ),
+        (load(100, 3, 1, 0, 2, 125) | NO_GPM, "light", "100% utilised, but only 125 W and 3% memory traffic"),
+        (load(100, 0, 0.8, 0.6, 0, 110), "light", "fill few SMs: 1% are active"),
+        (load(100, 1, 0.8, 0, 0.4, 110), "light", "fill few SMs: 1% are active"),
+        (load(99, 12, 0, 0, 0, 198, power_limit_w=200) | NO_GPM, "busy", "99% of its power limit"),
+        (load(100, 0, 3, 0, 0, 72) | H100_PCIE, "stalled", "but 72 W"),
+        (load(100, 0, 3, 0, 0, 72) | H100_PCIE | NO_GPM, "stalled", "but 72 W"),
+        (HUNG | NO_GPM | dict(power_w=195), "light", "100% utilised, but only 195 W"),
+        (load(95, 0, 0, 0, 0, 45) | GB10, "busy", "45 W"),
+        (load(95, 0, 0, 0, 0, 27) | GB10, "light", "95% utilised, but only 27 W"),
+        (load(95, 0, 0, 0, 0, 16) | GB10 | dict(memory_shared=False), "light", "only 16 W"),
         (dict(mig=(MigInstance(0, "MIG-0"),), power_w=400), "busy", "by power alone"),
         (dict(mig=(MigInstance(0, "MIG-0"),), power_w=90), "unknown", "MIG hides"),
         (
@@ -101,6 +110,13 @@ def test_a_first_look_at_a_pause_is_taken_back_at_once():
     feed = Feed()
     feed.add(HUNG, 2)
     assert feed.add(TRAINING).state == "busy"
+    assert feed.events == []
+
+
+def test_unified_memory_can_stall_once_it_has_shown_traffic():
+    feed = Feed(hidden=GB10)
+    feed.add(load(95, 40, 0, 0, 0, 45), 10)
+    assert feed.add(load(95, 0, 0, 0, 0, 27), 15).state == "stalled"
 
 
 @pytest.mark.parametrize("hidden", [{}, NO_GPM])
@@ -149,6 +165,7 @@ def test_an_unlisted_card_is_judged_by_what_it_has_drawn():
         (TRAINING, "utilization", 50, 70),
         (TRAINING | dict(dram_activity=5), "sm_activity", 25, 35),
         (HUNG, "power_w", 165, 185),
+        (TRAINING | NO_GPM | dict(memory_utilization=5), "power_w", 180, 240),
         (IDLE, "utilization", 0, 2),
         (EMPTY, "memory_used_mib", 1100, 1300),
     ],
