@@ -18,6 +18,11 @@ def room_mib(gpu: Gpu, host: Snapshot) -> float | None:
     return max(0, total - used - (gpu.memory_reserved_mib or 0))
 
 
+def could_hold(gpu: Gpu, memory_mib: float) -> bool:
+    """Whether it would have that much room if it were empty. One whose size is unknown might."""
+    return not gpu.memory_total_mib or gpu.memory_total_mib - (gpu.memory_reserved_mib or 0) >= memory_mib
+
+
 def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collection[str]) -> str | None:
     """Why this GPU will not do, to follow its number: `busy`, `locked`. None if it will."""
     if gpu.state not in (("free",) if memory_mib is None else _SHAREABLE):

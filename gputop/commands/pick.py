@@ -4,7 +4,7 @@ import argparse
 import os
 
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.choice import best_first, objection
+from gputop.analysis.choice import best_first, could_hold, objection
 from gputop.commands.options import add_flags, checked, warn
 from gputop.commands.source import open_source, warmed_up
 from gputop.errors import GputopError, UsageError
@@ -101,11 +101,9 @@ def _candidates(host: Snapshot, args: argparse.Namespace) -> list[Gpu]:
     if args.gpu:
         named = {gpu.index for gpu in select_gpus(args.gpu, host.gpus)}
         gpus, where = [gpu for gpu in gpus if gpu.index in named], f"in --gpu {args.gpu} {where}"
-    possible = [
-        gpu for gpu in gpus if not (gpu.memory_total_mib and gpu.memory_total_mib < (args.memory or 0))
-    ]
+    possible = [gpu for gpu in gpus if could_hold(gpu, args.memory or 0)]
     if len(possible) < args.count:
-        size = f" of {format_reading(args.memory, 'MiB')} or more" if len(possible) < len(gpus) else ""
+        size = f" that can hold {format_reading(args.memory, 'MiB')}" if len(possible) < len(gpus) else ""
         there = "is" if len(possible) == 1 else "are"
         raise GputopError(
             f"you asked for {count(args.count, 'GPU')}{size}, and there {there} {len(possible)} {where}. "

@@ -65,7 +65,7 @@ def test_it_passes_over_faulty_split_locked_and_invisible_gpus(machine):
     [
         (("--count", "0"), 2, "1 or more"),
         (("--count", "2", "--wait"), 1, "there is 1 on this host"),
-        (("--memory", "1T", "--wait"), 1, "1,048,576 MiB or more"),
+        (("--memory", "81200M", "--wait"), 1, "can hold 81,200 MiB"),  # the driver reserves the rest
         (("--count", "2", "--", "true"), 125, "you asked for 2 GPUs"),
         (("--", "no-such-program"), 127, "not found"),
     ],

@@ -93,12 +93,6 @@ def test_check_takes_one_look_when_nothing_is_suspect(machine, selection, status
     assert all("short sample" in gpu["reason"] for gpu in json.loads(result.stdout)["gpus"])
 
 
-def test_check_is_sure_before_it_fails_a_stall(machine):
-    result = gputop(machine("mixed"), "status", "--check", "--gpu", "2")
-    assert result.returncode == 1
-    assert re.search(r"GPU 2 stalled ≥\d\ds: .* traffic$", result.stdout)
-
-
 def test_check_over_ssh_fails_a_down_host_and_an_empty_choice(tmp_path):
     ssh = tmp_path / "ssh"
     ssh.write_text(
@@ -144,16 +138,20 @@ def test_a_hung_gpu_costs_one_line(machine):
     assert (other["state"], other["memory_total_mib"]) == ("free", 81559)
 
 
-def test_watch_tells_of_an_xid_a_death_and_a_hang(machine, watch):
+def test_watch_tells_of_an_xid_a_death_and_a_hang_and_check_waits_to_be_sure(machine, watch):
+    """One test, since each has to sit through the hang."""
     rig = machine("h100", "a100")
     pid = rig.spawn("python train.py")
     rig.process(0, pid, 5200)
     rig.load(1, "train")
-    child = watch(rig, "--interval", "0.5")
+    child = watch(rig)
     assert json.loads(child.stdout.readline())["events"] == []
     rig.xid(0, 119)
     rig.process(0, pid, 0, kinds=0)
     rig.load(1, "hung")
+    check = gputop(rig, "status", "--check", "--gpu", "1")
+    assert check.returncode == 1
+    assert re.search(r"GPU 1 stalled ≥\d\ds: .* traffic$", check.stdout)
     texts = ""
     for line in child.stdout:
         snapshot = json.loads(line)
