@@ -79,6 +79,7 @@ class SignalQuestion(Question):
 
     def toggle_job(self) -> None:
         self._whole_job ^= True
+        self._answer = ""  # a yes was for the list as it stood
 
     def agreed(self) -> None:
         self.app.in_background(self._send, self.app.say)

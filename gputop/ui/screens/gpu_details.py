@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gputop.model import THROTTLE_REASONS, Gpu, gpu_key, quantities
-from gputop.text import count, short_name
+from gputop.text import short_name
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, side_by_side
 from gputop.ui.locking import lock_sentence
@@ -11,13 +11,15 @@ from gputop.ui.screens.host_page import HostPage
 from gputop.ui.screens.page import entry
 from gputop.ui.widgets.gpu_table import state_age
 from gputop.ui.widgets.line_charts import time_chart
+from gputop.ui.widgets.process_table import fitted_name, name_of
 from gputop.ui.widgets.traces import MEMORY, Trace
-from gputop.units import UNKNOWN, format_reading
+from gputop.units import UNKNOWN, format_pid, format_reading
 
 if TYPE_CHECKING:
     from gputop.ui.screens.dashboard import Dashboard
 
-_FIGURE_WIDTH = 34
+_FIGURE_WIDTH = _NAME_WIDTH = 34
+_LEAST_CHART_HEIGHT = 8
 _CHART_PERIOD_S = 3  # plotext is dear, so its charts are drawn again no more often than this
 
 
@@ -40,13 +42,14 @@ class GpuDetails(HostPage):
 
     def title(self) -> Line:
         gpu = self.dashboard.gpu
-        return [(f"GPU {gpu.index}  {short_name(gpu.name or '')}", theme.STRONG)] if gpu else []
+        return [(f"GPU {gpu.index}  {short_name(gpu.name or '')}".rstrip(), theme.STRONG)] if gpu else []
 
     def body(self, width: int, rows: int) -> list[Line]:
         gpu = self.dashboard.gpu
         if gpu is None:
             return []
-        facts, figures = self._facts(gpu, width), self._figures(gpu, width)
+        facts = self._facts(gpu, width)
+        figures = [] if gpu.error else self._figures(gpu, width) + _instances(gpu, width)
         charts = self._charts(gpu, width, rows - len(facts) - len(figures) - 1)
         return [*facts, *charts, [], *figures]
 
@@ -58,13 +61,6 @@ class GpuDetails(HostPage):
             lines += entry("Lock", lock_sentence(gpu, self.dashboard.holds(gpu)), width, theme.LOCKED)
         if gpu.memory_shared:
             lines += entry("Memory", "shared with the host; in use is the sum of this GPU's processes", width)
-        for instance in gpu.mig:
-            held = sum(process.mig_uuid == instance.uuid for process in gpu.processes)
-            total = format_reading(instance.memory_total_mib, "MiB")
-            memory = f"{format_reading(instance.memory_used_mib)} of {total}"
-            lines += entry(
-                f"MIG {instance.index}", f"{memory}, {count(held, 'process')}, {instance.uuid}", width
-            )
         return lines + entry("UUID", gpu.uuid or UNKNOWN, width)
 
     def _figures(self, gpu: Gpu, width: int) -> list[Line]:
@@ -93,12 +89,12 @@ class GpuDetails(HostPage):
     def _charts(self, gpu: Gpu, width: int, room: int) -> list[Line]:
         window = self.dashboard.window
         traces = window.traces(gpu)
-        across = min(max(1, width // 26), 3, len(traces))
         if not traces:
             return []
+        across = min(max(1, width // 26), 3, len(traces))
         traces = traces[: across * (2 if room >= 22 else 1)]
         groups = [traces[n : n + across] for n in range(0, len(traces), across)]
-        each, height = (width - 1) // across - 1, max(9, room // len(groups) - 2)
+        each, height = (width - 1) // across - 1, chart_height(room // len(groups) - 2)
         period = max(_CHART_PERIOD_S, window.span_s / each)
         moment = (
             gpu_key(gpu),
@@ -126,6 +122,26 @@ class GpuDetails(HostPage):
         step = window.span_s / (len(values) - 1)
         points = tuple((window.span_s - n * step, value and value / unit) for n, value in enumerate(values))
         return time_chart(points, window.span_s, (top or 1) / unit, trace.pen, width, height)
+
+
+def chart_height(room: int) -> int:
+    """Even, which leaves an odd number of rows inside the frame, so that the middle tick has its own."""
+    return max(_LEAST_CHART_HEIGHT, room - room % 2)
+
+
+def _instances(gpu: Gpu, width: int) -> list[Line]:
+    lines: list[Line] = [[]] if gpu.mig else []
+    for instance in gpu.mig:
+        total = format_reading(instance.memory_total_mib, "MiB")
+        rows = [f"{format_reading(instance.memory_used_mib)} of {total}", instance.uuid]
+        rows += [
+            f"PID {format_pid(process.pid)}, {format_reading(process.memory_mib, 'MiB')}: "
+            + fitted_name(name_of(process), _NAME_WIDTH)
+            for process in gpu.processes
+            if process.mig_uuid == instance.uuid
+        ]
+        lines += entry(f"MIG {instance.index}", "\n".join(rows), width)
+    return lines
 
 
 def _throttling(gpu: Gpu) -> str:
