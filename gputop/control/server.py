@@ -31,6 +31,7 @@ class Server:
         self._events: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # None ends the loop
         self._mouth = ThreadPoolExecutor(1)  # a client that stops reading must not stop us
         self._end_id: list[int | None] = []
+        self._greeted = False
 
     def serve(self) -> None:
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -74,11 +75,17 @@ class Server:
                 self._end_id.append(number)
                 self._events.put(None)
             elif request.pid:
-                self._crew.owner_pid = request.pid
-                _in_background(self._watch, request.pid)
-                self._reply(number, {"journal": journal.folder()})
+                self._reply(number, self._greet(request.pid))
             else:
                 self._backlog.add(request, functools.partial(self._reply, number))
+
+    def _greet(self, owner: int) -> Any:
+        """Once only: each owner costs a thread and a file, and without files we could not restore."""
+        if self._greeted:
+            return Refusal("the controller has an owner already.", "value")
+        self._greeted, self._crew.owner_pid = True, owner
+        _in_background(self._watch, owner)
+        return {"journal": journal.folder()}
 
     def _carry_out(self, turn: Turn) -> None:
         try:

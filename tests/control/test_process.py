@@ -32,8 +32,10 @@ def test_bad_lines_are_refused_and_change_nothing(machine):
         apply(0, 9, clock=1410),
         apply(0, clock=1410) | {"gpus": ["GPU-../../etc/passwd"]},
         {"op": "hello", "pid": -1},
+        {"op": "hello", "pid": 1},  # a second owner
     ]
     with wire(rig) as controller:
+        assert "result" in controller.ask({"op": "hello", "pid": os.getpid()})
         for line in lines:
             tell(controller.process, line)
             assert controller.reply()["cause"] == "value"
