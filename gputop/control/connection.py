@@ -5,6 +5,7 @@ import os
 import re
 import select
 import shlex
+import signal
 import subprocess
 import sys
 from collections import deque
@@ -120,7 +121,10 @@ class Connection:
         said = "".join(self._complaints).removeprefix("sudo: ").rstrip(".") or "no answer"
         if not self._sudo:
             return Refusal(f"the controller did not start: {said}. Check the installation.")
-        if re.search("(password|authentication) is required", said):
+        wants_password = re.search("(password|authentication) is required", said)
+        if self._process.returncode == -signal.SIGINT or (wants_password and self._prompt and os.isatty(0)):
+            return Refusal("sudo was cancelled, so nothing was changed.")
+        if wants_password:
             cause = "failed" if self._prompt else "password"
             return Refusal("sudo needs a password, and got none. Try again in a terminal.", cause)
         if "password" in said:

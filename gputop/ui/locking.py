@@ -1,35 +1,23 @@
 """The dashboard's side of a lock: ask, hand the request to the controller, and say what came of it."""
 
-import os
-import shutil
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from gputop.control.interface import Control
-from gputop.control.settings import (
-    UNCHANGED,
-    Capabilities,
-    Refusal,
-    Settings,
-    describe_rounding,
-    nearest,
-    stepped,
-)
-from gputop.control.users import others_processes
+from gputop.control.settings import UNCHANGED, Capabilities, Settings, describe_rounding, nearest, stepped
 from gputop.errors import GputopError
 from gputop.lock_text import describe, describe_lock
-from gputop.model import Gpu, Lock, Snapshot, changed, gpu_key
+from gputop.model import Gpu, gpu_key
 from gputop.ui import theme
-from gputop.ui.dialogs.changes import ChangeQuestion, SudoQuestion, name_gpus
-from gputop.ui.node import Node
+from gputop.ui.dialogs.changes import ChangeQuestion, name_gpus
+from gputop.ui.dialogs.sudo import SudoQuestion, sudo_may_help
+from gputop.ui.holdings import Holdings
 from gputop.units import format_reading
 
 if TYPE_CHECKING:
     from gputop.ui.app import GputopApp
 
 _WORKING_UTILISATION = 10
-_UNLISTED = -1  # stands for the processes of a GPU that does not list them
 
 
 def lock_sentence(gpu: Gpu, ours: bool = False) -> str:
@@ -46,55 +34,17 @@ def lock_sentence(gpu: Gpu, ours: bool = False) -> str:
 
 
 class Locking:
-    def __init__(self, app: "GputopApp", node: Node, control: Callable[[], Control]) -> None:
-        self.node = node
-        self.user: str | None = None  # until it is known, every process counts as another user's
+    def __init__(self, app: "GputopApp", holdings: Holdings, control: Callable[[], Control]) -> None:
+        self.holdings = holdings
+        self.cards: dict[str, Capabilities] = {}  # those that `read_card` has read
         self._app, self._control = app, control
-        self._held: dict[str, Settings] = {}
-        self._asked: dict[str, Settings] = {}  # requests on their way, so that quick steps add up
-        self._cards: dict[str, Capabilities] = {}
-        self._accepted: set[tuple[str | None, int]] = set()
         self._last_clock: int | None = None
-        self._confirmed: dict[str, tuple[Lock | None, float]] = {}
-
-    def current(self, gpus: Sequence[Gpu]) -> list[Gpu]:
-        """The same GPUs as they are now, even while the picture is paused."""
-        return [self.node.gpu(gpu_key(gpu)) or gpu for gpu in gpus]
-
-    def held(self, gpu: Gpu) -> Settings:
-        """What this dashboard holds on it."""
-        lock = self.current([gpu])[0].lock
-        return self._held.get(gpu_key(gpu), UNCHANGED) if lock and lock.status == "held" else UNCHANGED
-
-    def strangers(self, gpus: Sequence[Gpu]) -> set[tuple[str | None, int]]:
-        """Other users' processes that the user has not yet agreed to slow."""
-        found: set[tuple[str | None, int]] = set()
-        for gpu in self.current(gpus):
-            found.update((gpu.uuid, process.pid) for process in others_processes(gpu, self.user or ""))
-            if not gpu.processes_listed:
-                found.add((gpu.uuid, _UNLISTED))
-        return found - self._accepted
-
-    def accept_strangers(self, gpus: Sequence[Gpu]) -> None:
-        self._accepted |= self.strangers(gpus)
-
-    def with_confirmed(self, snapshot: Snapshot) -> Snapshot:
-        """A snapshot taken before the controller answered gets its answer."""
-        self._confirmed = {uuid: news for uuid, news in self._confirmed.items() if snapshot.time < news[1]}
-        return self._patched(snapshot)
-
-    def _patched(self, snapshot: Snapshot) -> Snapshot:
-        if not self._confirmed:
-            return snapshot
-        news = self._confirmed
-        gpus = (changed(gpu, lock=news[gpu.uuid][0]) if gpu.uuid in news else gpu for gpu in snapshot.gpus)
-        return changed(snapshot, gpus=tuple(gpus))
 
     def read_card(
         self, gpu: Gpu, done: Callable[[Capabilities], object], failed: Callable[[GputopError], object]
     ) -> None:
         def keep(card: Capabilities) -> None:
-            self._cards[gpu_key(gpu)] = card
+            self.cards[gpu_key(gpu)] = card
             done(card)
 
         if gpu.error or gpu.uuid is None:
@@ -108,24 +58,33 @@ class Locking:
             card.clocks_mhz, self._last_clock or (working and gpu.clock_mhz) or card.clocks_mhz[-1]
         )
 
+    def obstacle(self, gpus: Sequence[Gpu]) -> str | None:
+        """Why the controller is sure to refuse, so that nobody types a yes or a password for nothing."""
+        for gpu in self.holdings.current(gpus):
+            if gpu.lock and gpu.lock.status != "left_behind" and not self.holdings.is_ours(gpu):
+                force = " --force" * (gpu.lock.user != self.holdings.user)
+                remedy = f"To end that, run `gputop unlock --gpu {gpu.index}{force}`."
+                return f"GPU {gpu.index} is locked at {describe_lock(gpu.lock)}. " + (
+                    remedy if gpu.lock.status == "kept" else "Only its holder can change it."
+                )
+        return None
+
     # ---- Keys ----
 
     def toggle(self, gpu: Gpu) -> None:
-        gpu = self.current([gpu])[0]
-        if self.held(gpu) != UNCHANGED or gpu_key(gpu) in self._asked:
+        gpu = self.holdings.current([gpu])[0]
+        if self.holdings.wanted(gpu).given():
             return self.restore([gpu])
-        if gpu.lock and gpu.lock.status == "held":
-            return self._app.say(
-                f"GPU {gpu.index} is {lock_sentence(gpu)} Only its holder can change it.", theme.WARNING
-            )
-        question = ChangeQuestion(self, [gpu])
+        if obstacle := self.obstacle([gpu]):
+            return self._app.say(obstacle, theme.WARNING)
+        question = ChangeQuestion(self.holdings, [gpu], self._apply)
 
         def failed(error: GputopError) -> None:
             question.close()
             self._app.complain(error)
 
         def offer(card: Capabilities) -> None:
-            if card.no_clock or not card.clocks_mhz:
+            if card.no_clock:
                 failed(GputopError(f"The clock of GPU {gpu.index} cannot be locked: {card.no_clock}."))
             else:
                 clock = self.suggested_clock(gpu, card)
@@ -135,109 +94,70 @@ class Locking:
         return self.read_card(gpu, offer, failed)
 
     def step(self, gpu: Gpu, by: int) -> None:
-        key = gpu_key(gpu)
-        now = self.held(gpu) | self._asked.get(key, UNCHANGED)
+        now = self.holdings.wanted(gpu)
         if now.clock_min_mhz is None or now.clock_max_mhz is None:
             self._app.say(f"+ and - step a clock that you have locked. Lock GPU {gpu.index} with L first.")
-        elif key not in self._cards:  # it was locked along with another GPU
+        elif card := self.cards.get(gpu_key(gpu)):
+            low, high = (stepped(card.clocks_mhz, end, by) for end in (now.clock_min_mhz, now.clock_max_mhz))
+            self.change([gpu], Settings(low, high))
+        else:  # it was locked along with another GPU
             self.read_card(gpu, lambda _: self.step(gpu, by), self._app.complain)
-        else:
-            steps = self._cards[key].clocks_mhz
-            self.change(
-                [gpu], Settings(stepped(steps, now.clock_min_mhz, by), stepped(steps, now.clock_max_mhz, by))
-            )
-
-    def change(self, gpus: Sequence[Gpu], settings: Settings) -> None:
-        """Asks first if that would slow another user."""
-        if self.strangers(gpus):
-            self._app.open_view(ChangeQuestion(self, gpus, settings))
-        else:
-            self.apply(gpus, settings)
 
     # ---- Requests ----
 
-    def apply(self, gpus: Sequence[Gpu], settings: Settings, may_offer_sudo: bool = True) -> None:
-        uuids = [gpu_key(gpu) for gpu in gpus]
-        if silent := [gpu for gpu in gpus if gpu.uuid is None]:
-            return self._app.say(f"Nothing was changed: {name_gpus(silent)} has never answered.", theme.ALARM)
-        self._asked.update(dict.fromkeys(uuids, settings))
+    def change(self, gpus: Sequence[Gpu], settings: Settings) -> None:
+        """Asks first if that would slow another user."""
+        if self.holdings.needs_yes(gpus):
+            self._app.open_view(ChangeQuestion(self.holdings, gpus, self._apply, settings))
+        else:
+            self._apply(gpus, settings)
 
-        def forget_request() -> None:
-            self._asked = {uuid: asked for uuid, asked in self._asked.items() if asked is not settings}
+    def _apply(self, gpus: Sequence[Gpu], settings: Settings) -> None:
+        request, agreed_to = self.holdings.ask(gpus, settings), self.holdings.others(gpus)
 
         def done(held: dict[str, Settings]) -> None:
-            superseded = self._asked.get(uuids[0]) is not settings
-            forget_request()
-            self._confirm(held)
-            applied = held.get(uuids[0], settings)
-            self._last_clock = applied.clock_max_mhz or self._last_clock
-            self._app.say("" if superseded else describe_rounding(settings, applied) or "", theme.WARNING)
+            self.holdings.confirm(held)
+            self._last_clock = held[gpu_key(gpus[0])].clock_max_mhz or self._last_clock
+            if self.holdings.answered(request):
+                notes = dict.fromkeys(describe_rounding(settings, applied) for applied in held.values())
+                self._app.say(" ".join(filter(None, notes)), theme.WARNING)
+
+        def try_again() -> None:
+            (self._apply if self.holdings.others(gpus) <= agreed_to else self.change)(gpus, settings)
 
         def failed(error: GputopError) -> None:
-            forget_request()
-            if (
-                may_offer_sudo
-                and isinstance(error, Refusal)
-                and error.cause == "permission"
-                and _sudo_may_help()
-            ):
-                self._app.say("")
-                self._app.open_view(
-                    SudoQuestion(error, lambda: self._sudo(lambda: self.apply(gpus, settings, False)))
-                )
-            else:
+            is_newest = self.holdings.answered(request)
+            if not sudo_may_help(error):
                 self._app.complain(error)
+            elif is_newest:
+                self._app.say("")
+                self._app.open_view(SudoQuestion(self._control(), error, try_again))
 
         self._app.say(f"Setting {name_gpus(gpus)} to {describe(settings)}…")
-        return self._app.when_done(self._control().apply(uuids, settings), done, failed)
+        self._app.when_done(self._control().apply(list(request), settings), done, failed)
 
     def restore(self, gpus: Sequence[Gpu]) -> None:
-        ours = [gpu for gpu in gpus if self.held(gpu) != UNCHANGED or gpu_key(gpu) in self._asked]
-        uuids = [gpu_key(gpu) for gpu in ours]
+        ours = [gpu for gpu in gpus if self.holdings.is_ours(gpu)]
         if not ours:
             return self._app.say(
                 f"Nothing is held here on {name_gpus(gpus)}. For what was left, run `gputop unlock`."
             )
+        request = self.holdings.ask(ours, None)
 
         def done(_: None) -> None:
-            self._confirm(dict.fromkeys(uuids, UNCHANGED))
-            self._accepted = {(uuid, pid) for uuid, pid in self._accepted if uuid not in uuids}
-            self._app.say(f"{name_gpus(ours)} unlocked: back as found.", theme.GOOD)
+            self.holdings.confirm(dict.fromkeys(request, UNCHANGED))
+            if self.holdings.answered(request):
+                self._app.say(f"{name_gpus(ours)} unlocked: back as found.", theme.GOOD)
+
+        def failed(error: GputopError) -> None:
+            self.holdings.answered(request)
+            self.holdings.lose(request)  # the controller lets go even then
+            self._app.complain(error)
 
         self._app.say(f"Putting {name_gpus(ours)} back…")
-        return self._app.when_done(self._control().restore(uuids), done)
+        return self._app.when_done(self._control().restore(list(request)), done, failed)
 
     def lost(self, story: str) -> None:
         """The controller died, so nothing is held."""
-        self._held, self._confirmed, self._accepted = {}, {}, set()
+        self.holdings.lose()
         self._app.complain(GputopError(story))
-
-    def _confirm(self, held: dict[str, Settings]) -> None:
-        snapshot = self.node.snapshot
-        # The next snapshot may have been begun before the change; the one after it cannot have been.
-        trust_until = snapshot.time + 1.5 * (snapshot.interval_s or 1)
-        for uuid, settings in held.items():
-            lock = Lock("held", self.user, os.getpid(), **settings.given()) if settings.given() else None
-            self._held[uuid], self._confirmed[uuid] = settings, (lock, trust_until)
-        self.node.snapshot = self._patched(snapshot)
-
-    def _sudo(self, then: Callable[[], None]) -> None:
-        control = self._control()
-
-        def with_password(error: GputopError) -> None:
-            if not isinstance(error, Refusal) or error.cause != "password":
-                return self._app.complain(error)
-            with self._app.handing_over():
-                print("gputop: starting the controller through sudo. Ctrl-C cancels.", file=sys.stderr)
-                try:
-                    control.use_sudo(prompt=True)
-                except GputopError as refusal:
-                    return self._app.complain(refusal)
-            return then()
-
-        self._app.say("Asking sudo…")
-        self._app.in_background(lambda: control.use_sudo(prompt=False), lambda _: then(), with_password)
-
-
-def _sudo_may_help() -> bool:
-    return os.geteuid() != 0 and shutil.which("sudo") is not None

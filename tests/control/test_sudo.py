@@ -148,7 +148,7 @@ def test_in_the_dashboard_l_leads_through_sudo_to_a_lock(rig, person, password, 
     screen.see("1980 MHz")
     screen.type("\r")
     screen.see("sudo")
-    screen.type("\r")
+    screen.type("y\r")
     if password:
         screen.see("password for")
         screen.type(user.password + "\r")
@@ -159,3 +159,35 @@ def test_in_the_dashboard_l_leads_through_sudo_to_a_lock(rig, person, password, 
     screen.type("q")
     assert (screen.finish(), state(rig), locks(rig)) == (0, FOUND, {})
     assert user.password.encode() not in screen.output
+
+
+def test_the_dashboard_goes_on_after_each_slip_at_sudo(rig, person):
+    user = person(rig)
+    user.allow(password=True)
+    screen = user.terminal()
+    screen.see("H100")
+
+    def answer_sudo(keys):
+        screen.type("L\r")
+        screen.see("Type y:")
+        screen.type("\rn")  # an Enter too many is no answer
+        screen.see("Type y: n")
+        screen.type("\x15y\r")
+        screen.see(r"password for \w+:\s*\Z")
+        screen.type(keys)
+
+    answer_sudo("\x03")
+    screen.see("Sudo was cancelled")
+    answer_sudo("wrong\r")
+    screen.see("1 incorrect password attempt")
+    assert rig.writes() == []
+    answer_sudo(user.password + "\r")
+    screen.see("It unlocks when you quit")
+    screen.type("L")
+    screen.see("unlocked")
+    user.allow(password=True)  # sudo forgets the password
+    controller = controller_of(screen.pid)
+    controller.kill()
+    eventually(lambda: len(screen.family()) == 1)
+    answer_sudo(user.password + "\r")
+    screen.see("It unlocks when you quit")

@@ -6,8 +6,10 @@ import signal
 import psutil
 import pytest
 
-from tests.helpers import eventually
+from tests.control.support import FOREVER_MS, holding, kill_both, locks, state, uuid
+from tests.helpers import eventually, gputop
 from tests.rig import ALL
+from tests.rig.machine import GPU_IS_LOST, UNKNOWN
 
 DOWN, RIGHT, LEFT = "\x1b[B", "\x1b[C", "\x1b[D"
 A_HOST_PID = 4190001  # of another namespace, so its user is unknown
@@ -23,7 +25,7 @@ def rig(machine):
 
 
 def opened(terminal, rig, *flags):
-    screen = terminal(rig, *flags)
+    screen = terminal(rig, "--interval", 0.25, *flags)
     screen.see(r"(?s)job-0.*job-1")
     return screen
 
@@ -83,7 +85,7 @@ def test_another_dashboard_sees_the_lock_and_cannot_take_it(rig, terminal):
     other = opened(terminal, rig)
     other.see(rf"GPU 1 locked at 3105 MHz, held by \w+ \(PID {holder.pid}\)")
     other.type("1L")
-    other.see("holder can change it")
+    other.see("Only its holder")
     assert len(rig.writes()) == 1
 
 
@@ -106,14 +108,69 @@ def test_without_permission_it_says_why_and_goes_on(rig, terminal):
     assert not rig.writes() and "1980 lock" not in screen.screen()
 
 
-def test_keys_answer_while_the_driver_hangs_on_a_lock(rig, terminal):
+def test_keys_answer_and_add_up_while_the_driver_hangs(rig, terminal):
     screen = opened(terminal, rig)
-    rig.fault(0, "nvmlDeviceSetGpuLockedClocks", delay_ms=60_000)
+    rig.fault(0, "nvmlDeviceSetGpuLockedClocks", delay_ms=FOREVER_MS)
     screen.type("L\r")
     screen.see("Setting GPU 0")
-    screen.type(RIGHT)
-    screen.see("▸  1")
+    screen.type("L")
+    screen.see("Putting GPU 0 back")
+    screen.type("-")  # must not lock it again
+    screen.see("Lock GPU 0 with L first")
     rig.heal()
+    screen.see("GPU 0 unlocked")
+    assert [write.what for write in rig.writes()] == ["lock", "unlock"]
+
+
+def test_a_lock_that_no_longer_holds_is_set_again_and_a_hang_does_not_stop_quitting(rig, terminal):
+    screen = locked(terminal, rig)
+    screen.type("c")
+    screen.see("GPU clock")
+    screen.type("1200\r")
+    screen.see("1200 lock")
+    rig.set(1, lock_min=0, lock_max=0)
+    screen.see("1200 MHz.* runs at 3105 MHz")
+    screen.type("c")
+    screen.see("GPU clock.* 1200 MHz")
+    screen.type("\r")
+    screen.see("1200 MHz; runs at 1200 MHz")
+    rig.fault(1, delay_ms=FOREVER_MS)
+    screen.type("q")
+    assert screen.finish() == 1 and "GPU 1 is not answering, and may still be at 1200" in screen.screen()
+    rig.heal()
+    eventually(lambda: rig.get(1, "lock_max") == 0)
+
+
+def test_what_was_kept_refuses_at_once_and_what_was_left_behind_is_put_back_first(rig, terminal):
+    gputop(rig, "lock", "--gpu", 0, "--clock", 900, "--keep")
+    with holding(rig, "--gpu", 1, "--power", 200) as owner:
+        kill_both(owner.pid)
+    screen = opened(terminal, rig)
+    screen.type("L")
+    screen.see(r"900 MHz, kept by \w+\. To end that, run `gputop unlock")
+    screen.type("1c")
+    screen.see("GPU clock")
+    screen.type("a\r")
+    screen.see(r"│ GPU 0 is locked at 900 MHz, kept")
+    screen.type("\x1b")
+    screen.see_no("GPU clock")
+    screen.type("L")
+    screen.see(r"│ GPU 1 is at power limit 200 W, left behind by \w+\. That is put")
+    screen.type("\r")
+    screen.see("It unlocks when you quit")
+    assert (state(rig, 0)[0], state(rig, 1)[-1], locks(rig)[uuid(1)].pid) == (900, 450, screen.pid)
+
+
+def test_after_a_failed_restore_the_next_holder_is_not_taken_for_us(rig, terminal):
+    screen = locked(terminal, rig)
+    rig.fault(1, "nvmlDeviceReset", UNKNOWN)
+    screen.type("L")
+    screen.see("GPU 1 is still at 3105 MHz")
+    rig.heal()
+    with holding(rig, "--gpu", 1, "--clock", 900):
+        screen.see("900 lock")
+        screen.type("L")
+        screen.see("Only its holder")
 
 
 def test_read_only_turns_off_every_key_that_changes_anything(rig, terminal):
@@ -134,14 +191,29 @@ def test_a_process_that_may_be_another_users_takes_a_typed_yes(rig, terminal):
     screen.type("\ry\rno")
     screen.see("Type yes: no")
     assert not rig.writes()
+    rig.fault(0, "nvmlDeviceSet", UNKNOWN)
     screen.type("\x15yes\r")
+    screen.see("Cannot set the clock")
+    rig.heal()
+    screen.type("L")
+    screen.see(r"(?s)MHz\?.*Type yes")  # that one was for a lock that never came about
+    screen.type("yes\r")
     screen.see("1980 lock")
+    screen.type("-")
+    screen.see("1965 lock")
 
 
 def test_a_newcomer_makes_a_step_ask_again(rig, terminal):
     screen = locked(terminal, rig)
     rig.process(1, A_HOST_PID, 500)
     screen.see(str(A_HOST_PID))
+    screen.resize(60, 9)
+    screen.type("c")
+    screen.see("GPU clock")  # on a small screen, what is being set is the last thing to go
+    screen.type(f"{LEFT}\r")
+    screen.see(r"(?s)at 3090 MHz\?.*Type yes")
+    screen.type("\x1b")
+    screen.see_no("Type yes")
     screen.type("-")
     screen.see("Type yes")
     assert len(rig.writes()) == 1
@@ -164,12 +236,22 @@ def test_the_clock_dialog_sets_only_what_was_touched(rig, terminal):
     assert (rig.get(1, "limit_w"), rig.get(1, "lock_max")) == (400, 0)
 
 
-def test_the_clock_dialog_offers_what_the_card_supports_and_locks_all(rig, terminal):
-    screen = opened(terminal, rig)
-    screen.type("c")
-    screen.see("Memory clock +this card has one memory clock")
-    screen.type("a1200\r")
-    screen.see(r"(?s)1200 lock.*1200 lock")
+def test_the_clock_dialog_offers_what_the_cards_support_and_locks_all_that_answer(machine, terminal):
+    rig = machine("h100", "rtx4090", "h100")
+    screen = terminal(rig, "--interval", 0.25)
+    screen.see("free")
+    rig.fault(2, code=GPU_IS_LOST)
+    screen.see("2  lost")
+    screen.type("1c")
+    screen.see(r"(?s)GPU clock +210 .* 3105 .*Memory clock +405")
+    screen.type("a")
+    screen.see(r"(?s)GPUs 0,1.*GPU clock +345 .* 1980 .*GPU 0: this card has one memory clock.* 200 .* 450")
+    screen.see("Left out, for not answering: GPU 2")
+    screen.type(f"1200{DOWN}160\r")
+    screen.see("│ GPU 0 cannot take a power limit of 160 W")
+    screen.type("300\r")
+    screen.see("locked at 1200 MHz, power limit 300 W")
+    assert [state(rig, gpu)[1::2] for gpu in range(3)] == [(1200, 300), (1200, 300), (0, 700)]
 
 
 def test_a_signal_goes_to_the_process_that_was_named_however_rows_move(machine, terminal):

@@ -1,20 +1,17 @@
-"""The questions that come before a GPU is changed."""
+"""The question that comes before a GPU is changed."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-from gputop.control.settings import Refusal, Settings
+from gputop.control.settings import Settings
 from gputop.control.users import affected, others_processes
-from gputop.lock_text import describe
+from gputop.lock_text import describe, describe_lock
 from gputop.model import Gpu
 from gputop.text import count, short_name
 from gputop.ui import theme
 from gputop.ui.dialogs.dialog import Question
+from gputop.ui.holdings import Holdings
 from gputop.ui.lines import Line, wrap
 from gputop.ui.widgets.process_table import fitted_name, name_of
-
-if TYPE_CHECKING:
-    from gputop.ui.locking import Locking
 
 PUT_BACK = "Everything is put back when you quit or the connection drops."
 _NAMED = 4
@@ -54,8 +51,14 @@ def affected_lines(gpus: Sequence[Gpu], user: str | None, width: int) -> list[Li
 class ChangeQuestion(Question):
     """With no `settings` yet it waits for `offer`, since asking the driver takes a moment."""
 
-    def __init__(self, locking: "Locking", gpus: Sequence[Gpu], settings: Settings | None = None) -> None:
-        self._locking, self._gpus, self._settings = locking, gpus, settings
+    def __init__(
+        self,
+        holdings: Holdings,
+        gpus: Sequence[Gpu],
+        apply: Callable[[Sequence[Gpu], Settings], None],
+        settings: Settings | None = None,
+    ) -> None:
+        self._holdings, self._gpus, self._apply, self._settings = holdings, gpus, apply, settings
         self._confirmed_early = False
 
     def offer(self, settings: Settings) -> None:
@@ -67,20 +70,27 @@ class ChangeQuestion(Question):
         return f"Lock {name_cards(self._gpus)}"
 
     def body(self, width: int, rows: int) -> list[Line]:
-        gpus = self._locking.current(self._gpus)
+        gpus = self._holdings.current(self._gpus)
         if self._settings is None:
             question = "Asking the driver which clocks it offers…"
         else:
             question = f"Lock {name_gpus(gpus)} at {describe(self._settings)}?"
-        return [
+        left = " ".join(
+            f"GPU {gpu.index} is at {describe_lock(gpu.lock)}. That is put back first."
+            for gpu in gpus
+            if gpu.lock and gpu.lock.status == "left_behind"
+        )
+        lines = [
             *wrap(question, width, theme.STRONG),
-            *affected_lines(gpus, self._locking.user, width),
+            *wrap(left, width, theme.LOCKED),
+            *affected_lines(gpus, self._holdings.user, width),
             *wrap(PUT_BACK, width, theme.FAINT),
-            *self.prompt(),
         ]
+        prompt = self.prompt()
+        return lines[: max(rows - len(prompt), 1)] + prompt
 
     def needs_yes(self) -> bool:
-        return bool(self._locking.strangers(self._gpus))
+        return self._holdings.needs_yes(self._gpus)
 
     def confirm(self) -> None:
         self._confirmed_early = self._settings is None
@@ -89,25 +99,4 @@ class ChangeQuestion(Question):
 
     def agreed(self) -> None:
         assert self._settings
-        self._locking.accept_strangers(self._gpus)
-        self._locking.apply(self._gpus, self._settings)
-
-
-class SudoQuestion(Question):
-    def __init__(self, refusal: Refusal, go_ahead: Callable[[], None]) -> None:
-        self._refusal, self._go_ahead = refusal, go_ahead
-
-    def title(self) -> str:
-        return "No permission"
-
-    def body(self, width: int, rows: int) -> list[Line]:
-        why = str(self._refusal)
-        return [
-            *wrap(why[:1].upper() + why[1:], width),
-            [],
-            *wrap("Start the controller, and nothing else, through sudo?", width, theme.STRONG),
-            *wrap("If sudo wants your password, it asks for it itself.", width, theme.FAINT),
-        ]
-
-    def agreed(self) -> None:
-        self._go_ahead()
+        self._apply(self._gpus, self._settings)

@@ -46,9 +46,11 @@ class Dialog(View):
 
 
 class Question(Dialog):
-    """Enter agrees. Where another user is affected, only after `yes` is typed."""
+    """Enter agrees. Where it `needs_yes`, only after one of `yeses` is typed."""
 
     bindings: tuple[keys.Key, ...] = keys.QUESTION
+    demand = "This affects another user. Type yes: "
+    yeses: tuple[str, ...] = ("yes",)
     _answer = ""
 
     @abstractmethod
@@ -61,8 +63,7 @@ class Question(Dialog):
     def prompt(self) -> list[Line]:
         if not self.needs_yes():
             return []
-        ask = "This affects another user. Type yes: "
-        return [[], [(ask, theme.WARNING), (self._answer, theme.STRONG), (" ", theme.SELECTED)]]
+        return [[], [(self.demand, theme.WARNING), (self._answer, theme.STRONG), (" ", theme.SELECTED)]]
 
     def typed(self, name: str) -> bool:
         answer = edited(self._answer, name) if self.needs_yes() else None
@@ -71,7 +72,7 @@ class Question(Dialog):
         return answer is not None
 
     def confirm(self) -> None:
-        if self.needs_yes() and self._answer.strip().lower() != "yes":
+        if self.needs_yes() and self._answer.strip().lower() not in self.yeses:
             self._answer = ""
         else:
             self.close()

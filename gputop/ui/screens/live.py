@@ -8,6 +8,7 @@ from gputop.sources import HostSource
 from gputop.ui import keys, theme
 from gputop.ui.dialogs.clocks import ClockDialog
 from gputop.ui.dialogs.signals import SignalQuestion
+from gputop.ui.holdings import Holdings
 from gputop.ui.locking import Locking
 from gputop.ui.node import Node
 from gputop.ui.screens.dashboard import Dashboard
@@ -28,9 +29,10 @@ class LiveDashboard(Dashboard):
         super().__init__(Node(), only_user=only_user, source=source)
         self._snapshots, self._read_only = snapshots, read_only
         self._control: Control | None = None
+        self._holdings = Holdings(self.live)
 
     def opened(self) -> None:
-        self._locking = Locking(self.app, self.live, self._started_control)
+        self._locking = Locking(self.app, self._holdings, self._started_control)
         self.app.in_background(self.source.viewer, self._know_user)
         self.app.follow(self._snapshots, self.add)
 
@@ -44,16 +46,16 @@ class LiveDashboard(Dashboard):
         return self._control
 
     def _know_user(self, user: str) -> None:
-        self.user = self._locking.user = user
+        self.user = self._holdings.user = user
 
     def add(self, snapshot: Snapshot) -> None:
-        self.live.add(self._locking.with_confirmed(snapshot))
+        self.live.add(self._holdings.with_confirmed(snapshot))
         for event in snapshot.events:
             if event.kind == "xid":
                 self.app.say(f"GPU {event.gpu_index}: {event.text}", theme.ALARM)
 
     def holds(self, gpu: Gpu) -> bool:
-        return bool(self._locking.held(gpu).given())
+        return bool(self._holdings.held(gpu).given())
 
     def allows(self, key: keys.Key) -> bool:
         return not self._read_only if key.changes else super().allows(key)

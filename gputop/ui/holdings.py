@@ -1,0 +1,92 @@
+"""What one dashboard holds, what it has asked for, and whom it has leave to slow."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from gputop.control.settings import UNCHANGED, Settings
+from gputop.control.users import others_processes
+from gputop.model import Gpu, Lock, Snapshot, changed, gpu_key
+from gputop.ui.node import Node
+
+_UNLISTED = -1  # stands for the processes of a GPU that does not list them
+
+
+class Holdings:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.user: str | None = None  # until it is known, every process counts as another user's
+        self._held: dict[str, Settings] = {}
+        self._asked: dict[str, Settings] = {}
+        self._accepted: dict[str, set[int]] = {}
+        self._confirmed: dict[str, tuple[Lock | None, float]] = {}
+
+    def current(self, gpus: Sequence[Gpu]) -> list[Gpu]:
+        """The same GPUs as they are now, even while the picture is paused."""
+        return [self.node.gpu(gpu_key(gpu)) or gpu for gpu in gpus]
+
+    def held(self, gpu: Gpu) -> Settings:
+        """What the controller has confirmed."""
+        return self._held.get(gpu_key(gpu), UNCHANGED)
+
+    def wanted(self, gpu: Gpu) -> Settings:
+        """What is held once the requests on their way are granted, so that quick keys add up."""
+        return self._asked.get(gpu_key(gpu), self.held(gpu))
+
+    def is_ours(self, gpu: Gpu) -> bool:
+        return gpu_key(gpu) in self._asked or self.held(gpu) != UNCHANGED
+
+    # ---- Other users ----
+
+    def others(self, gpus: Sequence[Gpu]) -> set[tuple[str, int]]:
+        """The GPU and PID of each process that may be another user's."""
+        return {(gpu_key(gpu), pid) for gpu in self.current(gpus) for pid in self._others_pids(gpu)}
+
+    def needs_yes(self, gpus: Sequence[Gpu]) -> bool:
+        """A yes lasts as long as the lock that it was given for, and covers no newcomer."""
+        return any(
+            self._others_pids(gpu) - (self._accepted[gpu_key(gpu)] if self.wanted(gpu).given() else set())
+            for gpu in self.current(gpus)
+        )
+
+    def _others_pids(self, gpu: Gpu) -> set[int]:
+        pids = {process.pid for process in others_processes(gpu, self.user or "")}
+        return pids if gpu.processes_listed else pids | {_UNLISTED}
+
+    # ---- Requests ----
+
+    def ask(self, gpus: Sequence[Gpu], settings: Settings | None) -> dict[str, Settings]:
+        """Notes a change that the user has agreed to, or with None a restore. Give it to `answered`."""
+        request = {gpu_key(gpu): self.wanted(gpu) | settings if settings else Settings() for gpu in gpus}
+        self._asked |= request
+        self._accepted |= {gpu_key(gpu): self._others_pids(gpu) for gpu in self.current(gpus)}
+        return request
+
+    def answered(self, request: Mapping[str, Settings]) -> bool:
+        """False if newer requests have overtaken it."""
+        newest = [uuid for uuid, settings in request.items() if self._asked.get(uuid) is settings]
+        for uuid in newest:
+            del self._asked[uuid]
+        return bool(newest)
+
+    def confirm(self, held: Mapping[str, Settings]) -> None:
+        snapshot = self.node.snapshot
+        # The next snapshot may have been begun before the change; the one after it cannot have been.
+        trust_until = snapshot.time + 1.5 * (snapshot.interval_s or 1)
+        for uuid, settings in held.items():
+            lock = Lock("held", self.user, os.getpid(), **settings.given()) if settings.given() else None
+            self._held[uuid], self._confirmed[uuid] = settings, (lock, trust_until)
+        self.node.snapshot = self.with_confirmed(snapshot)
+
+    def lose(self, uuids: Iterable[str] | None = None) -> None:
+        """These GPUs, or all, are no longer ours, and only the journal knows how they stand."""
+        for uuid in list(self._held if uuids is None else uuids):
+            self._held.pop(uuid, None)
+            self._confirmed.pop(uuid, None)
+
+    def with_confirmed(self, snapshot: Snapshot) -> Snapshot:
+        """A snapshot taken before the controller answered gets its answer."""
+        news = self._confirmed = {u: said for u, said in self._confirmed.items() if snapshot.time < said[1]}
+        if not news:
+            return snapshot
+        gpus = (changed(gpu, lock=news[gpu.uuid][0]) if gpu.uuid in news else gpu for gpu in snapshot.gpus)
+        return changed(snapshot, gpus=tuple(gpus))
