@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from gputop.analysis.choice import objection
+from gputop.model import Gpu, Snapshot
 from tests.helpers import PATIENCE_S, eventually, gputop
 from tests.rig import GPUTOP
 
@@ -37,6 +39,17 @@ def test_it_prints_the_free_gpus_uuid(machine):
     script = "echo $CUDA_VISIBLE_DEVICES; exit 7"
     result = gputop(rig, "pick", "--", "sh", "-c", script)
     assert (result.returncode, result.stdout) == (7, free["uuid"] + "\n")
+
+
+def test_numbers_are_given_to_cuda_in_nvidia_smis_order(machine):
+    script = "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"
+    assert picked(machine("h100"), "--", "sh", "-c", script) == "0 PCI_BUS_ID"
+
+
+def test_unified_memory_has_only_the_room_that_the_host_leaves():
+    gpu = Gpu(0, "GPU-0", state="free", memory_shared=True, memory_used_mib=0, memory_total_mib=128_000)
+    host = Snapshot("spark", 0, ram_used_mib=120_000, ram_total_mib=128_000)
+    assert [objection(gpu, host, mib, ()) for mib in (8000, 8001)] == [None, "too full"]
 
 
 def test_too_few_prints_nothing_and_says_why(machine):

@@ -48,7 +48,7 @@ class ProcessPage(HostPage):
 
     def title(self) -> Line:
         process = self._entry.process
-        ended = [] if self._listed else [("  no longer listed: these are its last figures", theme.WARNING)]
+        ended = [] if self._listed else [("  no longer listed: its last figures", theme.WARNING)]
         return [
             (
                 f"Process {format_pid(process.pid)}  {fitted_name(name_of(process), 20 if ended else 48)}",
