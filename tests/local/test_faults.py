@@ -59,6 +59,24 @@ def test_the_stream_never_repeats_old_figures_while_a_gpu_hangs(machine, source)
         assert gpu.power_w is gpu.utilization is None
 
 
+def test_figures_read_before_a_long_hang_are_not_given_after_it(machine, source):
+    local = source(machine("h100"), interval=0.1)
+    code = """
+import pynvml, threading
+stream = iter(source); next(stream)
+sys.modules['gputop.sources.local.reader']._STALE_S = 0.2
+entered, gate = threading.Semaphore(0), threading.Semaphore(0)
+pynvml.nvmlDeviceGetPowerUsage = lambda handle: entered.release() or gate.acquire()
+while not entered.acquire(blocking=False):
+    next(stream)
+next(stream)
+gate.release()  # that reading ends, and the next one hangs
+entered.acquire()
+result = next(stream).gpus[0]
+"""
+    assert local.run(code).memory_total_mib is None
+
+
 def test_a_slow_driver_still_gives_figures(machine, source):
     rig = machine("h100", "h100")
     rig.fault(delay_ms=30)

@@ -127,9 +127,15 @@ def test_nonsense_is_dropped_and_never_clamped(machine, source):
     rig.set(0, temp=4000, sm=250, dram=40)
     for pid, mib in ((0, 10), (2**31, 10), (rig.spawn("job"), 2**40)):
         rig.process(0, pid, mib)
-    gpu = source(rig).gpu(until=lambda gpu: gpu.dram_activity)
+    local = source(rig)
+    local.run(  # the stand-in never gives a share above 100
+        "from gputop.sources.local.process_lists import _SHARE, ProcessLists;"
+        "ProcessLists._fetch_shares = lambda self: _SHARE.pack(pid, 0, 250)",
+        pid=pid,
+    )
+    gpu = local.gpu(until=lambda gpu: gpu.dram_activity)
     assert gpu.name is gpu.temperature_c is gpu.memory_temperature_c is gpu.sm_activity is None
-    assert [process.memory_mib for process in gpu.processes] == [None]
+    assert [(process.memory_mib, process.sm_percent) for process in gpu.processes] == [(None, None)]
 
 
 def test_a_counter_that_goes_back_is_dropped_once(machine, source):

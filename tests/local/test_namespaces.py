@@ -109,3 +109,6 @@ def test_in_a_container_only_a_process_with_the_gpu_open_is_named(machine, child
     )
     assert local.start().process(bystander, until=lambda one: one.foreign).command is None
     assert local.process(user).command == "user 600"
+    rig.process(0, bystander, 0, kinds=0)
+    rig.process(0, ended := 4_100_000, 100)  # that process shows that the driver uses our PIDs
+    assert not local.process(ended, until=bool).foreign
