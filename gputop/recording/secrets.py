@@ -17,17 +17,15 @@ _QUOTED = r"""'[^']*'(?:"'"'[^']*')*|"(?:[^"\\]|\\.)*\""""
 _FLAG = r"(?<![^\s'\"])--?[\w.-]{0,80}?"
 # Arguments arrive joined by spaces. A password may hold some, and --api-key may take several keys.
 _MORE_WORDS = r"(?: +[^-\s]\S*)*"
-_SECRETS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rf"({_FLAG}{_PHRASE}(?:=| +(?!--)))(?:(?:{_QUOTED})(?!\S)|\S+{_MORE_WORDS})",
-        rf"({_FLAG}{_NAME} +(?!--))(?:{_QUOTED})?\S*",
-        rf"({_NAME}=)(?:{_QUOTED})?\S*",  # also HF_TOKEN=…, wandb.api_key=… and ?token=…
-        rf"""({_NAME}["']: *)(?:{_QUOTED}|[^\s,}}]+)""",  # in JSON
-        rf"((?:authorization|{_PHRASE}|-token): *(?:(?:bearer|basic|token) +)?)[^\s'\"]+",  # in a header
-        r"(://[^\s/:@]*:)[^\s/]+(?=@)",
-    )
-]
+# Compiled on first use, which most runs never reach.
+_SECRETS = (
+    rf"({_FLAG}{_PHRASE}(?:=| +(?!--)))(?:(?:{_QUOTED})(?!\S)|\S+{_MORE_WORDS})",
+    rf"({_FLAG}{_NAME} +(?!--))(?:{_QUOTED})?\S*",
+    rf"({_NAME}=)(?:{_QUOTED})?\S*",  # also HF_TOKEN=…, wandb.api_key=… and ?token=…
+    rf"""({_NAME}["']: *)(?:{_QUOTED}|[^\s,}}]+)""",  # in JSON
+    rf"((?:authorization|{_PHRASE}|-token): *(?:(?:bearer|basic|token) +)?)[^\s'\"]+",  # in a header
+    r"(://[^\s/:@]*:)[^\s/]+(?=@)",
+)
 _WORTH_A_LOOK = re.compile("pass|key|token|secret|credential|auth|pw|sig|@", re.IGNORECASE)
 _AROUND_A_CUT = re.compile(rf"(?<!\S)\S*\.\.\.\S*{_MORE_WORDS}")
 
@@ -41,5 +39,5 @@ def mask(command: str, *, shortened: bool = False) -> str:
         command = _AROUND_A_CUT.sub("...", command)
     if _WORTH_A_LOOK.search(command):
         for secret in _SECRETS:
-            command = secret.sub(rf"\1{MASK}", command)
+            command = re.sub(secret, rf"\1{MASK}", command, flags=re.IGNORECASE)
     return command

@@ -1,18 +1,17 @@
-"""The host's CPU, RAM, swap and load."""
+"""The host's CPU, RAM, swap and load. Importing psutil for these would delay every command by a tenth."""
 
 import contextlib
 import math
 import os
+import re
 import time
 
-import psutil
-
 from gputop.model import Snapshot, quantities
-from gputop.sources.local.readings import MIB
 from gputop.sources.local.threads import Errands
 
 _QUANTITIES = quantities(Snapshot)
 _GRACE_S = 3
+_MEMORY_LINE = re.compile(r"^((?:Mem|Swap)\w+): +(\d+)", re.MULTILINE)
 
 
 class Host:
@@ -21,8 +20,8 @@ class Host:
     def __init__(self, errands: Errands) -> None:
         self._errands = errands
         self._queued = False
-        self._cpu_times: tuple[float, float] | None = None  # all the time, and the idle part
-        self._every_s = {self._cpu: 0.09, _load: 1.8, _ram: 1.8, _swap: 10}
+        self._cpu_ticks: tuple[int, int] | None = None  # all the time, and the idle part
+        self._every_s = {self._cpu: 0.09, _load: 1.8, _memory: 1.8}
         # When each is due, and its figures.
         self._parts: dict[object, tuple[float, dict[str, float]]] = dict.fromkeys(
             self._every_s, (-math.inf, {})
@@ -51,22 +50,24 @@ class Host:
         self._queued = False
 
     def _cpu(self) -> dict[str, float]:
-        """Not psutil.cpu_percent, whose state we would share with the program that we run in."""
-        times, before = psutil.cpu_times(), self._cpu_times
-        all_s, idle_s = self._cpu_times = sum(times[:8]), times.idle + times.iowait  # `user` includes guests
-        if before is None or all_s <= before[0]:
+        with open("/proc/stat", "rb") as file:
+            ticks = [int(word) for word in file.readline().split()[1:9]]  # the guests' time is in `user` too
+        before = self._cpu_ticks
+        every, idle = self._cpu_ticks = sum(ticks), sum(ticks[3:5])
+        if before is None or every <= before[0]:
             return {}
-        return {"cpu_percent": round(1000 * (1 - (idle_s - before[1]) / (all_s - before[0]))) / 10}
+        return {"cpu_percent": round(1000 * (1 - (idle - before[1]) / (every - before[0]))) / 10}
 
 
-def _ram() -> dict[str, float]:
-    ram = psutil.virtual_memory()
-    return {"ram_used_mib": (ram.total - ram.available) // MIB, "ram_total_mib": ram.total // MIB}
-
-
-def _swap() -> dict[str, float]:
-    swap = psutil.swap_memory()
-    return {"swap_used_mib": swap.used // MIB, "swap_total_mib": swap.total // MIB}
+def _memory() -> dict[str, float]:
+    with open("/proc/meminfo") as file:
+        kib = {name: int(value) for name, value in _MEMORY_LINE.findall(file.read())}
+    return {
+        "ram_used_mib": (kib["MemTotal"] - kib["MemAvailable"]) // 1024,
+        "ram_total_mib": kib["MemTotal"] // 1024,
+        "swap_used_mib": (kib["SwapTotal"] - kib["SwapFree"]) // 1024,
+        "swap_total_mib": kib["SwapTotal"] // 1024,
+    }
 
 
 def _load() -> dict[str, float]:
