@@ -46,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     name = None
     if sys.stdout is None:  # it was closed, as by `>&-`
         sys.stdout = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
+    if sys.stderr is None:  # or `print` would take stdout instead
+        sys.stderr = io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace")
     try:
         name = _take_subcommand(flags)
         status = _run(name, flags, command)

@@ -3,14 +3,13 @@
 import argparse
 import contextlib
 import gc
-import shutil
 import signal
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gputop.analysis.summary import Summary, summary_json
 from gputop.commands.options import add_flags, checked, warn
-from gputop.commands.stderr import say
+from gputop.commands.stderr import say, width
 from gputop.errors import GputopError, UsageError
 from gputop.output.summary import run_lines
 from gputop.selection import visible_gpus
@@ -58,12 +57,12 @@ def run(args: argparse.Namespace) -> int:
             args.gpu,
             interval=args.interval or 1.0,
             gpm=not args.no_gpm,
-            listeners=[recorder.add] if recorder else [],
+            stall_timeout=args.stall_timeout,
+            record=recorder.add if recorder else None,
         )
-        outcome = measured.run(args.command, warn, args.stall_timeout, at_end=_ignore_signals)
+        outcome = measured.run(args.command, warn, at_end=_ignore_signals)
         summary = outcome.summary if args.gpu else _of_the_command(outcome)
-        width = shutil.get_terminal_size((100, 24)).columns
-        say("\n".join(["", *run_lines(summary, width, MEMORY_INTERVAL_S, args.stall_timeout is not None)]))
+        say("\n".join(["", *run_lines(summary, width(), MEMORY_INTERVAL_S, outcome.timeout_was_blind)]))
     if outcome.problem:
         warn(f"the figures are incomplete, because measuring stopped early: {outcome.problem}")
     if recorder and (recorder.problem or recorder.lost):

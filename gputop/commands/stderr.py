@@ -1,14 +1,23 @@
 """Text for stderr that is no warning: a summary, or progress."""
 
 import contextlib
+import os
 import sys
 
 from gputop.output.plain import encoded_as
 
+_WIDTH_OF_A_LOG = 100
+
 
 def say(text: str) -> None:
-    if sys.stderr is None:  # it was closed, and `print` would take the command's stdout instead
-        return
     encoding = sys.stderr.encoding
     with contextlib.suppress(OSError):  # the terminal may be gone
         print(text if "utf" in encoding.lower() else encoded_as(encoding, text), file=sys.stderr, flush=True)
+
+
+def width() -> int:
+    """That of stderr's terminal, wherever the command's stdout goes."""
+    try:
+        return os.get_terminal_size(2).columns or _WIDTH_OF_A_LOG
+    except OSError:
+        return _WIDTH_OF_A_LOG

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from gputop.analysis.stall import JobStall
 from gputop.analysis.summary import GpuSummary, ProcessSummary, Summariser, Summary
@@ -11,6 +12,8 @@ from gputop.measuring.family import Family
 from gputop.measuring.meter import Meter
 from gputop.model import Gpu, Snapshot
 from gputop.recording.secrets import mask
+from gputop.selection import narrowed, select_gpus
+from gputop.sources.local import list_gpus
 from gputop.units import format_time
 
 STALLED_STATUS = 124
@@ -18,16 +21,16 @@ _LOOK_EVERY_S = 0.5
 _LONGEST_START_S = 60  # after which a command with no GPU process is worth a warning
 
 
-@dataclass(frozen=True)
-class Outcome:
-    summary: Summary  # of every GPU that was watched
+class Outcome(NamedTuple):
+    summary: Summary
     before: Snapshot
     interrupted_by: int | None  # a signal that we got, and the command with us
     problem: str | None  # why the measurement is incomplete
+    timeout_was_blind: bool  # there was a stall timeout, and no GPU process for it to watch
 
 
 class CommandRun:
-    """One run, on the main thread. `gpus` is the LIST to watch, and `confine_to` what the command may see."""
+    """One run, on the main thread. `gpus` is the LIST to report, and `confine_to` what the command sees."""
 
     def __init__(
         self,
@@ -37,21 +40,26 @@ class CommandRun:
         interval: float = 1.0,
         gpm: bool = True,
         use_counter: bool = True,
-        listeners: Sequence[Callable[[Snapshot], None]] = (),
+        stall_timeout: float | None = None,
+        record: Callable[[Snapshot], None] | None = None,
     ) -> None:
-        self._confine_to = confine_to
+        self._confine_to, self._stall_timeout = confine_to, stall_timeout
         self._family = Family()
         self._stall = JobStall(self._family.owns)
         self._summariser = Summariser(use_counter=use_counter, unbroken=True, owns=self._family.owns)
-        self._meter = Meter(
-            self._summariser, gpus, interval, gpm=gpm, listeners=[self._stall.add, *listeners]
-        )
+        # A GPU that we do not report may be the one that still works, so a timeout watches them all.
+        self._only = {gpu.index for gpu in select_gpus(gpus, list_gpus())} if gpus and stall_timeout else None
+        listeners = [self._stall.add]
+        if record:
+            only = ",".join(map(str, self._only)) if self._only else None
+            listeners.append(lambda snapshot: record(narrowed(snapshot, only)))
+        watched = None if self._only else gpus
+        self._meter = Meter(self._summariser, watched, interval, gpm=gpm, listeners=listeners)
 
     def run(
         self,
         command: Sequence[str],
         warn: Callable[[str], None],
-        stall_timeout: float | None = None,
         at_end: Callable[[], None] = lambda: None,
     ) -> Outcome:
         """`at_end` is called as soon as the command has ended, when signals are ours again."""
@@ -59,16 +67,28 @@ class CommandRun:
             start_time, began = time.time(), time.monotonic()
             job = Job(command, self._confine_to)
             self._family.root = job.pid
-            status = job.wait() if stall_timeout is None else self._supervise(job, stall_timeout, warn)
+            status = self._supervise(job, self._stall_timeout, warn) if self._stall_timeout else job.wait()
             duration_s = round(time.monotonic() - began, 4)
             at_end()
         finally:
             self._meter.stop(work_has_ended=True)
-        gpus = tuple(map(_masked, self._summariser.summary().gpus))
-        summary = Summary(start_time, duration_s, status, gpus)
-        return Outcome(summary, self._meter.first, job.received, self._meter.problem)
+        gpus = (gpu for gpu in self._summariser.summary().gpus if not self._only or gpu.index in self._only)
+        return Outcome(
+            summary=Summary(
+                start_time=start_time,
+                duration_s=duration_s,
+                exit_status=status,
+                gpus=tuple(map(_masked, gpus)),
+            ),
+            before=self._meter.first,
+            interrupted_by=job.received,
+            problem=self._meter.problem,
+            timeout_was_blind=bool(self._stall_timeout) and not self._stall.has_seen_the_job,
+        )
 
     def _supervise(self, job: Job, timeout: float, warn: Callable[[str], None]) -> int | None:
+        from gputop.measuring.ending import end_processes  # psutil loads while the command runs
+
         doubt_at: float | None = time.monotonic() + min(timeout, _LONGEST_START_S)
         while (status := job.wait(_LOOK_EVERY_S)) is None:
             if self._meter.problem:
@@ -80,7 +100,7 @@ class CommandRun:
             if (stalled := self._stall.stalled) and self._stall.seconds >= timeout:
                 gpu, lasted = stalled[0], format_time(self._stall.seconds)
                 warn(f"ending the command: GPU {gpu.index} has been stalled for {lasted} ({gpu.reason}).")
-                for pid in self._family.end():
+                for pid in end_processes(self._family.includes):
                     warn(f"PID {pid} could not be ended. It is stuck in the driver, or another user's.")
                 job.wait(_LOOK_EVERY_S)
                 return STALLED_STATUS

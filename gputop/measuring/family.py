@@ -1,11 +1,8 @@
 """Which processes belong to a command that we started."""
 
-import contextlib
 import os
-import signal
+import pwd
 import time
-
-import psutil
 
 from gputop.model import Process
 from gputop.sources.local import procfs
@@ -14,8 +11,6 @@ from gputop.sources.local import procfs
 _MARK = "GPUTOP_RUN"
 _MOST_REMEMBERED = 4096
 _MOST_GENERATIONS = 256
-_GRACE_S = 10
-_DEATH_S = 5
 
 
 class Family:
@@ -39,22 +34,13 @@ class Family:
             return False
         if len(self._verdicts) > _MOST_REMEMBERED:
             self._verdicts.clear()
-        verdict = self._includes(process.pid)
+        verdict = self.includes(process.pid)
         if verdict is None:
             verdict = self._probably_included(process)
         self._verdicts[process.pid] = process.start_time, verdict
         return verdict
 
-    def end(self) -> list[int]:
-        """TERM, then KILL, for all of them: a rank may outlive its launcher. Gives the PIDs that survive."""
-        members = self._members()
-        _send(members, signal.SIGTERM)
-        _send(members, signal.SIGCONT)
-        members = _outlast(members, _GRACE_S) | self._members()
-        _send(members, signal.SIGKILL)
-        return sorted(process.pid for process in _outlast(members, _DEATH_S))
-
-    def _includes(self, pid: int) -> bool | None:
+    def includes(self, pid: int) -> bool | None:
         """None if the process has gone."""
         stat = procfs.stat(pid)
         if pid == self.root:
@@ -75,29 +61,14 @@ class Family:
         """It came and went between two samples, so its parents can no longer be looked up."""
         if process.start_time is None or self._is_older(process.start_time):
             return False
-        return process.user in (None, psutil.Process().username())
+        return process.user in (None, str(os.getuid())) or process.user == _own_name()
 
     def _is_older(self, start_time: float) -> bool:
         return self._own is not None and start_time < self._own.start_time
 
-    def _members(self) -> set[psutil.Process]:
-        return {one for one in psutil.process_iter() if self._includes(one.pid) and _is_alive(one)}
 
-
-def _send(processes: set[psutil.Process], number: int) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.send_signal(number)
-
-
-def _outlast(processes: set[psutil.Process], seconds: float) -> set[psutil.Process]:
-    """Those still alive after `seconds`. `psutil.wait_procs` would reap the command, and lose its status."""
-    deadline = time.monotonic() + seconds
-    while (processes := set(filter(_is_alive, processes))) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return processes
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    stat = procfs.stat(process.pid)
-    return stat is not None and not stat.ended and process.is_running()
+def _own_name() -> str | None:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # as in a container
+        return None

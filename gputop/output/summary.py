@@ -28,11 +28,11 @@ def summary_lines(summary: Summary, width: int = 100) -> list[str]:
     return lines[:-1]
 
 
-def run_lines(summary: Summary, width: int, memory_interval_s: float, has_timeout: bool) -> list[str]:
+def run_lines(summary: Summary, width: int, memory_interval_s: float, timeout_was_blind: bool) -> list[str]:
     """A command's summary, with what its reader should know about the figures."""
     notes = []
     if not any(gpu.processes for gpu in summary.gpus):
-        timeout = " and --stall-timeout cannot work" if has_timeout else ""
+        timeout = " and --stall-timeout cannot work" if timeout_was_blind else ""
         notes.append(
             f"No GPU process belongs to the command, so its own memory is unknown{timeout}. Either it used "
             "no GPU, or its processes are out of sight, as with docker run. The figures are for whole cards."

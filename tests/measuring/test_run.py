@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -8,11 +9,18 @@ import sys
 import psutil
 import pytest
 
+from gputop.recording.reader import Recording
 from tests.helpers import PATIENCE_S, eventually, gputop
 from tests.rig import GPUTOP, JOB
 from tests.rig.machine import GPU_IS_LOST, GRAPHICS
 
 SHELL_JOB = shlex.join(JOB)
+QUICK_TO_KILL = """
+from gputop.commands import main
+from gputop.measuring import ending
+ending._GRACE_S = 2
+raise SystemExit(main())
+"""
 
 
 @pytest.fixture
@@ -26,9 +34,9 @@ def run(tmp_path):
 
 @pytest.fixture
 def start(cleanup):
-    def started(rig, *arguments):
+    def started(rig, *arguments, program=(GPUTOP,)):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [GPUTOP, "run", *map(str, arguments)]
+        command = [*program, "run", *map(str, arguments)]
         process = cleanup.enter_context(subprocess.Popen(command, env=rig.env, text=True, **pipes))
         cleanup.callback(process.terminate)
         return process
@@ -99,26 +107,21 @@ def test_says_when_no_gpu_process_is_the_commands(machine, start, tmp_path):
     assert [gpu["processes"] for gpu in json.loads((tmp_path / "o").read_text())["gpus"]] == [[], []]
 
 
-def test_a_stall_ends_its_own_job_and_no_other(machine, start, cleanup):
-    rig = machine("h100", "h100", "h100")
-    rig.load(2, "hung")
+def test_a_stall_ends_its_own_job_and_no_other(machine, start, cleanup, tmp_path):
+    """The bystander waits on GPU 1, the only one that it reports, for its own work on GPU 3."""
+    rig = machine("h100", "h100", "h100", "h100")
+    for gpu, load in ((1, "hung"), (2, "hung"), (3, "train")):
+        rig.load(gpu, load)
     rig.process(2, rig.spawn("python stuck.py"), 500, sm=100)
-    bystander = start(rig, "--stall-timeout", 1, "--", "sh", "-c", "echo $$; exec cat")
-    rig.process(1, int(bystander.stdout.readline()), 4000)
-    rank = f"trap '' TERM; echo $$; exec {SHELL_JOB} --work 0 --hang"
-    stuck = start(
-        rig,
-        "--stall-timeout",
-        1,
-        "--",
-        "sh",
-        "-c",
-        'trap "echo TERM; exit" TERM; "$@" & wait',
-        "sh",
-        "sh",
-        "-c",
-        rank,
-    )
+    flags = "--stall-timeout", 1, "--gpu", 1, "--record", tmp_path / "run.db"
+    bystander = start(rig, *flags, "--", "sh", "-c", "echo $$; exec cat")
+    pid = int(bystander.stdout.readline())
+    for gpu in (3, 1):
+        rig.process(gpu, pid, 4000)
+    launcher = "sh", "-c", 'trap "echo TERM; exit" TERM; "$@" & wait', "sh"
+    rank = "sh", "-c", f"trap '' TERM; echo $$; exec {SHELL_JOB} --work 0 --hang"
+    program = sys.executable, "-c", QUICK_TO_KILL
+    stuck = start(rig, "--stall-timeout", 1, "--", *launcher, *rank, program=program)
     deaf = psutil.Process(int(stuck.stdout.readline()))
     cleanup.callback(lambda: deaf.is_running() and deaf.kill())
     assert stuck.wait(3 * PATIENCE_S) == 124
@@ -127,8 +130,24 @@ def test_a_stall_ends_its_own_job_and_no_other(machine, start, cleanup):
     said = stuck.stderr.read()
     assert "GPU 0 has been stalled for" in said
     assert "exit status 124" in said
-    bystander.communicate("", PATIENCE_S)
-    assert bystander.returncode == 0
+    _, said = bystander.communicate("", PATIENCE_S)
+    assert (bystander.returncode, re.findall(r"(?m)^GPU (\d)", said)) == (0, ["1"])
+    assert {gpu.index for snapshot in Recording(str(tmp_path / "run.db")) for gpu in snapshot.gpus} == {1}
+
+
+def test_a_closed_stream_stays_closed_and_the_status_is_the_commands(machine):
+    """With no stderr, what we have to say must not land in the command's stdout."""
+    rig = machine("h100")
+    for closed, command, printed in ((1, "", ""), (2, "echo own; sleep 1;", "own\n")):
+        run = f"{GPUTOP} run --stall-timeout 0.1 -- sh -c '{command} [ -e /dev/fd/{closed} ] || exit 3'"
+        result = subprocess.run(f"{run} {closed}>&-", shell=True, env=rig.env, capture_output=True, text=True)
+        assert (result.returncode, result.stdout) == (3, printed)
+
+
+def test_what_only_some_runs_need_is_not_loaded(machine):
+    result = gputop(machine("h100"), "run", "--", "true", PYTHONPROFILEIMPORTTIME="1")
+    loaded = set(re.findall(r"(?m)^import time:.*\| +(\w+)", result.stderr))
+    assert loaded & {"pynvml", "psutil", "sqlite3", "plotext", "textual", "rich"} == {"pynvml"}
 
 
 def test_a_signal_reaches_the_command_and_the_summary_follows(machine, start):
