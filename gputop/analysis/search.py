@@ -6,10 +6,11 @@ the answer is still a setting that was run and measured.
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 MAX_TRIALS = 8  # besides the baseline
+USUAL_NOISE = 0.02  # two runs of one command often differ by this much
 _FIRST_STEP = 0.15  # as shares of the top setting; a very slow run wastes the user's time
 _LONGEST_STEP = 0.25
 _TIE = 0.002
@@ -41,6 +42,14 @@ class Search:
     max_slowdown: float
     trials: tuple[Trial, ...] = ()
 
+    def with_spare_baseline(self, duration_s: float, energy_j: float) -> "Search":
+        """That run replaces the baseline's slowest, if it was faster: a slow one flatters every trial."""
+        runs = list(zip(self.baseline.durations_s, self.baseline.energies_j, strict=True))
+        runs.append((duration_s, energy_j))
+        runs.remove(max(runs))
+        durations_s, energies_j = zip(*runs, strict=True)
+        return replace(self, baseline=Trial(None, durations_s, energies_j))
+
     def allows(self, trial: Trial) -> bool:
         return trial.duration_s <= self._time_limit()
 
@@ -59,6 +68,10 @@ class Search:
         falling = (self.baseline, *sorted(self.trials, key=lambda trial: -(trial.setting or 0)))
         pairs = itertools.combinations(falling, 2)
         return max([0.0, *(1 - lower.duration_s / higher.duration_s for higher, lower in pairs)])
+
+    def tolerable_noise(self) -> float:
+        """More than this fraction in the times can change which settings are allowed."""
+        return max(USUAL_NOISE, self.max_slowdown / 2)
 
     def next_setting(self, settings: Sequence[int], top: float) -> int | None:
         """One of `settings`, or None when done. `top` is the setting that the baseline amounts to."""

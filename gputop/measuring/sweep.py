@@ -1,6 +1,8 @@
 """Runs a command at one setting after another, as the search asks."""
 
+import functools
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -40,6 +42,9 @@ class Sweep:
         self.spoilt: str | None = None  # set from any thread, when a setting was not held
         self._command, self._gpus, self._knob, self._control = command, gpus, knob, control
         self._max_slowdown, self._repeat, self._say = max_slowdown, repeat, say
+        self._numbers = ",".join(str(gpu.index) for gpu in gpus)
+        self._uuids = [gpu.uuid or "" for gpu in gpus]
+        self._rewind_input = _input_rewinder()
         self._durations_s: list[float] = []
         self._peak_w = 0.0
 
@@ -54,25 +59,34 @@ class Sweep:
             )
         top = self._knob.baseline(self._peak_w)
         while setting := search.next_setting(self._knob.settings, top):
-            self._control.apply([gpu.uuid or "" for gpu in self._gpus], self._knob.at(setting)).result()
+            self._control.apply(self._uuids, self._knob.at(setting)).result()
             search = self._try(setting)
+            if len(search.trials) == 1:
+                search = self._check_baseline(search)
         self.finished = True
 
     def _warm_up(self) -> None:
-        outcome = self._run_once("warm-up")
-        gpus = outcome.summary.gpus
+        gpus = self._run_once("warm-up").summary.gpus
         self.energy_method = "counter" if all(gpu.energy_method == "counter" for gpu in gpus) else "samples"
         if not any(gpu.processes for gpu in gpus):
-            if not _memory_rose(outcome):
-                raise GputopError(
-                    f"the command never used GPU {', '.join(str(gpu.index) for gpu in gpus)}, or too briefly "
-                    "to be seen, so there is nothing to tune. Check --gpu, and the command."
-                )
             self._doubt("No GPU process belongs to the command, so what was measured may be another job.")
         elif unused := [str(gpu.index) for gpu in gpus if not gpu.processes]:
             self._doubt(
                 f"The command does not use GPU {', '.join(unused)}, whose energy counts all the same."
             )
+
+    def _check_baseline(self, search: Search) -> Search:
+        """Every verdict rests on it. A trial lies between the two, so that one slow spell misses one."""
+        self._control.restore(self._uuids).result()
+        energy_j = self._energy(self._run_once("baseline again"))
+        before, again = search.baseline.duration_s, self._durations_s[-1]
+        if abs(before - again) > search.tolerable_noise() * min(before, again):
+            self._doubt(
+                f"The baseline took {format_duration(before)}, and later {format_duration(again)}. "
+                "Its slowest run is left out, but the other times may be as noisy."
+            )
+        self.search = search.with_spare_baseline(again, energy_j)
+        return self.search
 
     def _try(self, setting: int | None) -> Search:
         earlier, trial = self.search, Trial(setting, (), ())
@@ -92,28 +106,43 @@ class Sweep:
         return search
 
     def _run_once(self, label: str) -> Outcome:
-        done, most = len(self._durations_s), 1 + (1 + MAX_TRIALS) * self._repeat
+        done, most = len(self._durations_s), 2 + (1 + MAX_TRIALS) * self._repeat
         left_s = (
             math.ceil((most - done) * fmean(self._durations_s[1:] or self._durations_s)) if done else None
         )
         self._say(progress_line(done, most, label, left_s))
+        self._rewind_input()
         outcome = CommandRun(
-            ",".join(str(gpu.index) for gpu in self._gpus),
+            self._numbers,
             confine_to=self._gpus,
             use_counter=self.energy_method != "samples",
             gpm=False,
         ).run(self._command, self._say)
+        self._check_counts(outcome, label)
+        for gpu in outcome.summary.gpus:
+            if gpu.processes and was_shared(gpu):
+                self._doubt(f"GPU {gpu.index} is shared with another job, whose energy and time count too.")
+        self._durations_s.append(outcome.summary.duration_s or 0)
+        return outcome
+
+    def _check_counts(self, outcome: Outcome, label: str) -> None:
         if outcome.interrupted_by:
             raise KeyboardInterrupt
         if status := outcome.summary.exit_status:
             raise GputopError(f"the command failed with status {status} ({label}), so tuning stopped.")
         if problem := self.spoilt or outcome.problem:
             raise GputopError(f"the last run ({label}) does not count, and tuning stopped: {problem}")
-        for gpu in outcome.summary.gpus:
-            if gpu.processes and was_shared(gpu):
-                self._doubt(f"GPU {gpu.index} is shared with another job, whose energy and time count too.")
-        self._durations_s.append(outcome.summary.duration_s or 0)
-        return outcome
+        if _used_a_gpu(outcome):
+            return
+        if self._durations_s:  # it would win, with next to no energy
+            raise GputopError(
+                f"the last run ({label}) did not use GPU {self._numbers}, so tuning stopped. "
+                "The command must do the same work each time, and not resume from a checkpoint."
+            )
+        raise GputopError(
+            f"the command never used GPU {self._numbers}, or too briefly to be seen, so there is nothing "
+            "to tune. Check --gpu, and the command."
+        )
 
     def _energy(self, outcome: Outcome) -> float:
         total = 0.0
@@ -136,10 +165,18 @@ class Sweep:
             self._say(f"Warning: {sentence}")
 
 
-def _memory_rose(outcome: Outcome) -> bool:
-    """The only trace of a command whose processes we cannot see, as in a container."""
+def _input_rewinder() -> Callable[[], object]:
+    """With `< FILE`, every run gets the same input. A pipe or a terminal cannot give it again."""
+    try:
+        return functools.partial(os.lseek, 0, os.lseek(0, 0, os.SEEK_CUR), os.SEEK_SET)
+    except OSError:
+        return lambda: None
+
+
+def _used_a_gpu(outcome: Outcome) -> bool:
+    """A rise in memory is the only trace of processes that we cannot see, as in a container."""
     before = {gpu.index: gpu.memory_used_mib or 0 for gpu in outcome.before.gpus}
     return any(
-        (gpu.memory_peak_mib or 0) > before.get(gpu.index, 0) + _ALLOCATION_MIB
+        gpu.processes or (gpu.memory_peak_mib or 0) > before.get(gpu.index, 0) + _ALLOCATION_MIB
         for gpu in outcome.summary.gpus
     )

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 
-from gputop.analysis.search import Search, Trial
+from gputop.analysis.search import USUAL_NOISE, Search, Trial
 from gputop.codec import VERSION
 from gputop.output.charts import Series, line_chart
 from gputop.units import format_reading, format_time
@@ -12,7 +12,6 @@ _BAR_WIDTH = 20
 _CHART_WIDTH, _CHART_HEIGHT = 76, 14
 _CHART_MARGIN = 0.06
 _TICKS = 5
-_USUAL_NOISE = 0.02  # two runs of one command often differ by this much
 _Label = Callable[[int | None], str]
 
 
@@ -94,7 +93,7 @@ def chart_lines(search: Search, width: int, *, colour: bool, ascii_only: bool) -
 def verdict_lines(search: Search, label: _Label, lock_line: Callable[[int], str]) -> Iterator[str]:
     baseline, best = search.baseline, search.best()
     limit = f"within {search.max_slowdown * 100:g}% of the baseline's time"
-    if (noise := search.timing_noise()) > max(_USUAL_NOISE, search.max_slowdown / 2):
+    if (noise := search.timing_noise()) > search.tolerable_noise():
         yield (
             f"Warning: Times are noisy: a lower setting ran {noise:.0%} faster than a higher one. "
             "Use a quieter machine, more work, or a higher --repeat."
@@ -106,7 +105,7 @@ def verdict_lines(search: Search, label: _Label, lock_line: Callable[[int], str]
     yield f"Best {limit}: {label(best.setting)}, with {saving:.1%} less energy and {slowdown:+.1%} time."
     if search.saving_is_noise():
         yield "That saving is within the noise: repeats of one setting differ by as much."
-    elif len(best.energies_j) == 1 and saving < _USUAL_NOISE:
+    elif len(best.energies_j) == 1 and saving < USUAL_NOISE:
         yield "So small a saving may be noise. --repeat 3 would show."
     yield f"  {lock_line(best.setting)}"
 

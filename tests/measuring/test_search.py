@@ -88,3 +88,9 @@ def test_one_unlucky_run_does_not_close_the_search():
     found = search(card.settings, card.top, run, 0.08)
     assert not found.allows(found.trials[2])
     assert card.saving(found.best().setting) == card.best_saving(0.08)
+
+
+@pytest.mark.parametrize(("spare_s", "kept"), [(2, ((1, 2), (10, 20))), (4, ((3, 1), (30, 10)))])
+def test_a_spare_baseline_replaces_only_a_slower_run(spare_s, kept):
+    found = Search(Trial(None, (3, 1), (30, 10)), 0.1).with_spare_baseline(spare_s, 10 * spare_s)
+    assert found.baseline == Trial(None, *kept)
