@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar
 
 from gputop.analysis.summary import Summariser
@@ -32,6 +32,7 @@ class NvidiaGPUPowerStatistics:
     min: float
     max: float
     unit: str = DEFAULT_UNIT
+    _: KW_ONLY  # the order of MLTE's four is promised, and no more
     energy_j: float | None = None
     gpus: Mapping[int, "NvidiaGPUPowerStatistics"] = field(default_factory=dict)
     total: "NvidiaGPUPowerStatistics | None" = None
@@ -130,7 +131,9 @@ class _Tally:
         energy = sum(energies) if len(energies) == len(gpus) else None
         total = self._convert("all of these GPUs at once", self._total.figures(), energy)
         pooled = self._convert("these GPUs", self._pooled.figures(), energy)
-        return NvidiaGPUPowerStatistics(pooled.avg, pooled.min, pooled.max, self._unit, energy, gpus, total)
+        return NvidiaGPUPowerStatistics(
+            pooled.avg, pooled.min, pooled.max, self._unit, energy_j=energy, gpus=gpus, total=total
+        )
 
     def _convert(
         self, source: str, figures: Iterable[float | None], energy_j: float | None
@@ -139,4 +142,4 @@ class _Tally:
         if not known:
             raise GputopError(f"the power of {source} could never be read. See `gputop status`.")
         low, mean, high = known
-        return NvidiaGPUPowerStatistics(mean, low, high, self._unit, energy_j)
+        return NvidiaGPUPowerStatistics(mean, low, high, self._unit, energy_j=energy_j)

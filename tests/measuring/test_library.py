@@ -200,12 +200,10 @@ def test_power_pools_like_mlte_until_the_process_is_a_zombie(machine):
         def measure(gpu_ids, **options):
             child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
             def end_it():
-                while threading.active_count() <= quiet + 1:  # until the sampler has started
-                    time.sleep(0.01)
+                while set(threading.enumerate()) <= {*earlier, threading.current_thread()}:
+                    time.sleep(0.01)  # until the sampler has started
                 child.stdin.close()
-            for thread in threading.enumerate()[1:]:
-                thread.join()
-            quiet = threading.active_count()
+            earlier = threading.enumerate()
             threading.Thread(target=end_it).start()
             measure.pid = child.pid
             return gputop.NvidiaGPUPowerUtilization("id", gpu_ids=gpu_ids)(child.pid, **options)
