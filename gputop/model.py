@@ -15,7 +15,7 @@ STATE_MEANINGS = {
     "lost": "Off the bus, or not answering",
     "fault": "A recent hardware Xid, uncorrected ECC errors or a failed row remap",
     "hot": "Slowed by heat or by the hardware brake",
-    "stalled": "Utilisation near 100%, but power near idle and next to no traffic: a deadlock, or a dead peer",
+    "stalled": "Utilisation near 100%, but power near idle and next to no traffic: a deadlock or a dead peer",
     "light": "Working well below what it could: idle between kernels, or kernels that fill few SMs",
     "busy": "Working",
     "parked": "Memory is held and nothing runs",
