@@ -94,10 +94,10 @@ def _left_before_we_looked(node: Snapshot, members: set[int], missing: int) -> l
 
 
 def _jobs(gpu: Gpu) -> tuple[str, ...]:
-    return tuple({job: None for process in gpu.processes if (job := _job(process))})
+    return tuple({job: None for process in gpu.processes if (job := job_of(process))})
 
 
-def _job(process: Process) -> str | None:
+def job_of(process: Process) -> str | None:
     """What the members of one job have in common. A container's or a pod's name differs on each node."""
     if process.job and process.job.startswith("slurm:"):
         return process.job

@@ -50,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stderr = io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace")
     try:
         name = _take_subcommand(flags)
+        if "--" in words and not command:  # as when a script's "$@" is empty
+            raise UsageError("nothing follows --. Give a command there, or leave -- out.")
         status = _run(name, flags, command)
         sys.stdout.flush()
         return status

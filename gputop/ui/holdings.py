@@ -71,7 +71,7 @@ class Holdings:
     def confirm(self, held: Mapping[str, Settings]) -> None:
         snapshot = self.node.snapshot
         # The next snapshot may have been begun before the change; the one after it cannot have been.
-        trust_until = snapshot.time + 1.5 * (snapshot.interval_s or 1)
+        trust_until = snapshot.monotonic_s + 1.5 * (snapshot.interval_s or 1)
         for uuid, settings in held.items():
             lock = Lock("held", self.user, os.getpid(), **settings.given()) if settings.given() else None
             self._held[uuid], self._confirmed[uuid] = settings, (lock, trust_until)
@@ -85,7 +85,9 @@ class Holdings:
 
     def with_confirmed(self, snapshot: Snapshot) -> Snapshot:
         """A snapshot taken before the controller answered gets its answer."""
-        news = self._confirmed = {u: said for u, said in self._confirmed.items() if snapshot.time < said[1]}
+        news = self._confirmed = {
+            u: said for u, said in self._confirmed.items() if snapshot.monotonic_s < said[1]
+        }
         if not news:
             return snapshot
         gpus = (changed(gpu, lock=news[gpu.uuid][0]) if gpu.uuid in news else gpu for gpu in snapshot.gpus)

@@ -120,3 +120,8 @@ def test_a_daemon_left_by_the_command_keeps_nothing(machine):
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.kill(daemon, signal.SIGKILL)
+
+
+def test_an_empty_command_is_not_taken_for_none(machine):
+    result = gputop(machine("h100"), "pick", "--")
+    assert (result.returncode, result.stdout) == (2, "") and "nothing follows --" in result.stderr

@@ -2,17 +2,23 @@
 
 from collections.abc import Sequence
 
+from gputop.analysis.fleet import job_of
 from gputop.errors import GputopError
 from gputop.model import Gpu, Process
 from gputop.sources import HostSource
 from gputop.text import count
 from gputop.ui import keys, theme
 from gputop.ui.dialogs.dialog import Question
-from gputop.ui.lines import Line, wrap
+from gputop.ui.lines import Line, clip, wrap
 from gputop.ui.view import moved
 from gputop.ui.widgets.process_table import fitted_name, name_of
 
 _SIGNALS = (("TERM", 15, "asks it to end"), ("INT", 2, "as Ctrl-C does"), ("KILL", 9, "ends it at once"))
+
+
+def _job(process: Process) -> str | None:
+    """Outside Slurm and containers, the ranks of one command are a job."""
+    return process.job or job_of(process)
 
 
 class SignalQuestion(Question):
@@ -22,9 +28,9 @@ class SignalQuestion(Question):
         self, source: HostSource, gpus: Sequence[Gpu], user: str | None, chosen: Sequence[Process]
     ) -> None:
         self._source, self._user, self._chosen = source, user, list(chosen)
-        jobs, pids = {process.job for process in chosen if process.job}, {process.pid for process in chosen}
-        mates = {p.pid: p for gpu in gpus for p in gpu.processes if p.job in jobs and p.pid not in pids}
-        self._jobs, self._mates = ", ".join(sorted(jobs)), list(mates.values())
+        jobs, pids = {job for job in map(_job, chosen) if job}, {process.pid for process in chosen}
+        mates = {p.pid: p for gpu in gpus for p in gpu.processes if _job(p) in jobs and p.pid not in pids}
+        self._jobs, self._mates = clip(", ".join(sorted(jobs)), 80), list(mates.values())
         self._whole_job = False
         self._signal = 0
         self._top = self._rows = 0
