@@ -199,8 +199,8 @@ class FrequencyController:
         if settings == self._held.only([knob]):
             return
         if self._held == UNCHANGED and time.monotonic() - self._looked_at > _LOOK_LASTS_S:
-            if self._ended:  # Python may be exiting, and can then start no thread to look with
-                return
+            if self._ended and not threading.main_thread().is_alive():
+                return  # Python is exiting, and can start no thread to look with
             self._refuse_others()
         self._held = self._controller.apply([self._uuid], settings).result()[self._uuid]
 

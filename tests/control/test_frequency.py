@@ -110,9 +110,8 @@ def test_a_late_refusal_reaches_the_caller_and_the_value_can_be_tried_again(mach
 def test_a_refusal_that_nobody_waited_for_is_printed_at_exit(machine):
     rig = machine("h100")
     rig.set(ALL, may_write=-1)
-    assert (
-        "permission" in python(rig, "import gputop; gputop.FrequencyController().set_frequency(900)").stderr
-    )
+    text = "import gputop; gputop.FrequencyController(force=True).set_frequency(900)"
+    assert "permission" in python(rig, text).stderr
 
 
 def test_the_constructor_refuses_what_it_can_know(machine):
@@ -140,7 +139,7 @@ def test_a_job_that_arrives_before_the_first_change_is_not_slowed(machine):
         input("ready\\n")
         time.sleep(1.1)
         clocks.set_frequency(900)
-        attempt(clocks.wait)
+        attempt(clocks.end)
     """
     with script(rig, ATTEMPT + text) as owner:
         owner.stdout.readline()
