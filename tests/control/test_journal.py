@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from gputop import journal
+from gputop.control import claim
+from gputop.control.settings import Refusal
 from gputop.model import Lock
 from tests.control.support import apply, folder, locks, state, uuid, wire
 from tests.helpers import gputop, python
@@ -122,6 +124,31 @@ def test_a_reader_can_neither_fake_a_holder_nor_block_one(machine):
         assert locks(rig)[uuid(0)].status == "left_behind"
         with wire(rig) as controller:
             assert "result" in controller.ask(apply(0, clock=900))
+
+
+def test_a_holder_keeps_its_gpu_when_a_cleaner_removes_its_guard_file(machine):
+    rig = machine("h100")
+    with wire(rig) as holder, wire(rig) as second:
+        holder.ask(apply(0, clock=900))
+        (folder(rig) / f"{uuid(0)}.lock").unlink()
+        assert second.ask({"op": "unlock", "gpus": [uuid(0)], "force": True})["cause"] == "held"
+        assert (state(rig)[0], locks(rig)[uuid(0)].status) == (900, "held")
+
+
+def test_a_guard_file_that_is_removed_as_it_is_opened_still_admits_only_one(monkeypatch):
+    leaving, lock = [claim.Claim(uuid(0), "GPU 0")], claim._lock
+
+    def lock_just_after_a_release(descriptor):
+        while leaving:
+            leaving.pop().release()
+        lock(descriptor)
+
+    monkeypatch.setattr(claim, "_lock", lock_just_after_a_release)
+    monkeypatch.setattr(claim, "_PAUSE_S", 0)
+    second = claim.Claim(uuid(0), "GPU 0")
+    with pytest.raises(Refusal, match="another gputop"):
+        claim.Claim(uuid(0), "GPU 0")
+    second.release()
 
 
 def test_a_busy_holder_never_looks_gone(machine):

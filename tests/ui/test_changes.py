@@ -56,10 +56,13 @@ def test_l_locks_the_selected_gpu_from_another_process_and_unlocks_it(rig, termi
     screen.see_no(r"\d lock")
     screen.type("L")
     screen.see(r"Lock GPU 1 at 3075 MHz\?")
+    screen.type("\r")
+    screen.see("3075 lock")
+    screen.type("q")
+    assert (screen.finish(), rig.get(1, "lock_max")) == (0, 0)
 
 
 ENDINGS = {
-    "q": lambda screen: screen.type("q"),
     "Ctrl-C": lambda screen: screen.type("\x03"),
     "hang-up": lambda screen: screen.hang_up(),
     "TERM": lambda screen: os.kill(screen.pid, signal.SIGTERM),
@@ -68,7 +71,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_every_way_of_ending_unlocks(rig, terminal, ending):
+def test_every_other_way_of_ending_unlocks(rig, terminal, ending):
     ENDINGS[ending](locked(terminal, rig))
     eventually(lambda: rig.get(1, "lock_max") == 0)
 
@@ -78,15 +81,6 @@ def test_a_crash_of_the_driver_library_unlocks(rig, terminal):
     rig.fault(0, "nvmlDeviceGetUtilizationRates", code=-1)
     assert screen.finish() == -signal.SIGSEGV
     eventually(lambda: rig.get(1, "lock_max") == 0)
-
-
-def test_another_dashboard_sees_the_lock_and_cannot_take_it(rig, terminal):
-    holder = locked(terminal, rig)
-    other = opened(terminal, rig)
-    other.see(rf"GPU 1 locked at 3105 MHz, held by \w+ \(PID {holder.pid}\)")
-    other.type("1L")
-    other.see("Only its holder")
-    assert len(rig.writes()) == 1
 
 
 def test_it_says_when_the_controller_dies(rig, terminal):
@@ -167,10 +161,11 @@ def test_after_a_failed_restore_the_next_holder_is_not_taken_for_us(rig, termina
     screen.type("L")
     screen.see("GPU 1 is still at 3105 MHz")
     rig.heal()
-    with holding(rig, "--gpu", 1, "--clock", 900):
+    with holding(rig, "--gpu", 1, "--clock", 900) as holder:
         screen.see("900 lock")
         screen.type("L")
-        screen.see("Only its holder")
+        screen.see(rf"900 MHz, held by \w+ \(PID {holder.pid}\)\. Only its")
+        assert rig.get(1, "lock_max") == 900
 
 
 def test_read_only_turns_off_every_key_that_changes_anything(rig, terminal):
