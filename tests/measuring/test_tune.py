@@ -37,6 +37,7 @@ def test_searches_the_clocks_and_recommends_one_that_it_ran(machine, tmp_path):
     results = json.loads((tmp_path / "o").read_text())
     baseline, runs, best = results["baseline"], results["runs"], results["best"]
     assert baseline["clock_mhz"] is baseline["power_limit_w"] is best["power_limit_w"] is None
+    assert results["energy_method"] == "counter"
     assert best == min(runs, key=lambda run: run["energy_j"])
     assert best["energy_j"] < 0.8 * baseline["energy_j"]
     locked = [write.low for write in rig.writes() if write.what == "lock" and write.gpu == 1]
