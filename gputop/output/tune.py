@@ -92,7 +92,7 @@ def chart_lines(search: Search, width: int, *, colour: bool, ascii_only: bool) -
 
 def verdict_lines(search: Search, label: _Label, lock_line: Callable[[int], str]) -> Iterator[str]:
     baseline, best = search.baseline, search.best()
-    limit = f"within {search.max_slowdown * 100:g}% of the baseline's time"
+    limit = f"within {search.max_slowdown * 100:g}% slowdown"
     if (noise := search.timing_noise()) > search.tolerable_noise():
         yield (
             f"Warning: Times are noisy: a lower setting ran {noise:.0%} faster than a higher one. "
