@@ -32,14 +32,14 @@ def record_live(rig: Rig, path: Path) -> None:
         show("CPU while recording", f"{(terminal.cpu_seconds() - before) / MEASURED_S:.2%}", "1% of a core")
 
 
-def a_day_like(samples: list[Snapshot]) -> Iterator[Snapshot]:
+def more_like(samples: list[Snapshot], seconds: int) -> Iterator[Snapshot]:
     """Each GPU takes one of its real samples at random each second, and states are judged afresh."""
     rng, analyser, energy_j = random.Random(1), Analyser(), 1e8
     unjudged = [
         [changed(gpu, state="unknown", reason=None, state_since=None) for gpu in s.gpus] for s in samples
     ]
     by_gpu = list(zip(*unjudged, strict=True))
-    for second in range(DAY_S):
+    for second in range(seconds):
         now = samples[0].time + second + rng.random() / 100
         energy_j += rng.uniform(600, 630)
         gpus = tuple(changed(rng.choice(own), sampled_at=now - 0.02, energy_j=energy_j) for own in by_gpu)
@@ -47,22 +47,15 @@ def a_day_like(samples: list[Snapshot]) -> Iterator[Snapshot]:
         yield analyser.add(changed(rng.choice(samples), events=(), gpus=gpus, **clocks))
 
 
-def record_a_day(rig: Rig, path: Path) -> None:
-    seed = path.with_name("seed.db")
+def write_recording(rig: Rig, path: Path, seconds: int) -> None:
+    seed = path.with_suffix(".seed")
     command = [GPUTOP, "record", seed, "--interval", "0.1", "--duration", "8"]
     subprocess.run(command, env=rig.env, check=True, capture_output=True)
     samples = list(Recording(seed))[20:]  # by then every reading has arrived
     with contextlib.ExitStack() as cleanup:
         connection, _ = open_to_write(path, cleanup)
         connection.execute("PRAGMA synchronous = OFF")
-        write_all(connection, a_day_like(samples))
-    show("Size of a day", f"{path.stat().st_size / 1e6:.1f} MB", "60 MB")
-
-
-def read(path: Path) -> None:
-    began = time.process_time()
-    rows = sum(len(snapshot.gpus) for snapshot in Recording(path))
-    show("Reading, for each GPU row", f"{(time.process_time() - began) / rows * 1e6:.1f} µs", "10 µs")
+        write_all(connection, more_like(samples, seconds))
 
 
 def replay(rig: Rig, path: Path) -> None:
@@ -85,8 +78,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, SCENES["node"]() as rig:
         day = Path(folder, "day.db")
         record_live(rig, Path(folder, "live.db"))
-        record_a_day(rig, day)
-        read(day)
+        write_recording(rig, day, DAY_S)
+        show("Size of a day", f"{day.stat().st_size / 1e6:.1f} MB", "60 MB")
         replay(rig, day)
 
 

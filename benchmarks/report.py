@@ -1,4 +1,4 @@
-"""What `gputop report --html` costs on a long log, and how that grows with its length."""
+"""What `gputop report --html` costs on a long log or recording, and how that grows with its length."""
 
 import argparse
 import contextlib
@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.rig import GPUTOP
+from benchmarks.recording import write_recording
+from tests.rig import GPUTOP, SCENES
 
 _HEADER = (
     "timestamp, index, name, utilization.gpu [%], utilization.memory [%], memory.total [MiB], "
@@ -57,21 +58,35 @@ def report(log, page):
     )
 
 
+def record_node(path, rows):
+    """8 GPUs and 32 processes."""
+    with SCENES["node"]() as rig:
+        write_recording(rig, path, rows // 8)
+
+
+_WRITERS = {
+    "log-1-gpu": lambda path, rows: write_log(path, rows, 1),
+    "log-8-gpus": lambda path, rows: write_log(path, rows, 8),
+    "recording": record_node,
+}
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--gpus", type=int, nargs="+", default=[1, 8])
+    parser.add_argument("--only", choices=_WRITERS)
     args = parser.parse_args()
     print("Targets for 1,000,000 rows: 30 s, 150 MiB, a page under 10 MB; time linear, memory flat")
-    with tempfile.TemporaryDirectory() as folder:
-        log, page = Path(folder, "log.csv"), Path(folder, "page.html")
-        for gpus in args.gpus:
-            for rows in (args.rows // 10, args.rows):
-                write_log(log, rows, gpus)
-                wall_s, cpu_s, peak_mib = report(log, page)
+    for kind in [args.only] if args.only else _WRITERS:
+        for rows in (args.rows // 10, args.rows):
+            with tempfile.TemporaryDirectory() as folder:
+                file, page = Path(folder, kind), Path(folder, "page.html")
+                _WRITERS[kind](file, rows)
+                wall_s, cpu_s, peak_mib = report(file, page)
                 print(
-                    f"  {gpus} GPU {rows:>10,} rows {wall_s:6.1f} s ({cpu_s:4.1f} s of CPU) "
-                    f"{peak_mib:4.0f} MiB, page {page.stat().st_size / 1e6:.1f} MB"
+                    f"  {kind:11}{rows:>10,} rows {wall_s:6.1f} s ({cpu_s:4.1f} s of CPU) "
+                    f"{peak_mib:4.0f} MiB, page {page.stat().st_size / 1e6:.1f} MB",
+                    flush=True,
                 )
 
 

@@ -7,6 +7,7 @@ recordings, reports and the exporter, so a new one needs only its field and its 
 import dataclasses
 import functools
 import math
+import zlib
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -24,7 +25,7 @@ STATE_MEANINGS = {
 }
 STATES = tuple(STATE_MEANINGS)
 PROBLEM_STATES = STATES[:4]
-# The `kind` of a row for all of a user's processes in one job. Its `pid` is only a key, and is never shown.
+# The `kind` of a row for all of a user's processes in one job. Its `pid` is a `group_key`, null in JSON.
 GROUP = "group"
 FIRST_GROUP_KEY = 2**31  # far above any PID
 
@@ -267,6 +268,11 @@ def gpu_key(gpu: Gpu) -> str:
     return gpu.uuid or f"#{gpu.index}"
 
 
+def group_key(user: str | None, job: str | None) -> int:
+    """What to file a GROUP under, in place of the PID that it lacks."""
+    return zlib.crc32(f"{user}\n{job}".encode()) | FIRST_GROUP_KEY
+
+
 def is_gap(earlier: Snapshot, later: Snapshot) -> bool:
     """Whether nobody was watching between two successive snapshots of a host."""
     elapsed = later.monotonic_s - earlier.monotonic_s
@@ -285,12 +291,13 @@ def quantities(record: type) -> dict[str, Quantity]:
 
 
 _Record = TypeVar("_Record")
+_new, _set = object.__new__, object.__setattr__
 
 
 def build(record: type[_Record], values: dict[str, Any]) -> _Record:
     """`record(**values)`, unchecked and ten times as fast. The result owns `values`."""
-    made = object.__new__(record)
-    object.__setattr__(made, "__dict__", values)  # fields left out fall back on the class's defaults
+    made = _new(record)
+    _set(made, "__dict__", values)  # fields left out fall back on the class's defaults
     return made
 
 

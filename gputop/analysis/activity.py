@@ -74,7 +74,7 @@ class Activity:
         """Under MIG there is no utilisation. Power can then show work, but never the lack of it."""
         if gpu.sm_activity is not None:
             return gpu.sm_activity
-        full_w = self._scale.full_power_w(gpu)
+        full_w = self._scale.full_power_w
         return 100 if full_w and (gpu.power_w or 0) > limits.WORKING_POWER * full_w else None
 
     def _rest(self, gpu: Gpu, now: float, rest: str) -> None:

@@ -11,7 +11,7 @@ from gputop.analysis.processes import News, ProcessWatch
 from gputop.analysis.reasons import SHORT_SAMPLE, explain
 from gputop.analysis.signs import Scale
 from gputop.analysis.xids import describe_xid
-from gputop.model import Event, Gpu, Snapshot, build, changed, gpu_key, is_gap
+from gputop.model import Event, Gpu, Snapshot, build, is_gap
 from gputop.units import format_time
 
 # A reason's figures are renewed every few samples, which keeps it readable and cheap.
@@ -50,7 +50,7 @@ class _Host:
 
     def __init__(self, first: Snapshot) -> None:
         self.last = first
-        self._watches: dict[str, _Watch] = {}
+        self._watches: dict[str | int, _Watch] = {}
         self._epoch = first.time - first.monotonic_s  # turns monotonic seconds into Unix ones
 
     def add(self, snapshot: Snapshot) -> Snapshot:
@@ -67,7 +67,7 @@ class _Host:
             if gpu.reason is not None or gpu.state != "unknown":
                 gpus.append(gpu)
                 continue
-            key = gpu_key(gpu)
+            key = gpu.uuid or gpu.index
             watch = watches.get(key) or watches.setdefault(key, _Watch())
             gpus.append(watch.add(gpu, now, self._epoch, news))
             if news:
@@ -76,8 +76,11 @@ class _Host:
                 )
                 news.clear()
         if len(watches) > len(gpus) + _SPARE:
-            self._watches = {key: watches[key] for key in map(gpu_key, gpus) if key in watches}
-        return changed(snapshot, gpus=tuple(gpus), events=events)
+            present = {gpu.uuid or gpu.index for gpu in gpus}
+            self._watches = {key: watch for key, watch in watches.items() if key in present}
+        values = snapshot.__dict__.copy()
+        values["gpus"], values["events"] = tuple(gpus), events
+        return build(Snapshot, values)
 
 
 class _Watch:

@@ -1,22 +1,29 @@
 """What a single sample of a GPU suggests. Time is judged in `activity`."""
 
 from gputop.analysis import thresholds as limits
-from gputop.analysis.cards import rating
+from gputop.analysis.cards import Rating, rating
 from gputop.model import Gpu, Process
 
 
 class Scale:
     """The most that a card can draw and clock, from what it reports, its rating, or what we saw it do."""
 
-    __slots__ = ("has_shown_traffic", "limit_w", "peak_mhz", "peak_w")
+    __slots__ = ("_name", "_rated", "full_power_w", "has_shown_traffic", "peak_mhz", "peak_w")
 
     def __init__(self) -> None:
-        self.limit_w = self.peak_w = self.peak_mhz = 0.0
+        # 0 if unknown. A lowered limit does not lower what a spinning kernel draws, so it is passed over.
+        self.full_power_w = 0.0
+        self.peak_w = self.peak_mhz = 0.0
+        self._name: str | None = None
+        self._rated = Rating()
         self.has_shown_traffic = False
 
     def add(self, gpu: Gpu) -> None:
-        if (limit := gpu.power_limit_w) and limit > self.limit_w:
-            self.limit_w = limit
+        if gpu.name != self._name:
+            self._name, self._rated = gpu.name, rating(gpu.name)
+            self.full_power_w = max(self.full_power_w, self._rated.power_w)
+        if (limit := gpu.power_limit_w) and limit > self.full_power_w:
+            self.full_power_w = limit
         if (power := gpu.power_w) and power > self.peak_w:
             self.peak_w = power
         if (clock := gpu.clock_mhz) and clock > self.peak_mhz:
@@ -26,16 +33,12 @@ class Scale:
 
     def hides_traffic(self, gpu: Gpu) -> bool:
         """With unified memory, traffic may read 0 under any load."""
-        return not self.has_shown_traffic and (gpu.memory_shared or rating(gpu.name).unified)
-
-    def full_power_w(self, gpu: Gpu) -> float:
-        """0 if unknown. A lowered limit does not lower what a spinning kernel draws, so it is passed over."""
-        return max(self.limit_w, rating(gpu.name).power_w)
+        return not self.has_shown_traffic and (gpu.memory_shared or self._rated.unified)
 
     def clock_share(self, gpu: Gpu) -> float:
         clock = gpu.clock_mhz or (gpu.lock and gpu.lock.clock_max_mhz)
-        top = gpu.clock_max_mhz or max(self.peak_mhz, rating(gpu.name).clock_mhz)
-        return min(1.0, clock / top) if clock and top else 1.0
+        top = gpu.clock_max_mhz or max(self.peak_mhz, self._rated.clock_mhz)
+        return clock / top if clock and clock < top else 1.0
 
 
 def is_spinning(gpu: Gpu, scale: Scale, power_share: float) -> bool:
@@ -64,7 +67,7 @@ def _least_work(gpu: Gpu) -> float:
 
 def _draws_next_to_nothing(gpu: Gpu, scale: Scale, power_share: float) -> bool:
     few_sms = gpu.sm_activity is not None and gpu.sm_activity < limits.STALL_SM_ACTIVITY
-    full_w = scale.full_power_w(gpu)
+    full_w = scale.full_power_w
     if gpu.power_w is None or (few_sms and not full_w):
         return few_sms
     full_w = full_w or scale.peak_w / limits.USUAL_PEAK_POWER
@@ -77,15 +80,20 @@ def fill(gpu: Gpu, scale: Scale) -> float | None:
     """How much of the card is at work, in percent. Without SM activity it is an estimate, and never shown."""
     if gpu.sm_activity is not None:
         return max(gpu.sm_activity, gpu.dram_activity or 0, video_utilization(gpu))
-    traffic, full_w = gpu.memory_utilization, scale.full_power_w(gpu)
+    traffic, full_w = gpu.memory_utilization, scale.full_power_w
     if traffic is None or gpu.power_w is None or not full_w:
         return None
-    possible_w = min(full_w * scale.clock_share(gpu) ** 2, gpu.power_limit_w or full_w)
-    return max(min(100 * gpu.power_w / possible_w, 100), traffic, video_utilization(gpu))
+    possible_w = full_w * scale.clock_share(gpu) ** 2
+    if gpu.power_limit_w and gpu.power_limit_w < possible_w:
+        possible_w = gpu.power_limit_w
+    if gpu.power_w >= possible_w:
+        return 100
+    return max(100 * gpu.power_w / possible_w, traffic, video_utilization(gpu))
 
 
 def video_utilization(gpu: Gpu) -> float:
-    return max(gpu.encoder_utilization or 0, gpu.decoder_utilization or 0)
+    encoder, decoder = gpu.encoder_utilization or 0, gpu.decoder_utilization or 0
+    return encoder if encoder > decoder else decoder
 
 
 def jobs(gpu: Gpu) -> list[Process]:

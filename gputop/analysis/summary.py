@@ -92,15 +92,14 @@ class Summariser:
         host = self._hosts.get(snapshot.host)
         if host is None:
             host = self._hosts[snapshot.host] = _Host(snapshot)
-        host.advance(snapshot)
+        follows = host.advance(snapshot)
         for gpu in snapshot.gpus:
             totals = host.gpus.get(gpu.uuid or gpu.index) or host.admit(gpu)
-            totals.add_time(gpu, snapshot, host.elapsed, self._unbroken)
+            totals.add_time(gpu, snapshot, host.elapsed, follows, self._unbroken)
             if gpu.error is None:
                 totals.add_readings(gpu, weight)
-                for process in gpu.processes:
-                    owned = self._owns is None or self._owns(process)
-                    (totals.processes if owned else totals.other_processes).add(process)
+                if gpu.processes:
+                    totals.add_processes(gpu.processes, self._owns)
 
     def summary(self) -> Summary:
         gpus = tuple(
@@ -122,13 +121,16 @@ class _Host:
         self.gpus: dict[str | int, _GpuTotals] = {}
         self._last = first
 
-    def advance(self, snapshot: Snapshot) -> None:
+    def advance(self, snapshot: Snapshot) -> Snapshot | None:
+        """Returns the snapshot before, unless a gap lies between."""
         last, self._last = self._last, snapshot
-        # Across a gap the host may have rebooted, and the monotonic clock with it.
-        if is_gap(last, snapshot) and snapshot.time >= last.time:
-            self.elapsed += snapshot.time - last.time
-        else:
-            self.elapsed += max(0.0, snapshot.monotonic_s - last.monotonic_s)
+        step = snapshot.monotonic_s - last.monotonic_s
+        if not is_gap(last, snapshot):
+            self.elapsed += step
+            return last
+        # The host may have rebooted, and the monotonic clock with it.
+        self.elapsed += snapshot.time - last.time if snapshot.time >= last.time else max(0.0, step)
+        return None
 
     def admit(self, gpu: Gpu) -> "_GpuTotals":
         """A GPU has no UUID until it answers, and is the same GPU afterwards."""
@@ -143,7 +145,8 @@ class _Host:
 class _GpuTotals:
     def __init__(self, gpu: Gpu) -> None:
         self.named = gpu
-        self.processes, self.other_processes = Largest(), Largest()
+        self._processes, self._other_processes = Largest(), Largest()
+        self._listed: tuple[Process, ...] = ()
         self._samples = 0
         self._utilization, self._sm_activity, self._power = Mean(), Mean(), Mean()
         self._energy = Energy()
@@ -154,14 +157,16 @@ class _GpuTotals:
         self._snapshot: Snapshot | None = None
         self._first = self._now = self._gap_s = 0.0
 
-    def add_time(self, gpu: Gpu, snapshot: Snapshot, elapsed: float, unbroken: bool) -> None:
+    def add_time(
+        self, gpu: Gpu, snapshot: Snapshot, elapsed: float, follows: Snapshot | None, unbroken: bool
+    ) -> None:
         # Each GPU is read at its own moment, a little to one side of the snapshot's.
         now = elapsed if gpu.sampled_at is None or gpu.error else elapsed + (gpu.sampled_at - snapshot.time)
         if self._snapshot is None:
             self._first = now
         elif now < self._now:
             now = self._now
-        elif is_gap(self._snapshot, snapshot):
+        elif self._snapshot is not follows and is_gap(self._snapshot, snapshot):
             self._gap_s += now - self._now
             self._energy.last_power = None
             if not unbroken:
@@ -187,6 +192,15 @@ class _GpuTotals:
             self._sized = gpu
         if self.named.name is None and gpu.name is not None:
             self.named = gpu
+
+    def add_processes(self, processes: tuple[Process, ...], owns: Callable[[Process], bool] | None) -> None:
+        if owns:
+            for process in processes:
+                (self._processes if owns(process) else self._other_processes).add(process)
+        elif processes is not self._listed:  # a recording gives the same tuple until something changes
+            self._listed = processes
+            for process in processes:
+                self._processes.add(process)
 
     def summary(self, host: str, timed: bool, use_counter: bool) -> GpuSummary:
         _, utilization_mean, utilization_max = self._utilization.figures()
@@ -214,8 +228,8 @@ class _GpuTotals:
             energy_j=energy,
             energy_method=method,
             seconds_by_state=by_state if timed else None,
-            processes=_processes(self.processes),
-            other_processes=_processes(self.other_processes),
+            processes=_processes(self._processes),
+            other_processes=_processes(self._other_processes),
         )
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import shutil
 import sys
@@ -28,6 +29,7 @@ EXAMPLES = """\
   gputop report noheader.csv --columns timestamp,utilization.gpu,memory.used --json
   nvidia-smi dmon -c 60 | gputop report - --interval 1
 """
+_OBJECTS_A_COLLECTION = 20_000  # more than a batch of snapshots, which the collector would search in vain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
     check_outputs(args.file, outputs)
     plotly = load_plotly() if args.html is not None else ""
     file = open_named_file(args)
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     with contextlib.ExitStack() as stack:
         html = (
             None if args.html is None else stack.enter_context(output_file(args.html, private=file.private))

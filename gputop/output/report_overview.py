@@ -97,7 +97,7 @@ class Track:
         self._points: list[list[Point]] = [[] for _ in CHARTED]
         self._times: list[float] = []
         self._rows: list[tuple[float | None, ...]] = []
-        self._stride = 2
+        self._stride, self._batch = 2, _BATCH
         self._gaps: list[Span] = []  # heaps, which lose their shortest
         self._problems: list[Span] = []
         self._spans: list[Span] = []
@@ -125,7 +125,7 @@ class Track:
             row = (max(gpu.memory_spike_mib, row[0] or 0), *row[1:])
         self._times.append(now)
         self._rows.append(row)
-        if len(self._rows) >= self._stride and len(self._rows) >= _BATCH:
+        if len(self._rows) >= self._batch:
             self._reduce(sharers)
 
     def points(self, field: str) -> list[Point]:
@@ -163,6 +163,7 @@ class Track:
         self._times, self._rows = [], []
         if max(map(len, self._points)) > _POINTS // sharers:
             self._stride *= 2
+            self._batch = max(_BATCH, self._stride)
             self._points = [[p for run in _batches(old, 4) for p in _extremes(run)] for old in self._points]
 
 

@@ -110,7 +110,9 @@ class Decoder:
             if row[-1]:
                 running.pop(row[-2], None)
             else:
-                running[row[-2]] = build(Process, facts | dict(zip(names, row, strict=False)))
+                values = facts.copy()
+                values.update(zip(names, row))  # noqa: B905
+                running[row[-2]] = build(Process, values)
         for gpu_id in touched:
             processes.listed[gpu_id] = tuple(processes.running[gpu_id].values())
 
@@ -137,7 +139,7 @@ class Decoder:
 
     def _process_facts(self, row: int) -> tuple[int, _Values]:
         gpu_id, facts = self._one("process", row)
-        return gpu_id, self._checked("process", facts)
+        return gpu_id, self._checked("process", facts, "process_sample")
 
     def _checked(self, table: str, plain: _Values, samples: str | None = None) -> _Values:
         record: object = from_plain(schema.TABLES[table].record, plain)

@@ -7,6 +7,7 @@ the last word on which table holds a field and to how many decimals.
 
 import dataclasses
 import sqlite3
+import sys
 import typing
 from typing import Any, NamedTuple
 
@@ -117,7 +118,8 @@ def columns(connection: sqlite3.Connection, table: str) -> list[Column]:
         if name in kinds:
             low, high = (ranges[name].low, ranges[name].high) if name in ranges else (0, 2**63)
             nested = kinds[name] not in (str, int, float, bool)
-            found.append(Column(name, scale, nested, kinds[name] is bool, low, min(high, 2**62 // scale)))
+            key = sys.intern(name)  # or every later use of the attribute has to compare the text
+            found.append(Column(key, scale, nested, kinds[name] is bool, low, min(high, 2**62 // scale)))
     return found
 
 
