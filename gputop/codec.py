@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gputop.errors import GputopError
-from gputop.model import Snapshot, build, quantities
+from gputop.model import GROUP, Process, Snapshot, build, group_key, quantities
 from gputop.text import clean
 
 VERSION = 1
@@ -32,7 +32,8 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [to_plain(item) for item in value]
     if hasattr(value, "__dataclass_fields__"):
-        return {name: to_plain(getattr(value, name)) for name in value.__dataclass_fields__}
+        plain = {name: to_plain(getattr(value, name)) for name in value.__dataclass_fields__}
+        return plain | {"pid": None} if plain.get("kind") == GROUP else plain
     return value
 
 
@@ -70,6 +71,8 @@ def from_plain(record: type[_Record], plain: Any) -> _Record | None:
                 values[name] = raw
         elif name in decoders and (value := decoders[name](raw)) is not None:
             values[name] = value
+    if record is Process and values.get("kind") == GROUP:
+        values["pid"] = group_key(values.get("user"), values.get("job"))
     return build(record, values) if required <= values.keys() else None
 
 

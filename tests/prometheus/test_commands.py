@@ -35,13 +35,17 @@ def test_the_screen_shows_a_servers_fault_and_recovers(mock, terminal):
     screen.type("q")
 
 
-def test_record_keeps_every_node(mock, tmp_path):
+def test_record_keeps_every_node_and_no_output_makes_up_a_pid(mock, tmp_path):
     path = tmp_path / "fleet.db"
-    done = gputop(None, "record", path, "--prometheus", mock(two_nodes).url, "--duration", "3")
+    flags = "--prometheus", mock(two_nodes).url
+    done = gputop(None, "record", path, *flags, "--duration", "3")
     assert done.returncode == 0, done.stderr
     recorded = {(s.host, s.gpus[0].state, tuple(p.job for p in s.gpus[0].processes)) for s in Recording(path)}
     assert recorded == {("n1", "busy", ("slurm:4101",)), ("n2", "free", ())}
     assert "PID –" in gputop(None, "report", path).stdout
+    for command in (["report", path], ["status", *flags]):
+        first = json.loads(gputop(None, *command, "--json").stdout.splitlines()[0])
+        assert [(row["kind"], row["pid"]) for row in first["gpus"][0]["processes"]] == [("group", None)]
 
 
 @pytest.mark.system

@@ -1,12 +1,11 @@
 """What the source needs to know of a kind of exporter."""
 
 import functools
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
-from gputop.model import FIRST_GROUP_KEY, GROUP, Gpu, Process, Snapshot, build, changed
+from gputop.model import GROUP, Gpu, Process, Snapshot, build, changed, group_key
 from gputop.sources.prometheus.frames import Card, Cards, Key, Query, aggregate, one_of, scope_of
 from gputop.sources.prometheus.names import Metric
 from gputop.text import clean
@@ -119,6 +118,6 @@ def number(text: str) -> int | None:
 
 @functools.lru_cache(maxsize=4096)
 def group(user: str | None, job: str | None, memory_mib: float | None = None) -> Process:
-    """Exporters carry no PIDs, so a user's processes in one job are one row, filed under a checksum."""
-    key = zlib.crc32(f"{user}\n{job}".encode()) | FIRST_GROUP_KEY
+    """Exporters carry no PIDs, so a user's processes in one job are one row."""
+    key = group_key(user, job)
     return build(Process, dict(pid=key, kind=GROUP, foreign=True, user=user, job=job, memory_mib=memory_mib))
