@@ -105,10 +105,11 @@ class _Page:
 
 
 def _put_state(page: _Page, gpu: Gpu, labels: _Labels) -> None:
+    present = "unknown" if gpu.state_unconfirmed else gpu.state  # people alert on these
     for state in STATES:
-        page.put(names.STATE, state == gpu.state, labels, state=state)
+        page.put(names.STATE, state == present, labels, state=state)
     earlier = "true" if gpu.state_began_earlier else None
-    page.put(names.STATE_SINCE, gpu.state_since, labels, state=gpu.state, began_earlier=earlier)
+    page.put(names.STATE_SINCE, gpu.state_since, labels, state=present, began_earlier=earlier)
     if gpu.lock:
         page.put(names.LOCK, 1, labels, status=gpu.lock.status, user=_short(gpu.lock.user))
         page.put_fields(names.LOCK_METRICS, gpu.lock, labels)

@@ -61,6 +61,13 @@ def test_a_scrape_calls_the_driver_for_nothing(machine, serve):
     assert values(get(url), "gpu_temperature_celsius") == [33]
 
 
+def test_an_alarm_is_not_exported_until_it_is_confirmed():
+    for unconfirmed, state in ((True, "unknown"), (False, "stalled")):
+        gpu = Gpu(0, state="stalled", state_since=5, state_unconfirmed=unconfirmed)
+        series = parse(own_page(Snapshot("n1", 0, gpus=(gpu,))))
+        assert [labels["state"] for labels, value in series if "state" in labels and value] == [state] * 2
+
+
 def test_old_figures_are_withheld(monkeypatch):
     collector = SnapshotCollector()
     collector.add(Snapshot("n1", 0, interval_s=1, load=1, gpus=(Gpu(0, "GPU-1", state="busy", power_w=500),)))
