@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from gputop.errors import GputopError
+from gputop.errors import GputopError, UsageError
 from gputop.model import Event
 from gputop.sources.ssh import SshSource, host
-from tests.helpers import PATIENCE_S, eventually
+from tests.helpers import PATIENCE_S, eventually, python
 from tests.ssh.stand_in import FOR_EVER, gpu, is_running, says, snapshot
 
 
@@ -169,3 +169,20 @@ def test_without_ssh_the_error_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(GputopError, match="Install OpenSSH"):
         SshSource("a")
+
+
+def test_this_hosts_visible_devices_choose_nothing_elsewhere(ssh):
+    with pytest.raises(UsageError, match="numbers or UUIDs"):
+        SshSource("a", gpus="visible")
+
+
+def test_on_windows_the_error_says_what_works_there(ssh):
+    script = """
+        import sys
+        from gputop.commands import main, status
+        sys.modules["resource"] = sys.modules["fcntl"] = None
+        sys.platform = "win32"
+        sys.exit(main(["status", "--ssh", "a"]))
+    """
+    done = python(None, script)
+    assert done.returncode == 1 and done.stderr.startswith("gputop: --ssh does not work on Windows. Run")

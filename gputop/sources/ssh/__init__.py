@@ -2,15 +2,15 @@
 
 import contextlib
 import math
-import resource
 import selectors
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 
 from gputop.errors import GputopError, UsageError
 from gputop.model import Snapshot
-from gputop.selection import narrowed
+from gputop.selection import check_list, narrowed
 from gputop.sources import FleetSource
 from gputop.sources.ssh.host import Host
 from gputop.sources.ssh.names import expand_hosts
@@ -45,6 +45,10 @@ class SshSource(FleetSource):
         gpus: str | None = None,
         gpm: bool = True,
     ) -> None:
+        if sys.platform == "win32":  # it has no process groups, and cannot select on pipes
+            raise GputopError("--ssh does not work on Windows. Run gputop in WSL, or use --prometheus.")
+        if gpus is not None and "visible" in check_list(gpus):
+            raise UsageError("--gpu visible means nothing on other hosts. Give numbers or UUIDs.")
         names = self.expected_hosts = tuple(expand_hosts(hosts))
         if remote_command is not None and not remote_command.strip():
             raise UsageError("--remote-command is empty. Give what starts gputop there, or leave it out.")
@@ -97,6 +101,8 @@ class SshSource(FleetSource):
 
 
 def _allow_open_files(number: int) -> None:
+    import resource  # Windows has none
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < number:
         with contextlib.suppress(ValueError, OSError):  # then the hosts that do not fit say so
