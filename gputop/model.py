@@ -2,13 +2,14 @@
 
 The fields are the JSON keys. A number annotated with a `Quantity` is also picked up by the details screen,
 recordings, reports and the exporter, so a new one needs only its field and its reader.
+It may go anywhere after `KW_ONLY`. In a class without that, it goes last, so that no caller breaks.
 """
 
 import dataclasses
 import functools
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 # In order of precedence. Snapshots from a newer release may carry other words.
@@ -84,6 +85,7 @@ class Process:
     user: str | None = None
     command: str | None = None
     kind: str | None = None  # compute, graphics, compute+graphics, mps or GROUP
+    _: KW_ONLY
     # The PID may belong to another namespace, so nothing is looked up under it and it takes no signal.
     foreign: bool = False
     job: str | None = None  # slurm:ID, docker:ID, podman:ID, containerd:ID or pod:NAME
@@ -145,6 +147,7 @@ class Gpu:
     uuid: str | None = None
     name: str | None = None
     sampled_at: float | None = None  # when it last answered
+    _: KW_ONLY
     error: str | None = None
 
     state: str = "unknown"
@@ -246,6 +249,7 @@ class Snapshot:
     # Seconds on a clock that never goes back, for durations. Only differences on one host mean anything.
     monotonic_s: float = 0.0
     interval_s: float | None = None  # when the next snapshot is due; much later than that is a gap
+    _: KW_ONLY
     resumed: bool = False  # a gap ends here however short it was, as when a recording is appended to
     driver: str | None = None
     cuda: str | None = None

@@ -79,7 +79,7 @@ def cuda_gpus(devices: Iterable[int | str], gpus: Sequence[Gpu]) -> list[Gpu]:
             if gpu is None:
                 raise _no_such_gpu(device, gpus)
         elif isinstance(device, bool) or not hasattr(device, "__index__"):
-            raise UsageError(f"{device!r} names no GPU. Give a number, as in cuda:0, or a UUID.")
+            raise UsageError(f"{device!r} names no GPU. Give a number (0 for cuda:0) or a UUID.")
         elif 0 <= int(device) < len(visible):
             gpu = visible[int(device)]
         else:

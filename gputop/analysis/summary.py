@@ -21,7 +21,7 @@ class ProcessSummary:
     memory_peak_mib: float | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class GpuSummary:
     """One GPU. Means are over the readable samples, and None is unknown."""
 

@@ -36,6 +36,7 @@ _MHZ = r"(-?\d{1,12}) ?(?:MHz)?"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --gpu LIST [options] [--keep | -- COMMAND]"
     add_flags(parser, "--gpu", "--sudo", "--force")
     parser.add_argument(
         "--clock", metavar="MHZ[-MHZ]", type=checked(_parse_clock), help="the GPU clock, or a range for it"
