@@ -2,14 +2,14 @@
 
 import argparse
 import contextlib
-import importlib.util
 import re
 import signal
 import threading
 
 from gputop.commands.options import SOURCE_FLAGS, add_flags, checked, warn
 from gputop.commands.source import analysed, open_source, warmed_up
-from gputop.errors import GputopError, UsageError
+from gputop.errors import UsageError
+from gputop.extras import require
 
 EXAMPLES = """\
   gputop serve                          for a Prometheus on this machine
@@ -31,10 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if importlib.util.find_spec("prometheus_client") is None:
-        raise GputopError(
-            "serve needs prometheus-client. In your clone of gputop, run: pip install '.[serve]'"
-        )
+    require("prometheus_client", extra="serve", needed_by="serve")
     from gputop.output.metrics import SnapshotCollector
     from gputop.output.metrics_server import MetricsServer
 

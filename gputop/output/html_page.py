@@ -9,7 +9,7 @@ from html import escape
 from importlib import resources
 from typing import Any
 
-from gputop.errors import GputopError
+from gputop.extras import require
 from gputop.model import PROBLEM_STATES, STATES, Gpu, quantities
 from gputop.output.report import Report
 from gputop.output.report_overview import CHARTED, MAX_GPUS, Track
@@ -23,10 +23,9 @@ _TEXT_LENGTH = 300
 
 
 def load_plotly() -> str:
-    try:
-        from plotly.offline import get_plotlyjs
-    except ImportError:
-        raise GputopError("--html needs plotly. Install it with: pip install 'gputop[html]'") from None
+    require("plotly", extra="html", needed_by="--html")
+    from plotly.offline import get_plotlyjs
+
     return str(get_plotlyjs())
 
 
