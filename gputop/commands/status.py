@@ -1,7 +1,6 @@
 """Print each GPU's state, figures and processes, as text or as a line of JSON for each host."""
 
 import argparse
-import os
 import select
 import sys
 import threading
@@ -14,6 +13,7 @@ from gputop.commands.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
 from gputop.commands.source import for_user, open_source, warmed_up
 from gputop.errors import GputopError, UsageError
 from gputop.model import PROBLEM_STATES, Snapshot
+from gputop.output.plain import encoded_as, wants_colour
 from gputop.sources import FleetSource, Source
 
 EXAMPLES = """\
@@ -23,7 +23,6 @@ EXAMPLES = """\
   gputop status --ssh node[01-16] --check   a host that is down fails it too
 """
 _LONGEST_CHECK_S = 180  # samples that keep being interrupted never settle a suspicion
-_STAND_INS = str.maketrans({"–": "-", "°": " ", "≥": ">="})
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -122,8 +121,4 @@ def _print(snapshots: list[Snapshot], as_json: bool, *, spaced: bool = False) ->
 def _as_text(snapshot: Snapshot) -> str:
     from gputop.output.status import status_lines
 
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    text, encoding = "\n".join(status_lines(snapshot, colour=colour)), sys.stdout.encoding
-    if "utf" in encoding.lower():
-        return text
-    return text.translate(_STAND_INS).encode(encoding, "replace").decode(encoding)
+    return encoded_as(sys.stdout.encoding, "\n".join(status_lines(snapshot, colour=wants_colour())))

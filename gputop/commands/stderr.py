@@ -10,9 +10,8 @@ _WIDTH_OF_A_LOG = 100
 
 
 def say(text: str) -> None:
-    encoding = sys.stderr.encoding
     with contextlib.suppress(OSError):  # the terminal may be gone
-        print(text if "utf" in encoding.lower() else encoded_as(encoding, text), file=sys.stderr, flush=True)
+        print(encoded_as(sys.stderr.encoding, text), file=sys.stderr, flush=True)
 
 
 def width() -> int:

@@ -143,7 +143,7 @@ def _report(sweep: Sweep, search: Search, knob: Knob, gpus: list[Gpu], args: arg
     lines += verdict_lines(search, knob.label, lock_line)
     text = "\n".join(lines)
     try:
-        print(text if is_utf8() else encoded_as(sys.stdout.encoding, text), flush=True)
+        print(encoded_as(sys.stdout.encoding, text), flush=True)
     finally:
         if args.output is not None:
             uuids = [gpu.uuid or "" for gpu in gpus]

@@ -16,4 +16,6 @@ def is_utf8() -> bool:
 
 def encoded_as(encoding: str, text: str) -> str:
     """The text with a stand-in for each character that the encoding lacks."""
+    if "utf" in encoding.lower():
+        return text
     return text.translate(_STAND_INS).encode(encoding, "replace").decode(encoding)

@@ -1,4 +1,4 @@
-"""Writes a report's files so that no failure, and no slip of the keyboard, costs a file that exists."""
+"""Writes results and reports so that no failure, and no slip of the keyboard, costs a file that exists."""
 
 import contextlib
 import os
@@ -11,6 +11,24 @@ from gputop.errors import GputopError, UsageError
 from gputop.recording.database import explain, is_recording, shown
 
 
+def check_output(flag: str, path: str) -> None:
+    """Finds out before a long wait whether `output_file` would work. It changes nothing."""
+    if path == "-":
+        return
+    place = os.path.realpath(path)
+    if is_recording(path):
+        raise UsageError(f"{flag} {shown(path)} would overwrite a recording. Choose another name.")
+    if os.path.isdir(place):
+        raise UsageError(f"{flag} names the folder {shown(place)}. Name a file.")
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise _cannot_write(path, "it is read-only")
+    if (os.path.isfile(path) and not _is_stdout(path)) or not os.path.exists(path):
+        try:
+            tempfile.TemporaryFile(dir=os.path.dirname(place)).close()
+        except OSError as error:
+            raise _cannot_write(path, explain(error)) from None
+
+
 def check_outputs(source: str, outputs: dict[str, str]) -> None:
     """`outputs` has the path that each flag was given."""
     for flag, path in outputs.items():
@@ -18,8 +36,7 @@ def check_outputs(source: str, outputs: dict[str, str]) -> None:
             raise UsageError(
                 f"{flag} {shown(path)} would overwrite the file being read. Choose another name."
             )
-        if is_recording(path):
-            raise UsageError(f"{flag} {shown(path)} would overwrite a recording. Choose another name.")
+        check_output(flag, path)
     places = [path if path == "-" else os.path.realpath(path) for path in outputs.values()]
     if len(set(places)) < len(places):
         raise UsageError(f"{' and '.join(outputs)} would write to the same place. Give each its own file.")
@@ -41,7 +58,11 @@ def output_file(path: str, *, private: bool) -> Iterator[IO[str]]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise GputopError(f"cannot write {shown(path)}: {explain(error)}. Choose another file.") from None
+        raise _cannot_write(path, explain(error)) from None
+
+
+def _cannot_write(path: str, cause: str) -> GputopError:
+    return GputopError(f"cannot write {shown(path)}: {cause}. Choose another file.")
 
 
 @contextlib.contextmanager

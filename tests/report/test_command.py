@@ -99,6 +99,7 @@ def test_no_output_replaces_the_input_a_recording_or_another_output(log, recordi
         (["--csv", tmp_path / "link"], "the file being read"),
         (["--html", recording], "a recording"),
         (["--json", "--csv", "-"], "the same place"),
+        (["--csv", ""], "names the folder"),
     ):
         done = gputop(None, "report", log, *flags)
         assert done.returncode == 2 and cause in done.stderr
@@ -119,7 +120,7 @@ def test_a_failure_leaves_the_old_output(log, tmp_path):
 def test_without_plotly_it_gives_the_install_command(log, tmp_path):
     (tmp_path / "plotly.py").write_text("raise ImportError")
     done = gputop(None, "report", log, "--html", tmp_path / "page.html", PYTHONPATH=str(tmp_path))
-    assert done.returncode == 1 and "pip install 'gputop[html]'" in done.stderr
+    assert done.returncode == 1 and "pip install '.[html]'" in done.stderr
 
 
 def test_a_long_log_keeps_every_row_note_and_refusal():
