@@ -31,6 +31,21 @@ def test_dmon(read):
     assert (gpu.temperature_c, gpu.memory_temperature_c, result.notes) == (40, None, "")
 
 
+def test_dmon_with_gpm_metrics_gives_percent_and_mib_where_dcgmi_gives_ratios_and_bytes(read):
+    result = read(
+        log(
+            "# gpu  pwr  sm  gract  smutil  smocc  mmaact   dram   fp16      pcitx      nvlrx",
+            "# Idx    W   %  GPM:%   GPM:%  GPM:%   GPM:%  GPM:%  GPM:%  GPM:MiB/s  GPM:MiB/s",
+            "    0   56   0      -       -      -       -      -      -          -          -",
+            "    0  500  99     98      86     31      52     41      3        120      40000",
+        ),
+        interval=1,
+    )
+    gpu = result.snapshots[1].gpus[0]
+    assert (gpu.sm_activity, gpu.sm_occupancy, gpu.tensor_activity, gpu.dram_activity) == (86, 31, 52, 41)
+    assert (gpu.pcie_tx_mib_s, gpu.nvlink_rx_mib_s) == (120, 40_000) and "not used" not in result.notes
+
+
 def test_dmon_with_no_times_gives_the_figures_that_need_none(read):
     text = log(
         "# gpu   pwr  temp    sm\n# Idx     W     C     %", "0 100 40 10", "0 200 41 30", "0 300 42 50"

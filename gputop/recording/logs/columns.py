@@ -82,7 +82,7 @@ _QUERY = {
 _DMON = {
     "index": "gpu entity",
     "name": "dvnam",
-    "spare": "jpg ofa pviol tviol bar1 ccpm pci gract fbfre",
+    "spare": "jpg ofa intutil fp64 fp32 fp16 pviol tviol bar1 ccpm pci gract fbfre",
     "utilization": "sm gputl",
     "memory_utilization": "mem mcutl",
     "encoder_utilization": "enc ecutl",
@@ -100,13 +100,15 @@ _DMON = {
     "memory_temperature_c": "mtemp mmtmp",
     "clock_mhz": "pclk smclk",
     "memory_clock_mhz": "mclk mmclk",
-    "pcie_tx_mib_s": "txpci pcitx:b/s",
-    "pcie_rx_mib_s": "rxpci pcirx:b/s",
-    "nvlink_tx_mib_s": "nvltx:b/s",
-    "nvlink_rx_mib_s": "nvlrx:b/s",
+    "pcie_tx_mib_s": "txpci pcitx",
+    "pcie_rx_mib_s": "rxpci pcirx",
+    "nvlink_tx_mib_s": "nvltx",
+    "nvlink_rx_mib_s": "nvlrx",
     "ecc_corrected": "sbecc",
     "ecc_uncorrected": "dbecc",
 }
+# Both tools have these names. nvidia-smi gives % and MiB/s, and dcgmi, which shouts, gives these.
+_DCGMI_UNITS = {"SMOCC": "ratio"} | dict.fromkeys(("PCITX", "PCIRX", "NVLTX", "NVLRX"), "b/s")
 _BARE_MEMORY = ("memory", "mem", "vram")  # used memory or memory traffic: the unit tells
 
 
@@ -149,8 +151,7 @@ def understand(names: Sequence[str]) -> list[Column]:
     if not is_dmon(names):
         return [_column(name, _QUERY_NAMES) for name in names]
     columns = [_column(name, _QUERY_NAMES | _DMON_NAMES) for name in names]
-    # Both tools have this name. dcgmi, which shouts, gives a ratio.
-    return [column._replace(unit="ratio") if column.name == "SMOCC" else column for column in columns]
+    return [column._replace(unit=_DCGMI_UNITS.get(column.name, column.unit)) for column in columns]
 
 
 def _column(name: str, vocabulary: dict[str, Column]) -> Column:
