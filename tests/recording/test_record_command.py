@@ -59,10 +59,11 @@ def test_a_second_writer_is_refused_until_the_first_is_killed(machine, start, tm
     kept = len(read(path))
     assert kept >= len(before)
     assert gputop(None, "record", path, "--demo", "--duration", "0.3").returncode == 0
-    child = start(rig, path)
-    eventually(lambda: not read(path)[-1].demo)
-    ours = [snapshot for snapshot in read(path) if not snapshot.demo]
-    assert is_gap(ours[kept - 1], ours[kept])
+    appended = len(read(path))  # on a loaded machine, it may have had no time for a sample
+    start(rig, path)
+    eventually(lambda: len(read(path)) > appended)
+    snapshots = read(path)
+    assert all(is_gap(*snapshots[start - 1 : start + 1]) for start in (kept, appended))
 
 
 def test_at_a_size_limit_it_says_so_and_fails(machine, start, tmp_path):
