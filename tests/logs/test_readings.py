@@ -181,3 +181,30 @@ def test_hosts_are_kept_apart(read):
     )
     result = read(log("timestamp,hostname,index,power.draw", *rows))
     assert [(gpu.host, gpu.energy_j) for gpu in result.gpus] == [("a", 5), ("b", 10)] and not result.notes
+
+
+def test_a_new_header_is_found_at_the_end_of_a_row_that_was_cut(read):
+    result = read(
+        log(
+            "timestamp, utilization.gpu [%], power.draw [W]",
+            f"{at(0)}, 10, 100.00",
+            f"{at(1)}, 1timestamp, power.draw [W], utilization.gpu [%]",
+            f"{at(2)}, 90.00, 30",
+        )
+    )
+    assert (result.column("utilization"), result.column("power_w")) == ([10, 30], [100, 90])
+    assert "Skipped 1 row" in result.notes
+
+
+def test_a_column_that_names_the_gpu_wins_over_the_hosts(read):
+    result = read(log("time,memory_used,gpu_mem_used", f"{at(0)},64000,400", f"{at(1)},64000,500"))
+    assert (result.column("memory_used_mib"), result.notes) == ([400, 500], "Columns not used: memory_used.")
+
+
+def test_small_bare_fractions_may_be_in_another_unit(read):
+    text = log("time,gpu_load,mem_used", f"{at(0)},0.5,10.25", f"{at(1)},1.0,11.5")
+    notes = read(text).notes
+    assert "'gpu_load [ratio]'" in notes and "'mem_used [GiB]'" in notes
+    result = read(text, columns="time,gpu_load [ratio],mem_used [GiB]")
+    assert (result.column("utilization"), result.gpus[0].memory_peak_mib) == ([50, 100], 11_776)
+    assert result.notes == read(log("time,gpu_load,mem_used", f"{at(0)},1,10", f"{at(1)},0,2.0")).notes == ""

@@ -15,6 +15,12 @@ _ABSENT = re.compile(
 _NUMBER = re.compile(r"([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?) ?(\D*)")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _DECIMAL = re.compile(r"\d([.,])(?:\d{1,2}|\d{4,})(?![\d.,])")
+_BARE = re.compile(r"\s*\d{1,12}(?:[.,](?:\d\d?|\d{4,}))?\s*|\s*0[.,]\d+\s*", re.ASCII)
+_OTHER_UNITS = {
+    "utilization": (1, "ratio"),
+    "memory_used_mib": (300, "GiB"),
+    "memory_total_mib": (300, "GiB"),
+}
 _CACHE_SIZE = 8192
 
 
@@ -37,6 +43,20 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that these numbers use, if they show it and agree."""
     marks = {match[1] for cell in cells if (match := _DECIMAL.search(cell))}
     return marks.pop() if len(marks) == 1 else None
+
+
+def doubt_about_unit(column: Column, cells: Iterable[str]) -> str | None:
+    """nvidia-smi gives whole percentages and MiB, so small bare fractions may be in a script's own unit."""
+    if column.unit or column.field not in _OTHER_UNITS:
+        return None
+    unit, (most, other) = quantities(Gpu)[column.field].unit, _OTHER_UNITS[column.field]
+    numbers = [float(cell.replace(",", ".")) for cell in cells if _BARE.fullmatch(cell)]
+    if all(number.is_integer() for number in numbers) or max(numbers) > most:
+        return None
+    return (
+        f"{quoted(column.name)} has no unit and is taken as {unit}, though it is never above {most:,}. "
+        f"If that is wrong, give it one in --columns, like {quoted(f'{column.name} [{other}]')}."
+    )
 
 
 def text_cells() -> Cells:

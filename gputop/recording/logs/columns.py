@@ -109,6 +109,7 @@ _DMON = {
 }
 # Both tools have these names. nvidia-smi gives % and MiB/s, and dcgmi, which shouts, gives these.
 _DCGMI_UNITS = {"SMOCC": "ratio"} | dict.fromkeys(("PCITX", "PCIRX", "NVLTX", "NVLRX"), "b/s")
+_LONGEST_NAME = 50
 _BARE_MEMORY = ("memory", "mem", "vram")  # used memory or memory traffic: the unit tells
 
 
@@ -154,6 +155,12 @@ def understand(names: Sequence[str]) -> list[Column]:
     return [column._replace(unit=_DCGMI_UNITS.get(column.name, column.unit)) for column in columns]
 
 
+def trailing_name(cell: str) -> str | None:
+    """The longest end of a cell that is a name we know."""
+    ends = (cell[-length:] for length in range(min(len(cell), _LONGEST_NAME), 0, -1))
+    return next((end for end in ends if end[0].isalpha() and _column(end, _QUERY_NAMES).field), None)
+
+
 def _column(name: str, vocabulary: dict[str, Column]) -> Column:
     text, unit = plain(name), ""
     if bracket := re.search(r"[\[(](.*?)[\])]", text):
@@ -169,4 +176,6 @@ def _column(name: str, vocabulary: dict[str, Column]) -> Column:
         known = Column("", "utilization", rank=99)
     elif not known.field:
         known = vocabulary.get(_key(text + unit), known)
+    elif "gpu" in text and known.field in quantities(Gpu):  # beside gpu_mem_used, mem_used is the host's
+        known = known._replace(rank=known.rank - 99)
     return known._replace(name=name.strip(), unit=unit or known.unit)

@@ -8,7 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from gputop.model import Gpu, quantities
-from gputop.recording.logs.cells import Cells, decimal_mark, index_cells, reading_cells, text_cells
+from gputop.recording.logs.cells import (
+    Cells,
+    decimal_mark,
+    doubt_about_unit,
+    index_cells,
+    reading_cells,
+    text_cells,
+)
 from gputop.recording.logs.columns import THROTTLE_FLAG, TIME_UNITS
 from gputop.recording.logs.notes import LogError, Notes, quoted
 from gputop.recording.logs.table import Header, Row
@@ -220,8 +227,13 @@ class Layout:
         ):
             meanings = self._texts if column.field in ("name", "uuid") else reading_cells(column, mark)
             best = readers.get(column.field)
-            if meanings is not None and not (best and self._columns[best[0]].rank == column.rank):
-                readers.setdefault(column.field, (position, column.field, meanings))
+            if meanings is not None and best is None:
+                readers[column.field] = position, column.field, meanings
+                cells = (row[2][position] for row in self._head)
+                if doubt := doubt_about_unit(column, cells):
+                    self._notes.say(doubt)
+            elif best and "." in column.name and self._columns[best[0]].rank != column.rank:
+                continue  # one of nvidia-smi's several names for a reading
             elif column.name.strip("_-") and (position in numeric or not column.field):
                 unused.append(column.name)
         if not readers.keys() - {"name", "uuid"}:

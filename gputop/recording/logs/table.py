@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gputop.model import Gpu, quantities
-from gputop.recording.logs.columns import ALL_UNITS, Column, is_dmon, plain, understand
+from gputop.recording.logs.columns import ALL_UNITS, Column, is_dmon, plain, trailing_name, understand
 from gputop.recording.logs.lines import Lines
 from gputop.recording.logs.notes import LogError, Notes, quoted
 from gputop.recording.logs.times import peel_time
@@ -95,6 +95,7 @@ class Table:
         cells = self._fit(line, stamp, rest)
         if cells is None:
             self._notes.skip(number, line)
+            self._take_header(_after_a_cut(line))
         return None if cells is None or self._take_units(cells) else cells
 
     def _join_quote(self, number: int, line: str) -> str:
@@ -255,6 +256,16 @@ def _is_alike(cells: list[str], others: list[str]) -> bool:
         return match[1] if (match := re.fullmatch(r"\s*[\d.]+\s*(\S{0,3})\s*", cell)) else None
 
     return all(shape(a) == shape(b) or "[" in a + b for a, b in zip(cells, others, strict=True))
+
+
+def _after_a_cut(line: str) -> str:
+    """The header, if any, that a new run appended to the last, unfinished row of one that was killed."""
+    cells = line.split(", ")
+    if _HAS_NUMBER.search(line) and not _HAS_NUMBER.search(cells[-1]):
+        for position, column in enumerate(understand(cells[1:]), 1):
+            if column.field and (first := trailing_name(cells[position - 1])):
+                return ", ".join([first, *cells[position:]])
+    return ""
 
 
 def _parse_header(line: str, is_first: bool) -> Header | None:
