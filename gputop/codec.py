@@ -61,7 +61,7 @@ def from_plain(record: type[_Record], plain: Any) -> _Record | None:
     if not isinstance(plain, dict):
         return None
     ranges, decoders, required = _layout(typing.cast(type, record))
-    values = {}
+    values: dict[str, Any] = {}
     for name, raw in plain.items():
         if raw is None:
             continue
