@@ -35,11 +35,16 @@ def test_the_screen_shows_a_servers_fault_and_recovers(mock, terminal):
     screen.type("q")
 
 
-def test_record_keeps_every_node_and_no_output_makes_up_a_pid(mock, tmp_path):
+def test_record_keeps_every_node_and_no_output_makes_up_a_pid(mock, cleanup, tmp_path):
     path = tmp_path / "fleet.db"
-    flags = "--prometheus", mock(two_nodes).url
-    done = gputop(None, "record", path, *flags, "--duration", "3")
-    assert done.returncode == 0, done.stderr
+    server = mock(two_nodes)
+    flags = "--prometheus", server.url
+    recorder = cleanup.enter_context(subprocess.Popen([GPUTOP, "record", path, *flags, "--interval", "0.1"]))
+    cleanup.callback(recorder.kill)
+    # Each refresh begins with this query, so the first one is then over.
+    eventually(lambda: sum("vector(0)" in request.fields["query"] for request in server.requests) > 1)
+    recorder.send_signal(signal.SIGINT)
+    assert recorder.wait() == 0
     recorded = {(s.host, s.gpus[0].state, tuple(p.job for p in s.gpus[0].processes)) for s in Recording(path)}
     assert recorded == {("n1", "busy", ("slurm:4101",)), ("n2", "free", ())}
     assert "PID –" in gputop(None, "report", path).stdout

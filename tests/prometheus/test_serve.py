@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from gputop.commands import main
 from gputop.model import Gpu, Process, Snapshot, quantities
 from gputop.output.metrics import SnapshotCollector
 from gputop.sources.prometheus import names
@@ -120,7 +121,7 @@ def test_rude_clients_print_nothing_and_a_signal_stops_it_cleanly(machine, serve
         assert (process.wait(), process.stderr.read()) == (0, "")
 
 
-def test_listen_errors(machine):
+def test_listen_errors(machine, capsys):
     rig = machine("h100")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
@@ -128,8 +129,7 @@ def test_listen_errors(machine):
     assert done.returncode == 1
     assert done.stderr.startswith(f"gputop: cannot listen on {address}: address already in use. Stop")
     for text in ("19400", ":19400", "127.0.0.1:70000"):
-        done = gputop(rig, "serve", "--listen", text)
-        assert done.returncode == 2 and "is not HOST:PORT" in done.stderr
+        assert main(["serve", "--listen", text]) == 2 and "is not HOST:PORT" in capsys.readouterr().err
     assert gputop(None, "serve", "--listen", "127.0.0.1:0").returncode == 3
 
 

@@ -53,12 +53,14 @@ def test_the_exporters_state_stands_and_its_reason_is_found_again(server, watch)
         *own_node("paused", state="busy", utilization=0, memory_used_mib=0),
         *own_node("parked", state="parked", utilization=0, memory_used_mib=900, processes=(Process(1),) * 3),
         *own_node("xid", state="fault", xids=(79,)),
+        *own_node("new", state="hot", state_unconfirmed=True, throttle_reasons=("hardware_slowdown",)),
     ]
     gpus = {host: node.gpus[0] for host, node in watch(server(lambda _: series)).refresh().items()}
     assert gpus["hot"].reason == "slowed by heat, at 88°C"
     assert (gpus["lost"].state, gpus["lost"].power_w) == ("lost", None) and gpus["lost"].error
     assert "3 processes hold 900 MiB" in gpus["parked"].reason
     assert gpus["paused"].state == "busy"
+    assert gpus["new"].state == "unknown" and gpus["new"].reason.startswith("it may be hot, but")
     assert gpus["xid"].reason.startswith("Xid 79")
 
 
@@ -164,6 +166,15 @@ def test_the_queries_do_not_grow_with_the_fleet_and_an_opened_node_has_its_detai
         return len(server.requests)
 
     assert queries_in_a_refresh(2) == queries_in_a_refresh(100)
+
+
+def test_a_large_fleet_has_every_state_and_the_age_of_every_problem(mock, watch):
+    states = ["stalled"] * 34 + ["busy", "free"]  # more problems than nodes that get their details
+    series = [each for n, state in enumerate(states) for each in own_node(f"n{n}", state=state)]
+    nodes = watch(mock(lambda moment: series if moment > -20 else [])).refresh()
+    gpus = [nodes[f"n{n}"].gpus[0] for n in range(len(states))]
+    assert [(gpu.state, gpu.name, gpu.power_w) for gpu in gpus] == [(state, "H100", 500) for state in states]
+    assert {gpu.state_since for gpu in gpus if gpu.state == "stalled"} == {1e9}
 
 
 def test_gpus_can_be_chosen(mock, watch):

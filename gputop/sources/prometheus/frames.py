@@ -23,6 +23,11 @@ class Query(NamedTuple):
 Fact = tuple[dict[str, str], float]  # a sample that says something with its labels, which are not cleaned yet
 
 
+def latest(facts: Sequence[Fact]) -> Fact:
+    """Of facts whose values are times."""
+    return facts[0] if len(facts) == 1 else max(facts, key=lambda fact: fact[1])
+
+
 class Card:
     """What one target says of one GPU, by metric."""
 

@@ -22,7 +22,7 @@ from gputop.model import (
 )
 from gputop.sources.prometheus import names
 from gputop.sources.prometheus.exporter import Exporter, group, label, mig_figures, number, readings, sized
-from gputop.sources.prometheus.frames import HOST, Card, Cards, Fact
+from gputop.sources.prometheus.frames import HOST, Card, Cards, Fact, latest
 from gputop.sources.prometheus.reply import LAST_TIME
 
 _OVERVIEW_FIELDS = ("utilization", "memory_used_mib", "power_w", "temperature_c")
@@ -96,7 +96,7 @@ def _state(card: Card) -> tuple[str | None, float, bool]:
     if not (facts := card.facts.get(names.STATE_SINCE)):
         return None, 0, False
     # Replicas that scraped at different moments may each have a state. The one that began last is the newer.
-    labels, since = facts[0] if len(facts) == 1 else max(facts, key=lambda fact: fact[1])
+    labels, since = latest(facts)
     return label(labels, "state"), since, "began_earlier" in labels
 
 
@@ -146,14 +146,15 @@ def _explained(host: Snapshot, gpu: Gpu, card: Card) -> Gpu:
         return gpu
     recent = tuple(code for code, arrived in _xids(card) if host.time - arrived < XID_S)
     counts = [count for _, count in _owned(card, names.PROCESSES)] if gpu.state == "parked" else []
-    holders = (Process(0),) * int(
-        max(0, min(sum(counts), _MOST_HOLDERS))
-    )  # only their number is in the reason
+    # Only their number is in the reason.
+    holders = (Process(0),) * int(max(0, min(sum(counts), _MOST_HOLDERS)))
     unjudged = changed(gpu, state="unknown", processes=holders, xids=recent)
     (glanced,) = Analyser().add(changed(host, gpus=(unjudged,))).gpus
     if glanced.state == gpu.state and glanced.reason:
         return changed(gpu, reason=glanced.reason.removesuffix(SHORT_SAMPLE))
-    return changed(gpu, reason="as its exporter judges, from more than one scrape shows")
+    if gpu.state == "unknown" and glanced.state_unconfirmed:
+        return changed(gpu, reason=f"it may be {glanced.state}, but its exporter is not sure yet")
+    return changed(gpu, reason="its exporter says so; this one scrape does not show why")
 
 
 def _instances(card: Card) -> Iterator[MigInstance]:

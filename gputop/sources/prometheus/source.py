@@ -191,8 +191,9 @@ class PrometheusSource(FleetSource):
 def _without_pauses() -> Iterator[None]:
     """Keeps the screen's thread from waiting for ours.
 
-    A refresh makes no cycles, but so many objects that a collection would hold the GIL for a tenth of a
-    second. And a key needs the GIL several times over, at 5 ms each by default.
+    Both were measured with 8,000 GPUs, where a key has 50 ms. A refresh makes no cycles, but so many objects
+    that full collections held the GIL for up to 100 ms; the one collection afterwards takes under 30. And a
+    key needs the GIL several times over, so the default of 5 ms a turn nearly doubled its median delay.
     """
     collecting, switch_s = gc.isenabled(), sys.getswitchinterval()
     gc.disable()

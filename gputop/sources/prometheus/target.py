@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gputop.model import Gpu, build
 from gputop.sources.prometheus.exporter import Exporter, label, number
-from gputop.sources.prometheus.frames import Cards, Key
+from gputop.sources.prometheus.frames import Cards, Key, latest
 from gputop.text import clean
 from gputop.units import format_time
 
@@ -66,7 +66,7 @@ class Target:
     def _identities(self, cards: Cards, name: str) -> Iterator[tuple[int, dict[str, str], float]]:
         for text, card in cards.items():
             if (facts := card.facts.get(name)) and (index := number(text)) is not None and index < _MOST_GPUS:
-                yield index, *(facts[0] if len(facts) == 1 else max(facts, key=lambda fact: fact[1]))
+                yield index, *latest(facts)
 
     def _identify(self, index: int, labels: dict[str, str], at: float) -> Gpu:
         uuid, model = label(labels, self.exporter.uuid_label), label(labels, self.exporter.model_label)
