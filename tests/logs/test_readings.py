@@ -208,3 +208,9 @@ def test_small_bare_fractions_may_be_in_another_unit(read):
     result = read(text, columns="time,gpu_load [ratio],mem_used [GiB]")
     assert (result.column("utilization"), result.gpus[0].memory_peak_mib) == ([50, 100], 11_776)
     assert result.notes == read(log("time,gpu_load,mem_used", f"{at(0)},1,10", f"{at(1)},0,2.0")).notes == ""
+
+
+def test_a_gpu_that_is_away_has_a_gap_while_the_others_have_none(read):
+    rows = [f"{at(s)}, {gpu}, 100" for s in range(30) for gpu in (0, 1) if gpu == 0 or not 5 < s < 25]
+    gpus = read(log("timestamp, index, power.draw", *rows)).gpus
+    assert [(gpu.gap_s, gpu.energy_j) for gpu in gpus] == [(0, 2900), (20, 900)]

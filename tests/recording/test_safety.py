@@ -10,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
+import threading
 
 import pytest
 
@@ -22,6 +23,7 @@ from tests.helpers import eventually, python
 from tests.recording.samples import record, second
 
 _PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE = 24, 1
+_USUAL_PAUSE_S = writer._COMMIT_EVERY_S
 
 
 @pytest.fixture(autouse=True)
@@ -122,6 +124,25 @@ def test_it_can_be_read_while_it_is_written_and_wal_stays_off_the_network(
         eventually(lambda: recorder.written == 301)
         assert len(list(slow_reader)) == 299
     assert len(list(Recording(folder / "a.db"))) == 301
+
+
+def test_the_pause_between_commits_leaves_time_to_write_within_five_seconds(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_COMMIT_EVERY_S", _USUAL_PAUSE_S)
+    pauses, wait = [], threading.Event.wait
+
+    def hurried(event, timeout=None):
+        if threading.current_thread().name != "recorder":
+            return wait(event, timeout)
+        pauses.append(timeout)
+        return wait(event, 0.01)
+
+    monkeypatch.setattr(threading.Event, "wait", hurried)
+    with Recorder(tmp_path / "a.db") as recorder:
+        recorder.add(second(0))
+        eventually(lambda: recorder.written == 1)
+        seen = len(pauses)
+        eventually(lambda: len(pauses) > seen)
+    assert 1 <= max(pauses) <= 4
 
 
 def fill_the_disk(path, recorder):
