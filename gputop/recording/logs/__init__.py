@@ -130,8 +130,8 @@ class Log:
             moments = _times_from_headers([row for row, *_ in samples])
         readings = [values for *_, values in samples]
         turns = find_turns(moments, readings, given, coarse=bool(times and times.resolution_s))
-        if not given and (turns.count > 1 or not times):
-            taken = f"{turns.count} GPUs in turn" if turns.count > 1 else "one GPU's"
+        if not given and (turns.gpus > 1 or not times):
+            taken = f"{turns.gpus} GPUs in turn" if turns.gpus > 1 else "one GPU's"
             self._notes.say(
                 f"No column names the GPU, so rows are taken as {taken}. --gpu-count overrides that."
             )

@@ -57,10 +57,10 @@ class _Host:
         for row, moment, _, index, values in samples:
             step = abs(moment[1] - last_time) if moment else 0
             if turns:
-                if round and step > turns.pause_s and len(gpus) < turns.count:
+                if round and step > turns.pause_s and len(gpus) < turns.gpus:
                     self._skip(round)
                     round, gpus = None, {}
-                index, step = len(gpus) % turns.count, 0
+                index, step = len(gpus) % turns.gpus, 0
             elif isinstance(index, str):
                 index = self._numbers.setdefault(index, len(self._numbers))
             if (

@@ -16,7 +16,7 @@ _ADVICE = "Add --gpu-count with the number of GPUs in it."
 
 
 class Turns(NamedTuple):
-    count: int
+    gpus: int
     pause_s: float = math.inf  # a longer one ends a round
 
 
@@ -27,7 +27,7 @@ def find_turns(
     steps = [abs(later - earlier) for earlier, later in itertools.pairwise(times)]
     bursts = _bursts(steps)
     if given:
-        return bursts if bursts and bursts.count == given else Turns(given)
+        return bursts if bursts and bursts.gpus == given else Turns(given)
     shared = steps.count(0) * 4 > len(steps)
     if bursts and not coarse:
         return bursts
