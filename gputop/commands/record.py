@@ -17,9 +17,9 @@ from gputop.text import count
 from gputop.units import parse_time
 
 EXAMPLES = """\
-  gputop record node.db --duration 2h       then: gputop replay node.db, or gputop report node.db
-  nohup gputop record node.db &             until it is killed
-  gputop record rack.db --ssh node[01-08]   several hosts in one file
+  gputop record node.db --duration 2h         then: gputop replay node.db, or gputop report node.db
+  nohup gputop record node.db &               until it is killed
+  gputop record rack.db --ssh 'node[01-08]'   several hosts in one file
 """
 _LAST_SAMPLE_S = 0.08  # lets in the sample that is due just as the time is up
 

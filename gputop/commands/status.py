@@ -17,10 +17,10 @@ from gputop.output.plain import encoded_as, wants_colour
 from gputop.sources import FleetSource, Source
 
 EXAMPLES = """\
-  gputop status                             one line a GPU
-  gputop status --json --watch | jq .gpus   one line of JSON each second
-  gputop status --check || echo trouble     for cron, or a Slurm health check
-  gputop status --ssh node[01-16] --check   a host that is down fails it too
+  gputop status                               one line a GPU
+  gputop status --json --watch | jq .gpus     one line of JSON each second
+  gputop status --check || echo trouble       for cron, or a Slurm health check
+  gputop status --ssh 'node[01-16]' --check   a host that is down fails it too
 """
 _LONGEST_CHECK_S = 180  # samples that keep being interrupted never settle a suspicion
 

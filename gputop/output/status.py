@@ -14,7 +14,8 @@ _STATE, _FIRST_FIGURE = 2, 3  # columns
 
 def status_lines(snapshot: Snapshot, *, colour: bool = False) -> list[str]:
     if snapshot.error is not None:
-        return [f"{snapshot.host}  {_paint('down', 'lost', colour)}: {snapshot.error}"]
+        word = "stale" if snapshot.error.startswith("stale: ") else "down"
+        return [f"{snapshot.host}  {_paint(word, 'lost', colour)}: {snapshot.error.removeprefix('stale: ')}"]
     return [_header(snapshot), *_table(snapshot.gpus, colour), *_notes(snapshot, colour)]
 
 
