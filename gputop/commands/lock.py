@@ -135,7 +135,8 @@ def _hold(lost: threading.Event) -> int:
         _on_stop(signal.default_int_handler)
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` has it ignored
         warn("Ctrl-C puts everything back.")
-        lost.wait()
+        while not lost.wait(0.25):  # a signal that another thread takes does not end an endless wait
+            pass
     return 0
 
 

@@ -23,6 +23,7 @@ from gputop.crash import crash_report
 _REPORT_WITHIN_S = 3  # after `end`; a slow GPU gets longer, but the client need not wait for it
 _POLL_S = 0.1
 _STDIN, _STDOUT = 0, 1
+_STOPS = (signal.SIGTERM, signal.SIGHUP)
 
 
 class Server:
@@ -34,9 +35,10 @@ class Server:
         self._greeted = False
 
     def serve(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, lambda *_: self._events.put(None))
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the owner's mask is inherited
+        # Before any thread starts, so that all inherit it. A handler would not do: Python runs one only
+        # when the main thread wakes, and a signal that comes just as it goes to sleep does not wake it.
+        signal.pthread_sigmask(signal.SIG_SETMASK, _STOPS)
+        _in_background(self._await_stop)
         _in_background(self._listen)
         try:
             while event := self._events.get():
@@ -55,6 +57,10 @@ class Server:
         self._crew.restore_all(ANSWER_WITHIN_S)
         with contextlib.suppress(Exception):
             self._mouth.submit(int).result(1)
+
+    def _await_stop(self) -> None:
+        signal.sigwait(_STOPS)
+        self._events.put(None)
 
     def _listen(self) -> None:
         lines = Lines()

@@ -178,7 +178,7 @@ def test_this_hosts_visible_devices_choose_nothing_elsewhere(ssh):
 
 def test_on_windows_the_error_says_what_works_there(ssh):
     script = """
-        import sys
+        import shutil, sys  # shutil would load _winapi, once the platform is changed
         from gputop.commands import main, status
         sys.modules["resource"] = sys.modules["fcntl"] = None
         sys.platform = "win32"
