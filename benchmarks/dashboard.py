@@ -44,10 +44,11 @@ def key_ms(rig, presses=100):
     waits = []
     with Terminal([GPUTOP], rig.env) as terminal:
         terminal.see(r"train\.py")
+        terminal.type("\x1b[B")  # from the first row, so that each key below moves it
         terminal.read(2)
         for number in range(presses):
             began = time.monotonic()
-            terminal.type("\x1b[A" if number % 20 > 12 else "\x1b[B")
+            terminal.type("\x1b[A" if number % 50 >= 25 else "\x1b[B")
             assert terminal.read(5, until=rb";7m")
             waits.append(time.monotonic() - began)
             terminal.read(0.07)

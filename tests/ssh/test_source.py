@@ -45,7 +45,7 @@ def test_ssh_is_told_never_to_ask_and_host_keys_are_left_alone(ssh, watch):
     assert not [option for option in options if "host" in option.lower()]
 
 
-@pytest.mark.parametrize(("hosts", "seconds"), [(1, "1"), (32, "3"), (500, "5")])
+@pytest.mark.parametrize(("hosts", "seconds"), [(1, "1"), (32, "4"), (500, "5")])
 def test_a_larger_fleet_reports_less_often(ssh, watch, hosts, seconds):
     first(watch(f"n[1-{hosts}]", interval=None), lambda row: row.host == "n1")
     assert ssh.arguments("n1")[-1] == f"gputop status --json --watch --interval {seconds}"

@@ -17,7 +17,7 @@ from gputop.sources.ssh.names import expand_hosts
 from gputop.sources.ssh.reaper import Reaper
 
 # The default interval grows with the fleet, which holds our cost level, until states would suffer.
-_SNAPSHOTS_A_SECOND, _LONGEST_DEFAULT_INTERVAL_S = 12, 5
+_SNAPSHOTS_A_SECOND, _LONGEST_DEFAULT_INTERVAL_S = 8, 5
 _QUICK_BATCH_S, _LONGEST_BATCH_S = 0.25, 1.0  # each batch costs its reader a redraw
 _STARTS_PER_BATCH = 8  # a jump host turns away a crowd of logins
 _SPARE_FILES = 256
