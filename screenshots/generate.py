@@ -92,11 +92,13 @@ def report(folder):
     from tests.browser import open_page
 
     with Recorder(folder / "night.db") as recorder:
-        for snapshot in demo_snapshots(900):
+        for snapshot in demo_snapshots(300):
             recorder.add(snapshot)
     gputop(None, "report", folder / "night.db", "--html", folder / "night.html").check_returncode()
     with open_page(folder / "night.html") as page:
-        page.screenshot(path=HERE / "report.png", full_page=True)
+        page.screenshot(
+            path=HERE / "report.png", full_page=True, clip=dict(x=0, y=0, width=1200, height=1680)
+        )
 
 
 def main():

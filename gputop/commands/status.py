@@ -2,6 +2,7 @@
 
 import argparse
 import select
+import shutil
 import sys
 import threading
 import time
@@ -121,4 +122,6 @@ def _print(snapshots: list[Snapshot], as_json: bool, *, spaced: bool = False) ->
 def _as_text(snapshot: Snapshot) -> str:
     from gputop.output.status import status_lines
 
-    return encoded_as(sys.stdout.encoding, "\n".join(status_lines(snapshot, colour=wants_colour())))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    lines = status_lines(snapshot, colour=wants_colour(), width=width)
+    return encoded_as(sys.stdout.encoding, "\n".join(lines))

@@ -1,10 +1,11 @@
 """A snapshot as text: a header, a line for each GPU, then what needs explaining."""
 
 import time
+from collections.abc import Callable
 
 from gputop.lock_text import describe_lock
 from gputop.model import PROBLEM_STATES, Gpu, Lock, Process, Snapshot
-from gputop.text import short_name
+from gputop.text import model_name, short_name
 from gputop.units import UNKNOWN, format_reading, format_time
 
 _COLOURS = dict.fromkeys(PROBLEM_STATES, "1;31") | {"light": "33", "busy": "32", "parked": "35", "free": "36"}
@@ -12,11 +13,14 @@ _PLAIN_TO_SEE = ("busy", "free")  # their reasons would only repeat the figures
 _STATE, _FIRST_FIGURE = 2, 3  # columns
 
 
-def status_lines(snapshot: Snapshot, *, colour: bool = False) -> list[str]:
+def status_lines(snapshot: Snapshot, *, colour: bool = False, width: int | None = None) -> list[str]:
+    """Where a GPU's line would be wider than `width`, the cards get their shortest names."""
     if snapshot.error is not None:
         word = "stale" if snapshot.error.startswith("stale: ") else "down"
         return [f"{snapshot.host}  {_paint(word, 'lost', colour)}: {snapshot.error.removeprefix('stale: ')}"]
-    return [_header(snapshot), *_table(snapshot.gpus, colour), *_notes(snapshot, colour)]
+    wraps = width and any(len(line) > width for line in _table(snapshot.gpus, short_name, colour=False))
+    table = _table(snapshot.gpus, model_name if wraps else short_name, colour)
+    return [_header(snapshot), *table, *_notes(snapshot, colour)]
 
 
 def _header(snapshot: Snapshot) -> str:
@@ -30,9 +34,9 @@ def _header(snapshot: Snapshot) -> str:
     return "  ".join(part for part in parts if part)
 
 
-def _table(gpus: tuple[Gpu, ...], colour: bool) -> list[str]:
+def _table(gpus: tuple[Gpu, ...], name: Callable[[str], str], colour: bool) -> list[str]:
     has_sm = any(gpu.sm_activity is not None for gpu in gpus)
-    rows = [_cells(gpu, has_sm) for gpu in gpus]
+    rows = [_cells(gpu, name(gpu.name or UNKNOWN), has_sm) for gpu in gpus]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for gpu, row in zip(gpus, rows, strict=True):
@@ -45,10 +49,10 @@ def _table(gpus: tuple[Gpu, ...], colour: bool) -> list[str]:
     return lines
 
 
-def _cells(gpu: Gpu, has_sm: bool) -> list[str]:
+def _cells(gpu: Gpu, name: str, has_sm: bool) -> list[str]:
     return [
         f"[{gpu.index}]",
-        short_name(gpu.name or UNKNOWN),
+        name,
         gpu.state,
         format_reading(gpu.temperature_c, "°C"),
         format_reading(gpu.utilization, "%"),
@@ -73,17 +77,17 @@ def _notes(snapshot: Snapshot, colour: bool) -> list[str]:
     notes = []
     for gpu in snapshot.gpus:
         if gpu.state not in _PLAIN_TO_SEE and gpu.reason:
-            state = _paint(gpu.state, gpu.state, colour)
-            notes.append(f"GPU {gpu.index} {state}{_age(gpu, snapshot.time)}: {gpu.reason}")
+            state = f"{_paint(gpu.state, gpu.state, colour)} {state_age(gpu, snapshot.time)}".rstrip()
+            notes.append(f"GPU {gpu.index} {state}: {gpu.reason}")
         if gpu.lock:
             notes.append(f"GPU {gpu.index} lock: {_lock(gpu.lock, gpu.index)}")
     return notes
 
 
-def _age(gpu: Gpu, now: float) -> str:
-    if gpu.state_since is None or now - gpu.state_since < 1:
+def state_age(gpu: Gpu, now: float) -> str:
+    if gpu.state_since is None or (gpu.state_began_earlier and now - gpu.state_since < 1):
         return ""
-    return f" {'≥' if gpu.state_began_earlier else ''}{format_time(now - gpu.state_since)}"
+    return "≥" * gpu.state_began_earlier + format_time(now - gpu.state_since)
 
 
 def _lock(lock: Lock, index: int) -> str:

@@ -189,3 +189,9 @@ def test_it_does_not_load_the_dashboard(machine):
     imports = gputop(machine("h100"), "status", PYTHONPROFILEIMPORTTIME="1").stderr
     assert "pynvml" in imports
     assert not re.search(r"textual|plotext|rich|sqlite", imports)
+
+
+def test_a_gpus_line_fits_an_ordinary_terminal(machine, terminal):
+    screen = terminal(machine("mixed"), "status")
+    assert screen.finish() == 0
+    assert re.search(r"\[0\]  H100  busy .* \w+\(71200M\)\n", screen.screen())

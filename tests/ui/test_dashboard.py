@@ -222,3 +222,11 @@ def test_a_click_selects_with_the_mouse_on(machine, terminal):
     row = next(y for y, text in enumerate(screen.screen().split("\n")) if "beta" in text)
     screen.type(f"\x1b[<0;20;{row + 1}M")
     screen.see("▸  1")
+
+
+def test_an_unreadable_process_list_is_not_called_empty(machine, terminal):
+    rig = machine("h100")
+    rig.fault(ALL, "nvmlDeviceGetComputeRunningProcesses", 999)
+    screen = terminal(rig)
+    screen.see("list of processes is unknown")
+    assert "0 processes" not in screen.screen()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from gputop.analysis.history import SPANS_S
 from gputop.model import PROBLEM_STATES, Gpu, Process, Snapshot, gpu_key
+from gputop.output.status import state_age
 from gputop.sources import HostSource
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, clip, rule
@@ -17,7 +18,7 @@ from gputop.ui.screens.process_details import ProcessPage
 from gputop.ui.screens.room import Room, share_room
 from gputop.ui.view import View, moved, scrolled
 from gputop.ui.widgets.footer import footer
-from gputop.ui.widgets.gpu_table import GpuTable, row_owners, state_age
+from gputop.ui.widgets.gpu_table import GpuTable, row_owners
 from gputop.ui.widgets.header import header
 from gputop.ui.widgets.process_table import ProcessTable
 from gputop.ui.widgets.traces import Window, gpu_charts

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gputop.model import Gpu, Snapshot, gpu_key, quantities
+from gputop.output.status import state_age
+from gputop.text import model_name
 from gputop.ui import theme
 from gputop.ui.lines import Line, Run, clip, crop
 from gputop.ui.widgets import traces
 from gputop.ui.widgets.columns import MISSING, Column, figure, fit, headings, row_line
 from gputop.ui.widgets.graphs import bar
-from gputop.ui.widgets.header import model_name
-from gputop.units import format_time
 
 _NEARLY_FULL = 0.95
 _STATES_WITHOUT_AGE = ("busy", "light", "free", "unknown")  # the line below the table gives theirs
@@ -31,12 +31,6 @@ class GpuRow(NamedTuple):
     now: float
     window: traces.Window
     selected: bool
-
-
-def state_age(gpu: Gpu, now: float) -> str:
-    if gpu.state_since is None or (gpu.state_began_earlier and now - gpu.state_since < 1):
-        return ""
-    return "≥" * gpu.state_began_earlier + format_time(now - gpu.state_since)
 
 
 def _number(row: GpuRow, width: int) -> Run:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gputop.model import PROBLEM_STATES, Gpu, Snapshot
-from gputop.text import short_name
+from gputop.text import model_name
 from gputop.ui import theme
 from gputop.ui.lines import Line, line_width, spread
 from gputop.units import format_power, format_reading
@@ -56,12 +56,6 @@ def _cards(gpus: Sequence[Gpu]) -> str | None:
         return f"{len(gpus)} GPUs" if len(gpus) > 1 else None
     name = model_name(names.pop())
     return f"{len(gpus)}× {name}" if len(gpus) > 1 else name
-
-
-def model_name(name: str) -> str:
-    """`NVIDIA H100 80GB HBM3` is `H100`: the rows give the memory."""
-    words = short_name(name).replace("-", " ").split()
-    return " ".join(word for word in words if not word.endswith("0GB") and not word.startswith("HBM")) or name
 
 
 def _problems(gpus: Sequence[Gpu]) -> Line:

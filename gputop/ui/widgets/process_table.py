@@ -159,9 +159,9 @@ class ProcessTable:
 
     def _title(self, snapshot: Snapshot, width: int) -> Line:
         processes, shown = self.processes, len(self.processes.entries)
-        title = [
-            (f"{shown:,} of " * (shown != processes.total) + count(processes.total, "process"), theme.STRONG)
-        ]
+        counted = f"{shown:,} of " * (shown != processes.total) + count(processes.total, "process")
+        known = processes.total or all(gpu.processes_listed for gpu in snapshot.gpus)
+        title = [(counted if known else "Processes", theme.STRONG)]
         notes = [
             f"user {processes.only_user}" if processes.only_user is not None else "",
             f"/{processes.search.query}" if processes.search.query else "",
@@ -196,7 +196,7 @@ class ProcessTable:
         if self.processes.total:
             return "None match. Esc clears the search, and u shows every user."
         if not snapshot.gpus or not all(gpu.processes_listed for gpu in snapshot.gpus):
-            return "No process list could be read, so there may be some."
+            return "The list of processes is unknown, so there may be some."
         if any(gpu.state not in ("free", "unknown") for gpu in snapshot.gpus):
             return "The driver lists none. In a container, other people's processes are hidden."
         return "Nothing is using a GPU."
