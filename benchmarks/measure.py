@@ -10,7 +10,7 @@ from tests.measuring.physics import Card
 from tests.rig import ALL, GPUTOP, JOB, SCENES, Rig
 
 _WATCH_S = 15
-_STARTS = 9
+_STARTS = 41
 
 
 def report(name: str, figure: str, target: str) -> None:
