@@ -8,11 +8,10 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from types import FrameType
 
 from gputop.commands.consent import confirm_others, with_privilege
 from gputop.commands.options import add_flags, checked, warn
+from gputop.commands.stopping import on_stop
 from gputop.control.client import Controller
 from gputop.control.connection import command_line
 from gputop.control.settings import Capabilities, Refusal, Settings, describe_rounding, fit
@@ -33,6 +32,7 @@ the only command that gputop ever gives to sudo:
   {shlex.join(command_line())}
 """
 _MHZ = r"(-?\d{1,12}) ?(?:MHz)?"
+_STOPS = (signal.SIGTERM, signal.SIGHUP)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
         warn(story)
         lost.set()
 
-    _on_stop(lambda number, _: sys.exit(128 + number))  # through `finally`, which says what it could not do
+    # Through `finally`, which says what it could not do.
+    on_stop(lambda number, _: sys.exit(128 + number), _STOPS)
     controller = Controller(on_lost=on_lost)
     try:
         _apply(controller, gpus, asked, args)
@@ -132,18 +133,12 @@ def _run_command(command: list[str], gpus: list[Gpu]) -> int:
 def _hold(lost: threading.Event) -> int:
     """A signal is the normal way to end this."""
     with contextlib.suppress(KeyboardInterrupt):
-        _on_stop(signal.default_int_handler)
+        on_stop(signal.default_int_handler, _STOPS)
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` has it ignored
         warn("Ctrl-C puts everything back.")
         while not lost.wait(0.25):  # a signal that another thread takes does not end an endless wait
             pass
     return 0
-
-
-def _on_stop(handler: Callable[[int, FrameType | None], object]) -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, handler)
 
 
 def _parse_clock(text: str) -> tuple[int, int]:

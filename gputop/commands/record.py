@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from gputop.commands.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, checked, warn
 from gputop.commands.source import analysed, open_source
+from gputop.commands.stopping import on_stop
 from gputop.errors import GputopError
 from gputop.model import Snapshot
 from gputop.recording.database import shown
@@ -64,16 +65,13 @@ def _record(snapshots: Iterator[Snapshot], recorder: Recorder, source: Source) -
 
 @contextlib.contextmanager
 def _until_stopped(source: Source, duration: float | None) -> Iterator[None]:
-    """A signal is the normal way to end a recording. One that nohup or a shell told us to ignore stays so."""
+    """A signal is the normal way to end a recording."""
     stops = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
-    for stop in stops:
-        if signal.getsignal(stop) is not signal.SIG_IGN:
-            signal.signal(stop, signal.default_int_handler)
+    on_stop(signal.default_int_handler, stops)
     if duration:
         timer = threading.Timer(min(duration + _LAST_SAMPLE_S, threading.TIMEOUT_MAX), source.close)
         timer.daemon = True
         timer.start()
     with contextlib.suppress(KeyboardInterrupt):
         yield
-    for stop in stops:  # the last write is short, and a second Ctrl-C must not lose it
-        signal.signal(stop, signal.SIG_IGN)
+    on_stop(signal.SIG_IGN, stops)  # the last write is short, and a second Ctrl-C must not lose it

@@ -12,6 +12,7 @@ from gputop.commands.consent import confirm_others, with_privilege
 from gputop.commands.options import add_flags, checked, warn
 from gputop.commands.result_file import check_result_file, write_result_file
 from gputop.commands.stderr import say
+from gputop.commands.stopping import on_stop
 from gputop.control.client import Controller
 from gputop.errors import GputopError, UsageError
 from gputop.launch import check_visible
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
             sweep.spoilt = story
 
     controller = Controller(on_lost=on_lost)
-    _on_stop(signal.default_int_handler)
+    on_stop(signal.default_int_handler, _STOPS)
     try:
         knob = _prepare(controller, gpus, args)
         sweep = Sweep(
@@ -79,18 +80,12 @@ def run(args: argparse.Namespace) -> int:
         )
         sweep.run()
     finally:
-        _on_stop(signal.SIG_IGN)  # what is left is short, and a second Ctrl-C must not lose the results
+        on_stop(signal.SIG_IGN, _STOPS)  # the rest is short, and a second Ctrl-C must not lose the results
         for problem in (problems := controller.close()):
             warn(problem)
         if sweep and sweep.search:
             _report(sweep, sweep.search, knob, gpus, args)
     return 1 if problems else 0
-
-
-def _on_stop(action: "signal._HANDLER") -> None:
-    for number in _STOPS:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, action)
 
 
 def _choose(text: str) -> list[Gpu]:

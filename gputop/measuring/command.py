@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from gputop.analysis.stall import JobStall
-from gputop.analysis.summary import GpuSummary, ProcessSummary, Summariser, Summary
+from gputop.analysis.summary import Summariser, Summary
 from gputop.launch import Job
 from gputop.measuring.family import Family
 from gputop.measuring.meter import Meter
 from gputop.model import Gpu, Snapshot
-from gputop.recording.secrets import mask
+from gputop.recording.secrets import mask_summary
 from gputop.selection import narrowed, select_gpus
 from gputop.sources.local import list_gpus
 from gputop.units import format_time
@@ -78,7 +77,7 @@ class CommandRun:
                 start_time=start_time,
                 duration_s=duration_s,
                 exit_status=status,
-                gpus=tuple(map(_masked, gpus)),
+                gpus=tuple(map(mask_summary, gpus)),
             ),
             before=self._meter.first,
             interrupted_by=job.received,
@@ -105,12 +104,3 @@ class CommandRun:
                 job.wait(_LOOK_EVERY_S)
                 return STALLED_STATUS
         return status
-
-
-def _masked(gpu: GpuSummary) -> GpuSummary:
-    """A summary ends up in job logs and files, which people pass around."""
-
-    def hide(processes: Sequence[ProcessSummary]) -> tuple[ProcessSummary, ...]:
-        return tuple(replace(one, command=one.command and mask(one.command)) for one in processes)
-
-    return replace(gpu, processes=hide(gpu.processes), other_processes=hide(gpu.other_processes))

@@ -5,11 +5,11 @@ import datetime
 from dataclasses import dataclass
 from typing import Any
 
-from gputop.analysis.summary import ProcessSummary, Summary, summary_json
+from gputop.analysis.summary import Summary, summary_json
 from gputop.output.report_overview import Mark, Overview
 from gputop.output.summary import format_duration
 from gputop.recording.files import SnapshotFile
-from gputop.recording.secrets import mask
+from gputop.recording.secrets import mask, mask_summary
 from gputop.text import count
 
 
@@ -56,12 +56,6 @@ class Report:
 
 
 def make_report(file: SnapshotFile, summary: Summary, overview: Overview) -> Report:
-    gpus = tuple(
-        dataclasses.replace(gpu, processes=tuple(map(_masked, gpu.processes))) for gpu in summary.gpus
-    )
+    gpus = tuple(map(mask_summary, summary.gpus))
     start = summary.start_time if file.dated else None
     return Report(file, dataclasses.replace(summary, start_time=start, gpus=gpus), overview)
-
-
-def _masked(process: ProcessSummary) -> ProcessSummary:
-    return dataclasses.replace(process, command=process.command and mask(process.command))

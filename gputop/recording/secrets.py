@@ -1,8 +1,14 @@
 """Keeps passwords and keys on command lines out of the files that people pass around."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from gputop.text import MAX_LENGTH
+
+if TYPE_CHECKING:
+    from gputop.analysis.summary import GpuSummary, ProcessSummary
 
 MASK = "***"
 
@@ -41,3 +47,12 @@ def mask(command: str, *, shortened: bool = False) -> str:
         for secret in _SECRETS:
             command = re.sub(secret, rf"\1{MASK}", command, flags=re.IGNORECASE)
     return command
+
+
+def mask_summary(gpu: "GpuSummary") -> "GpuSummary":
+    """A summary ends up in job logs and files, which people pass around."""
+
+    def hide(processes: Sequence["ProcessSummary"]) -> tuple["ProcessSummary", ...]:
+        return tuple(replace(one, command=one.command and mask(one.command)) for one in processes)
+
+    return replace(gpu, processes=hide(gpu.processes), other_processes=hide(gpu.other_processes))
