@@ -140,6 +140,29 @@ def test_an_xid_is_reported_once_even_by_a_gpu_that_is_lost(machine, source):
     assert [gpu.xids for gpu in local.gpus()] == [(), ()]
 
 
+def test_gpus_that_are_slow_to_open_are_not_held_up_by_the_watch_for_xids(machine, source):
+    rig = machine("h100", "h100")
+    rig.fault(1, calls="nvmlDeviceGetUUID", delay_ms=300)
+    local = source(rig)
+    assert [gpu.error for gpu in local.gpus()] == [None, None]
+    rig.xid(1, 31)
+    assert local.gpu(1, until=lambda gpu: gpu.xids).xids == (31,)
+
+
+@pytest.mark.parametrize(("gpu", "call"), [(ALL, "nvmlEventSetWait"), (0, "nvmlDeviceRegisterEvents")])
+def test_a_hang_among_the_xid_calls_costs_no_other_row_and_no_later_xid(machine, source, gpu, call):
+    rig = machine("h100", "h100")
+    rig.fault(gpu, calls=call, delay_ms=HANG_MS)
+    local = source(rig)
+    for degrees in (71, 72):
+        rig.set(1, temp=degrees)
+        assert local.gpu(1).temperature_c == degrees
+    rig.heal()
+    local.gpu(0), local.gpu(1)
+    rig.xid(1, 31)
+    assert local.gpu(1, until=lambda gpu: gpu.xids).xids == (31,)
+
+
 def test_each_failure_to_start_names_its_cause(machine, child):
     rig = machine("empty")
     program = child(rig)

@@ -16,7 +16,7 @@ from gputop.text import clean
 
 # Without persistence mode, a healthy driver takes seconds to wake a full node.
 _OPEN_TIMEOUT_S = 20
-_LISTEN_S = 2.5
+_COLLECT_S = 0.05
 _COUNT_EVERY_S = 4
 _MOST_GPUS = 256  # each gets a thread
 _NO_GPU = "the NVIDIA driver sees no GPU. Check the job's GPU allocation, or the kernel log (dmesg)."
@@ -59,14 +59,15 @@ class Driver:
         self.xids = Xids()
         self._crew = crew
         self._users = 1
-        self._stop = crew.bell()
+        self._asked, self._collected = crew.bell(), crew.bell()
+        self._collecting = False
         self._lock = threading.Lock()
         self._problem: str | None = (
             f"the NVIDIA driver has not answered for {_OPEN_TIMEOUT_S} s. Read the kernel log (dmesg)."
         )
 
     def open(self, listen: bool) -> None:
-        """Raises NoGpuError. With `listen`, a thread then watches for Xids and for new GPUs."""
+        """Raises NoGpuError. With `listen`, a thread then serves `collect_xids` and looks for new GPUs."""
         then = self._listen if listen else self._idle
         opened = Bell()
         self._crew.start("driver", lambda: self._hold(opened, then))
@@ -81,6 +82,14 @@ class Driver:
             if self._users:
                 self._users += 1
                 self._crew.start(name, lambda: self._use(work))
+
+    def collect_xids(self) -> None:
+        """On the driver's thread, since the call may hang. Those that come late go in the next snapshot."""
+        if not self._collecting:
+            self._collecting = True
+            self._collected.wait(0)  # forgets an answer that came late
+            self._asked.ring()
+            self._collected.wait(_COLLECT_S)
 
     def _hold(self, opened: Bell, then: Callable[[], None]) -> None:
         try:
@@ -106,13 +115,15 @@ class Driver:
         return None if self.count else _NO_GPU
 
     def _idle(self) -> None:
-        self._stop.wait()
+        self._asked.wait()
 
     def _listen(self) -> None:
         count_at = time.monotonic() + _COUNT_EVERY_S
         while not self._crew.stopped:
-            if not self.xids.listen(_LISTEN_S):
-                self._stop.wait(_LISTEN_S)
+            if self._asked.wait(count_at - time.monotonic()):
+                self.xids.collect()
+                self._collected.ring()
+                self._collecting = False
             if time.monotonic() >= count_at:
                 count_at = time.monotonic() + _COUNT_EVERY_S
                 with contextlib.suppress(nvml.NVMLError):

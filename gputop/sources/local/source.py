@@ -149,6 +149,7 @@ class LocalSource(HostSource):
         with self._sampling:
             readers = self._current_readers()
             self._let_first_reading_end(readers)
+            self._driver.collect_xids()
             began, wall_time, readings = read_all(readers, patience_s)
             peaks = [
                 (None, {}) if "error" in reading.values else reader.peaks.take()
