@@ -7,6 +7,7 @@ from gputop.model import Gpu, Process
 
 MAX_PROCESSES = 100  # for each GPU; the largest are kept
 _COUNTER_COVERAGE = 0.98  # a counter that missed more of the time than this allows gives way to samples
+_SHORTEST_COUNT_S = 0.2  # the counter jumps every 0.1 s, so a shorter span can read several times too much
 
 
 class Mean:
@@ -59,7 +60,8 @@ class Energy:
 
     def figures(self, use_counter: bool) -> tuple[float, str] | tuple[None, None]:
         # A counter that stood still has not been updated yet: no GPU runs on nothing.
-        if use_counter and self.counted_j and self.counted_s >= _COUNTER_COVERAGE * self.sampled_s:
+        least_s = max(_COUNTER_COVERAGE * self.sampled_s, _SHORTEST_COUNT_S if self.sampled_s else 0)
+        if use_counter and self.counted_j and self.counted_s >= least_s:
             return tidy(self.counted_j), "counter"
         return (tidy(self.sampled_j), "samples") if self.sampled_s else (None, None)
 

@@ -66,6 +66,11 @@ def test_energy_comes_from_one_method(counter, expected):
     assert (gpu.energy_j, gpu.energy_method) == expected
 
 
+def test_one_jump_of_the_counter_is_not_charged_to_a_shorter_window():
+    (gpu,) = summarise([at(0, power_w=700, energy_j=0), at(0.02, power_w=700, energy_j=70)]).gpus
+    assert (gpu.energy_j, gpu.energy_method) == (14, "samples")
+
+
 def test_a_reboot_between_two_recordings_keeps_the_duration():
     summary = summarise([at(0, clock=500), at(1, clock=501), at(60, clock=3), at(61, clock=4)])
     assert (summary.duration_s, summary.gpus[0].seconds_by_state) == (61, {"busy": 2})
