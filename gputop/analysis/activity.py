@@ -3,7 +3,14 @@
 import math
 
 from gputop.analysis import thresholds as limits
-from gputop.analysis.signs import Scale, fill, is_spinning, resting_state, video_utilization
+from gputop.analysis.signs import (
+    Scale,
+    fill,
+    is_spinning,
+    resting_state,
+    video_utilization,
+    work_since_last_sample,
+)
 from gputop.model import Gpu
 
 WORKING = ("busy", "light")
@@ -47,6 +54,8 @@ class Activity:
             self._measured_at = now
             if gpu.encoder_utilization or gpu.decoder_utilization:
                 utilization = max(utilization, video_utilization(gpu))
+            if utilization <= limits.IDLE_UTILIZATION_TO_STAY:
+                utilization = max(utilization, work_since_last_sample(gpu))
         elif now - self._measured_at < limits.WINDOW_S:
             return False  # a reading that came late, or failed once, is no evidence
         else:

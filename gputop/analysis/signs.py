@@ -96,6 +96,13 @@ def video_utilization(gpu: Gpu) -> float:
     return encoder if encoder > decoder else decoder
 
 
+def work_since_last_sample(gpu: Gpu) -> float:
+    """Utilisation covers part of a second, which can miss a periodic load every time. These cover it all."""
+    if gpu.sm_activity is not None:
+        return gpu.sm_activity
+    return max((process.sm_percent or 0 for process in gpu.processes), default=0)
+
+
 def jobs(gpu: Gpu) -> list[Process]:
     return [process for process in gpu.processes if process.kind != "graphics"]
 

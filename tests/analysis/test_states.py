@@ -96,6 +96,38 @@ def test_reason(readings, state, reason):
     assert reason in gpu.reason
 
 
+# Means of steady loads, as an H200 reported them.
+@pytest.mark.parametrize("source", ["gpm", "no gpm"])
+@pytest.mark.parametrize(
+    ("readings", "with_gpm", "without"),
+    [
+        pytest.param(load(97, 47, 87, 32, 36, 689), "busy", "busy", id="train"),
+        pytest.param(load(96, 97, 79, 3, 77, 567), "busy", "busy", id="decode"),
+        pytest.param(load(100, 0, 100, 0, 0, 260), "busy", "busy", id="arithmetic"),
+        pytest.param(load(31, 0, 0, 0, 0, 126, pcie_rx_mib_s=260), "light", "light", id="launches"),
+        pytest.param(load(99, 2, 0, 0, 1.1, 133, pcie_rx_mib_s=56_300), "light", "light", id="upload"),
+        pytest.param(load(100, 0, 0.8, 0, 0, 125), "stalled", "stalled", id="spin-one-thread"),
+        pytest.param(load(100, 0, 18.2, 0, 0, 135), "stalled", "stalled", id="spin-24-sms"),
+        pytest.param(load(100, 0, 100, 0, 0, 144), "stalled", "stalled", id="spin-every-sm"),
+        pytest.param(
+            load(100, 0, 18.2, 0, 0, 126, pcie_rx_mib_s=43), "stalled", "stalled", id="spin-on-host"
+        ),
+        pytest.param(load(0, 0, 0, 0, 0, 126), "parked", "parked", id="parked"),
+    ],
+)
+def test_real_readings(readings, with_gpm, without, source):
+    gpu = Feed(*SOURCES[source]).add(readings | dict(name="NVIDIA H200"), 30)
+    assert gpu.state == (with_gpm if source == "gpm" else without)
+
+
+@pytest.mark.parametrize("source", ["gpm", "no gpm"])
+@pytest.mark.parametrize(("share", "state"), [(21, "light"), (1, "parked")])
+def test_work_that_falls_between_the_readings_of_utilisation_is_still_work(source, share, state):
+    feed = Feed(*SOURCES[source])
+    feed.add(load(0, 0, share, 0, 0, 275, processes=(Process(7, sm_percent=share),)), 60)
+    assert feed.states == [state]
+
+
 def test_a_short_look_says_so_until_it_is_long():
     feed = Feed()
     first = feed.add(HUNG)
