@@ -51,9 +51,9 @@ def is_spinning(gpu: Gpu, scale: Scale, power_share: float) -> bool:
         return False
     if max(dram or 0, gpu.tensor_activity or 0) >= _least_work(gpu) or video_utilization(gpu):
         return False
-    links = (gpu.pcie_tx_mib_s, gpu.pcie_rx_mib_s, gpu.nvlink_tx_mib_s, gpu.nvlink_rx_mib_s)
-    if any(rate and rate > limits.STALL_LINK_MIB_S for rate in links):
-        return False
+    for rate in (gpu.pcie_tx_mib_s, gpu.pcie_rx_mib_s, gpu.nvlink_tx_mib_s, gpu.nvlink_rx_mib_s):
+        if rate and rate > limits.STALL_LINK_MIB_S:
+            return False
     return not scale.hides_traffic(gpu) and _draws_next_to_nothing(gpu, scale, power_share)
 
 

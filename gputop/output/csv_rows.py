@@ -51,8 +51,14 @@ class CsvRows:
     def _times(self, at: float, elapsed: float) -> tuple[str | None, ...]:
         if not self._dated:
             return None, None, f"{elapsed:.3f}" if self._timed else None
-        moment = datetime.datetime.fromtimestamp(round(at, 3), datetime.timezone.utc)
-        return moment.isoformat(timespec="milliseconds"), f"{at:.3f}", f"{elapsed:.3f}"
+        unix = f"{at:.3f}"
+        minute, ms = divmod(int(unix.replace(".", "")), 60_000)
+        return f"{_iso_minute(minute)}:{ms / 1000:06.3f}+00:00", unix, f"{elapsed:.3f}"
+
+
+@functools.lru_cache(maxsize=16)
+def _iso_minute(minute: int) -> str:
+    return datetime.datetime.fromtimestamp(60 * minute, datetime.timezone.utc).isoformat()[:16]
 
 
 def _top(gpu: Gpu) -> tuple[float | str | None, ...]:

@@ -214,3 +214,10 @@ def test_a_gpu_that_is_away_has_a_gap_while_the_others_have_none(read):
     rows = [f"{at(s)}, {gpu}, 100" for s in range(30) for gpu in (0, 1) if gpu == 0 or not 5 < s < 25]
     gpus = read(log("timestamp, index, power.draw", *rows)).gpus
     assert [(gpu.gap_s, gpu.energy_j) for gpu in gpus] == [(0, 2900), (20, 900)]
+
+
+def test_what_follows_the_seconds_counts_even_within_one_minute(read):
+    clocks = ("10:00:01 AM UTC 2025", "10:00:02 AM UTC 2025", "10:00:03 PM UTC 2025", "10:00:04 PM UTC 2026")
+    result = read(log("time, memory.used", *(f"Fri Mar 14 {clock}, 1" for clock in clocks)))
+    seconds = [snapshot.time - 1_741_946_400 for snapshot in result.snapshots]
+    assert seconds == [1, 2, 3 + 12 * 3600, 4 + 12 * 3600 + 365 * 86_400]

@@ -78,6 +78,15 @@ def test_csv_is_tidy_and_holds_no_formula(recording):
     assert second["top_command"] == "'" + FORMULA.replace(";", ";'")
 
 
+def test_a_csv_time_is_rounded_once_for_both_its_columns(tmp_path):
+    (tmp_path / "log").write_text("time, memory.used\n1735689599.007, 1\n1735689599.9996, 1\n")
+    rows = csv.DictReader(io.StringIO(report(tmp_path / "log", "--csv", "-").stdout))
+    assert [(row["timestamp"], row["time"]) for row in rows] == [
+        ("2024-12-31T23:59:59.007+00:00", "1735689599.007"),
+        ("2025-01-01T00:00:00.000+00:00", "1735689600.000"),
+    ]
+
+
 def test_our_own_csv_reads_back(log, tmp_path):
     first = report(log, "--json", "--csv", tmp_path / "tidy.csv").stdout
     assert report(tmp_path / "tidy.csv", "--json").stdout == first

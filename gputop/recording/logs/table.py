@@ -1,6 +1,7 @@
 """Finds the header among a log's lines, and cuts the rest into cells."""
 
 import csv
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +29,11 @@ class Header:
     separator: str | None
 
     def has(self, *fields: str) -> bool:
-        return any(column.field in fields for column in self.columns)
+        return not self._fields.isdisjoint(fields)
+
+    @functools.cached_property
+    def _fields(self) -> frozenset[str]:
+        return frozenset(column.field for column in self.columns)
 
 
 # The header in force, the line's number, its cells, and the last time that a script wrote outside the cells.
@@ -55,8 +60,11 @@ class Table:
         lines, has_number = self._lines, _HAS_NUMBER.search
         header, width = None, 0
         for number, line in enumerate(lines, 1):
-            if header and '"' not in line and has_number(line) and not lines.unfinished:
-                cells = line.split(header.separator)
+            if line == self._header_line and line:
+                self.header_count += 1
+                continue
+            if header and has_number(line) and not lines.unfinished and not line.count('"') % 2:
+                cells = _split(line, header.separator) if '"' in line else line.split(header.separator)
                 if len(cells) == width:
                     self._last = cells
                     yield header, number, cells, self._stamp
@@ -75,9 +83,6 @@ class Table:
 
     def _unusual(self, number: int, line: str) -> list[str] | None:
         """The cells of a line that is not plainly a row, if it turns out to be one."""
-        if line == self._header_line and line:
-            self.header_count += 1
-            return None
         if self._header and line.count('"') % 2:
             line = self._join_quote(number, line)
         stamp, rest = peel_time(line)

@@ -64,7 +64,7 @@ class TimeReader:
 
     def __init__(self, samples: Sequence[str], unit_s: float, date_order: Callable[[], str | None]) -> None:
         self._date_order = functools.cache(date_order)
-        self._minute, self._base = "", (0.0, 0.0)
+        self._minute, self._base = ("", ""), (0.0, 0.0)
         self._unit_s, self._origin_s = unit_s, 0.0
         self.dated = True
         self.period_s = 0  # after which an undated clock starts again
@@ -108,8 +108,9 @@ class TimeReader:
         return (int(match[1]) * 60 + float(match[2].replace(",", ".")),) * 2 if match else None
 
     def _read_text(self, text: str) -> Moment | None:
-        minute, _, second = text.rpartition(":")
-        if minute == self._minute and _is_second(second):
+        before, _, rest = text.rpartition(":")
+        second, _, after = rest.partition(" ")  # `date` puts the zone and the year last
+        if (minute := (before, after)) == self._minute and _is_second(second):
             seconds, (unix, wall) = float(second), self._base
             return unix + seconds, wall + seconds
         match = _TEXT.fullmatch(text.strip())
