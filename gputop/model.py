@@ -284,6 +284,10 @@ def is_gap(earlier: Snapshot, later: Snapshot) -> bool:
     return later.resumed or elapsed < 0 or overdue
 
 
+def state_age_s(gpu: Gpu, snapshot: Snapshot) -> float:
+    return 0.0 if gpu.state_since is None else max(0.0, snapshot.time - gpu.state_since)
+
+
 @functools.cache
 def quantities(record: type) -> dict[str, Quantity]:
     """The annotated numbers of a model class, by field name."""

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from gputop.analysis.tallies import Energy, Largest, Mean, tidy
+from gputop.analysis.tallies import Energy, Largest, Mean, StateTimes, tidy
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
-from gputop.model import Gpu, Process, Snapshot, is_gap
+from gputop.model import Gpu, Process, Snapshot, is_gap, state_age_s
 
 
 @dataclass(frozen=True)
@@ -152,8 +152,7 @@ class _GpuTotals:
         self._energy = Energy()
         self._memory_peak = -1.0
         self._sized = gpu
-        self._by_state: dict[str, float] = {}
-        self._state = gpu.state
+        self._states = StateTimes()
         self._snapshot: Snapshot | None = None
         self._first = self._now = self._gap_s = 0.0
 
@@ -164,16 +163,18 @@ class _GpuTotals:
         now = elapsed if gpu.sampled_at is None or gpu.error else elapsed + (gpu.sampled_at - snapshot.time)
         if self._snapshot is None:
             self._first = now
+            self._states.resume(gpu.state, gap_from=0, now=now)
         elif now < self._now:
             now = self._now
         elif self._snapshot is not follows and is_gap(self._snapshot, snapshot):
             self._gap_s += now - self._now
+            self._states.resume(gpu.state, self._now, now)
             self._energy.last_power = None
             if not unbroken:
                 self._energy.last_counter = None
-        else:
-            self._by_state[self._state] = self._by_state.get(self._state, 0.0) + now - self._now
-        self._snapshot, self._now, self._state = snapshot, now, gpu.state
+        if gpu.state != self._states.current:
+            self._states.change(gpu.state, now - state_age_s(gpu, snapshot))
+        self._snapshot, self._now = snapshot, now
         self._energy.add(gpu, now)
 
     def add_readings(self, gpu: Gpu, weight: float) -> None:
@@ -207,7 +208,6 @@ class _GpuTotals:
         power_min, power_mean, power_max = self._power.figures()
         energy, method = self._energy.figures(use_counter) if timed else (None, None)
         peak = self._memory_peak if self._memory_peak >= 0 else None
-        by_state = {state: tidy(seconds) for state, seconds in self._by_state.items() if seconds}
         return GpuSummary(
             host=host,
             index=self.named.index,
@@ -227,7 +227,7 @@ class _GpuTotals:
             power_max_w=power_max,
             energy_j=energy,
             energy_method=method,
-            seconds_by_state=by_state if timed else None,
+            seconds_by_state=self._states.figures(self._now) if timed else None,
             processes=_processes(self._processes),
             other_processes=_processes(self._other_processes),
         )

@@ -66,6 +66,28 @@ class Energy:
         return (tidy(self.sampled_j), "samples") if self.sampled_s else (None, None)
 
 
+class StateTimes:
+    """Seconds in each state, from when it began: a stall is known only 10 s later."""
+
+    def __init__(self) -> None:
+        self.current, self._since = "", 0.0
+        self._seconds: dict[str, float] = {}
+
+    def change(self, state: str, began: float) -> None:
+        began = max(began, self._since)
+        self.resume(state, began, began)
+
+    def resume(self, state: str, gap_from: float, now: float) -> None:
+        self._seconds = self._until(gap_from)
+        self.current, self._since = state, now
+
+    def figures(self, now: float) -> dict[str, float]:
+        return {state: tidy(seconds) for state, seconds in self._until(now).items() if tidy(seconds)}
+
+    def _until(self, now: float) -> dict[str, float]:
+        return self._seconds | {self.current: self._seconds.get(self.current, 0.0) + now - self._since}
+
+
 class Largest:
     """The largest processes. One that is dropped can only return by outgrowing those that were kept."""
 

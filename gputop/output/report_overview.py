@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from gputop.model import PROBLEM_STATES, Event, Gpu, Snapshot, is_gap
+from gputop.model import PROBLEM_STATES, Event, Gpu, Snapshot, is_gap, state_age_s
 
 CHARTED = (
     "memory_used_mib",
@@ -117,8 +117,7 @@ class Track:
             self._since = now
         elif gpu.state != self._state:
             # A state is known only some seconds after it began.
-            age = snapshot.time - (gpu.state_since or snapshot.time)
-            self._change(gpu.state, min(now, max(self._since, now - age)), sharers)
+            self._change(gpu.state, max(self._since, now - state_age_s(gpu, snapshot)), sharers)
         self._snapshot, self._now = snapshot, now
         row = _readings(gpu)
         if gpu.memory_spike_mib is not None:

@@ -71,6 +71,16 @@ def test_one_jump_of_the_counter_is_not_charged_to_a_shorter_window():
     assert (gpu.energy_j, gpu.energy_method) == (14, "samples")
 
 
+def test_a_state_counts_from_when_it_began_but_never_from_before_a_gap():
+    def stalled(second):
+        return at(second, state="stalled", state_since=1e9 + 5)
+
+    noticed_late = [*map(at, range(15)), stalled(15), stalled(16)]
+    assert summarise(noticed_late).gpus[0].seconds_by_state == {"busy": 5, "stalled": 11}
+    across_a_gap = [at(0), at(1), at(50), at(51), stalled(52)]
+    assert summarise(across_a_gap).gpus[0].seconds_by_state == {"busy": 1, "stalled": 2}
+
+
 def test_a_reboot_between_two_recordings_keeps_the_duration():
     summary = summarise([at(0, clock=500), at(1, clock=501), at(60, clock=3), at(61, clock=4)])
     assert (summary.duration_s, summary.gpus[0].seconds_by_state) == (61, {"busy": 2})
