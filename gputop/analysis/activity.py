@@ -54,7 +54,7 @@ class Activity:
             self._measured_at = now
             if gpu.encoder_utilization or gpu.decoder_utilization:
                 utilization = max(utilization, video_utilization(gpu))
-            if utilization <= limits.IDLE_UTILIZATION_TO_STAY:
+            if utilization <= limits.IDLE_UTILIZATION_TO_STAY and resting_state(gpu, self.state) != "free":
                 utilization = max(utilization, work_since_last_sample(gpu))
         elif now - self._measured_at < limits.WINDOW_S:
             return False  # a reading that came late, or failed once, is no evidence

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gputop.analysis.activity import WORKING
 from gputop.analysis.thresholds import IDLE_UTILIZATION
-from gputop.model import Gpu, Process, Snapshot, is_gap
+from gputop.model import Gpu, Process, Snapshot, is_gap, state_age_s
 
 _AT_REST = ("stalled", "parked", "free")
 
@@ -37,9 +37,7 @@ class JobStall:
             self._since = None
         elif self._since is None:
             # A state is named some seconds after it began, but before that it may have been another job's.
-            held_s = min(
-                snapshot.time - (gpu.state_since or snapshot.time) for gpu in gpus if gpu.state in _AT_REST
-            )
+            held_s = min(state_age_s(gpu, snapshot) for gpu in gpus if gpu.state in _AT_REST)
             self._since = max(now - held_s, self._company_since)
         self._last = snapshot
         self.stalled, self.seconds = stalled, 0.0 if self._since is None else now - self._since

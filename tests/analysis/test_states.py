@@ -128,6 +128,10 @@ def test_work_that_falls_between_the_readings_of_utilisation_is_still_work(sourc
     assert feed.states == [state]
 
 
+def test_the_activity_of_a_job_that_has_left_does_not_keep_its_gpu():
+    assert Feed().add(EMPTY | dict(sm_activity=40)).state == "free"
+
+
 def test_a_short_look_says_so_until_it_is_long():
     feed = Feed()
     first = feed.add(HUNG)
