@@ -149,18 +149,49 @@ def test_gpus_that_are_slow_to_open_are_not_held_up_by_the_watch_for_xids(machin
     assert local.gpu(1, until=lambda gpu: gpu.xids).xids == (31,)
 
 
-@pytest.mark.parametrize(("gpu", "call"), [(ALL, "nvmlEventSetWait"), (0, "nvmlDeviceRegisterEvents")])
-def test_a_hang_among_the_xid_calls_costs_no_other_row_and_no_later_xid(machine, source, gpu, call):
+def test_the_next_snapshot_has_every_xid_that_came_before_it(machine, child):
+    rig = machine("h100")
+    local = child(rig)
+    local.run("from gputop.sources.local import driver; driver._COLLECT_S = 30")
+    local.start().gpu()
+    rig.fault(calls="nvmlEventSetWait", delay_ms=50)
+    for number in (13, 43, 13, 45):
+        rig.xid(0, number)
+    assert local.gpus()[0].xids == (13, 43, 45)
+
+
+def test_a_gpu_that_hangs_as_it_registers_costs_no_other_its_xids(machine, source):
     rig = machine("h100", "h100")
-    rig.fault(gpu, calls=call, delay_ms=HANG_MS)
+    rig.fault(0, calls="nvmlDeviceRegisterEvents", delay_ms=HANG_MS)
     local = source(rig)
-    for degrees in (71, 72):
-        rig.set(1, temp=degrees)
-        assert local.gpu(1).temperature_c == degrees
+    local.gpu(1)
+    rig.xid(1, 79)
+    assert local.gpu(1, until=lambda gpu: gpu.xids).xids == (79,)
+
+
+def test_a_hang_in_collecting_xids_costs_no_row_and_only_delays_them(machine, source):
+    rig = machine("h100")
+    rig.fault(calls="nvmlEventSetWait", delay_ms=HANG_MS)
+    local = source(rig)
+    local.gpu()
+    rig.xid(0, 31)
+    rig.set(0, temp=71)
+    assert local.gpu().temperature_c == 71
     rig.heal()
-    local.gpu(0), local.gpu(1)
-    rig.xid(1, 31)
-    assert local.gpu(1, until=lambda gpu: gpu.xids).xids == (31,)
+    assert local.gpu(until=lambda gpu: gpu.xids).xids == (31,)
+
+
+def test_a_gpu_that_returns_reports_each_xid_once(machine, source):
+    rig = machine("h100")
+    local = source(rig)
+    local.gpu()
+    rig.fault(0, code=GPU_IS_LOST)
+    local.gpu(until=lambda gpu: gpu.error)
+    rig.heal()
+    local.gpu()
+    rig.xid(0, 31)
+    assert local.gpu(until=lambda gpu: gpu.xids).xids == (31,)
+    assert local.gpus()[0].xids == ()
 
 
 def test_each_failure_to_start_names_its_cause(machine, child):

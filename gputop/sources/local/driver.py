@@ -56,7 +56,7 @@ class Driver:
         self.version: str | None = None
         self.cuda: str | None = None
         self.count = 0
-        self.xids = Xids()
+        self._xids: list[Xids] = []
         self._crew = crew
         self._users = 1
         self._asked, self._collected = crew.bell(), crew.bell()
@@ -82,6 +82,10 @@ class Driver:
             if self._users:
                 self._users += 1
                 self._crew.start(name, lambda: self._use(work))
+
+    def add_xids(self) -> Xids:
+        self._xids.append(xids := Xids())
+        return xids
 
     def collect_xids(self) -> None:
         """On the driver's thread, since the call may hang. Those that come late go in the next snapshot."""
@@ -121,7 +125,8 @@ class Driver:
         count_at = time.monotonic() + _COUNT_EVERY_S
         while not self._crew.stopped:
             if self._asked.wait(count_at - time.monotonic()):
-                self.xids.collect()
+                for xids in self._xids:
+                    xids.collect()
                 self._collected.ring()
                 self._collecting = False
             if time.monotonic() >= count_at:
@@ -137,7 +142,8 @@ class Driver:
                 self._users -= 1
                 last = not self._users
             if last:
-                self.xids.close()
+                for xids in self._xids:
+                    xids.close()
                 with contextlib.suppress(nvml.NVMLError):
                     nvml.nvmlShutdown()
 

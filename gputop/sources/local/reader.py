@@ -38,9 +38,8 @@ class Reader:
     ) -> None:
         """Without `notice`, which hears of each process as soon as it is seen, the GPU is only identified."""
         self.peaks = Peaks()
-        self._index, self._crew, self._xids = index, crew, driver.xids
+        self._index, self._crew, self._xids = index, crew, driver.add_xids()
         self._notice, self._gpm, self._watch = notice, gpm, watch
-        self._inbox = driver.xids.inbox()
         self._asked_bell, self._served_bell = crew.bell(), crew.bell()
         self._asked = self._served = 0
         self._successor: Reader | None = None
@@ -86,8 +85,8 @@ class Reader:
         silent_s, self._silent = now - self._calls.progress_at, self._is_overdue()
         latest, taken, values = self._latest, self._taken, self._identity.copy()
         self._taken = latest
-        if self._inbox:
-            values["xids"] = tuple(self._inbox.popleft() for _ in range(len(self._inbox)))
+        if xids := self._xids.take():
+            values["xids"] = xids
         if not self._silent and latest and (latest is not taken or "error" in latest.values):
             self._starved_since = None
             return Reading(values | latest.values, latest.listing, latest.sm_shares)
@@ -145,7 +144,7 @@ class Reader:
         reading = card.read(now) if self._notice else card.describe(now)
         self._calls.require_an_answer()
         if self._notice and not self._registered:
-            self._registered = bool(self._calls.ask(self._xids.register, card.handle, self._inbox))
+            self._registered = bool(self._calls.ask(self._xids.register, card.handle))
         self._saw(now, reading.values.get("memory_used_mib"), reading.listing)
         self._identity = self._identity | {"sampled_at": time.time()}
         # After a long hang, the first figures are from before it.

@@ -1,8 +1,6 @@
 """Collects the driver's Xid errors."""
 
 import contextlib
-import ctypes
-import threading
 from collections import deque
 from typing import Any
 
@@ -10,58 +8,52 @@ import pynvml as nvml
 
 _MOST_WAITING = 32  # a failing GPU can send thousands
 _MOST_AT_ONCE = 1024
-_TURN_S = 0.2
 
 
 class Xids:
-    """One event set for all the GPUs, in which the driver queues their Xids.
+    """One GPU's. Its own thread registers, and the driver's thread collects, even while the first hangs.
 
-    Nobody waits on it: a wait holds the set, and a GPU that registers meanwhile spins until it is over.
+    A call holds its event set, and another call on that set spins until it returns. So a set is never
+    waited on, never shared between GPUs, and not collected from until its registration is over.
     """
 
     def __init__(self) -> None:
-        self._events: Any = None
-        self._turn = threading.Lock()
-        self._inboxes: dict[int | None, deque[int]] = {}
+        self._sets: deque[Any] = deque()  # a GPU that returns registers again
+        self._waiting: deque[int] = deque(maxlen=_MOST_WAITING)
 
-    @staticmethod
-    def inbox() -> deque[int]:
-        return deque(maxlen=_MOST_WAITING)
-
-    def register(self, handle: Any, inbox: deque[int]) -> bool:
-        """False if another thread is stuck in the set, which must not cost this GPU its row."""
-        if not self._turn.acquire(timeout=_TURN_S):
-            return False
+    def register(self, handle: Any) -> bool:
+        events = nvml.nvmlEventSetCreate()
         try:
-            self._events = self._events or nvml.nvmlEventSetCreate()
-            nvml.nvmlDeviceRegisterEvents(handle, nvml.nvmlEventTypeXidCriticalError, self._events)
-            self._inboxes[_address(handle)] = inbox
-        finally:
-            self._turn.release()
+            nvml.nvmlDeviceRegisterEvents(handle, nvml.nvmlEventTypeXidCriticalError, events)
+        except nvml.NVMLError:
+            _free(events)
+            raise
+        self._sets.append(events)
         return True
 
     def collect(self) -> None:
-        """Moves the queued Xids to their GPUs' inboxes."""
-        if not (self._inboxes and self._turn.acquire(timeout=_TURN_S)):
-            return
-        try:
-            with contextlib.suppress(nvml.NVMLError):  # a timeout says that the queue is empty
-                for _ in range(_MOST_AT_ONCE):
-                    self._deliver(nvml.nvmlEventSetWait_v2(self._events, 0))
-        finally:
-            self._turn.release()
+        while len(self._sets) > 1:
+            self._empty(replaced := self._sets.popleft())
+            _free(replaced)
+        if self._sets:
+            self._empty(self._sets[0])
+
+    def take(self) -> tuple[int, ...]:
+        return tuple(self._waiting.popleft() for _ in range(len(self._waiting))) if self._waiting else ()
 
     def close(self) -> None:
-        """Only once no thread can register any more."""
-        if self._events:
-            with contextlib.suppress(nvml.NVMLError):
-                nvml.nvmlEventSetFree(self._events)
+        """Only once no other thread uses it."""
+        while self._sets:
+            _free(self._sets.pop())
 
-    def _deliver(self, event: Any) -> None:
-        inbox = self._inboxes.get(_address(event.device))
-        if inbox is not None and 0 < event.eventData < 2**16 and event.eventData not in inbox:
-            inbox.append(event.eventData)
+    def _empty(self, events: Any) -> None:
+        with contextlib.suppress(nvml.NVMLError):  # a timeout says that it is empty
+            for _ in range(_MOST_AT_ONCE):
+                number = nvml.nvmlEventSetWait_v2(events, 0).eventData
+                if 0 < number < 2**16 and number not in self._waiting:
+                    self._waiting.append(number)
 
 
-def _address(handle: Any) -> int | None:
-    return ctypes.cast(handle, ctypes.c_void_p).value
+def _free(events: Any) -> None:
+    with contextlib.suppress(nvml.NVMLError):
+        nvml.nvmlEventSetFree(events)
