@@ -55,7 +55,7 @@ class Activity:
             if gpu.encoder_utilization or gpu.decoder_utilization:
                 utilization = max(utilization, video_utilization(gpu))
             if utilization <= limits.IDLE_UTILIZATION_TO_STAY and resting_state(gpu, self.state) != "free":
-                utilization = max(utilization, work_since_last_sample(gpu))
+                utilization = max(utilization, min(work_since_last_sample(gpu), limits.UNSEEN_UTILIZATION))
         elif now - self._measured_at < limits.WINDOW_S:
             return False  # a reading that came late, or failed once, is no evidence
         else:
@@ -75,7 +75,8 @@ class Activity:
         rest = resting_state(gpu, self.state)
         if utilization is None:
             return rest if rest == "free" else "unknown"
-        most = limits.IDLE_UTILIZATION_TO_STAY if self.state in _RESTING else limits.IDLE_UTILIZATION
+        stays = rest == "free" or self.state in _RESTING
+        most = limits.IDLE_UTILIZATION_TO_STAY if stays else limits.IDLE_UTILIZATION
         is_desktop = rest == "free" and gpu.processes
         return rest if utilization <= most or is_desktop else None
 

@@ -1,4 +1,4 @@
-"""Every number that a judgement rests on, with its reason. They come from published reports, not from trials.
+"""Every number that a judgement rests on, with its reason. They come from published reports.
 
 Where two errors are possible, the choice is a late alarm over a false one.
 """
@@ -39,6 +39,7 @@ WORKING_POWER: Final = 0.35  # of full power, where utilisation is hidden: no la
 # parked and free
 IDLE_UTILIZATION: Final = 1  # housekeeping rounds up to 1%
 IDLE_UTILIZATION_TO_STAY: Final = 3  # so that noise at the threshold does not end `parked` or `free`
+UNSEEN_UTILIZATION: Final = 85  # the most that an idle reading can miss: it covers 1/6 s or more
 DESKTOP_UTILIZATION: Final = 30  # a compositor or a browser stays below this, and a game does not
 UNLISTED_MIB: Final = 1200  # a plain desktop, or the reserve that old drivers count (912 MB on an A100)
 UNLISTED_MIB_TO_STAY: Final = 1500  # so that opening a window does not end `free`

@@ -124,8 +124,21 @@ def test_real_readings(readings, with_gpm, without, source):
 @pytest.mark.parametrize(("share", "state"), [(21, "light"), (1, "parked")])
 def test_work_that_falls_between_the_readings_of_utilisation_is_still_work(source, share, state):
     feed = Feed(*SOURCES[source])
-    feed.add(load(0, 0, share, 0, 0, 275, processes=(Process(7, sm_percent=share),)), 60)
+    job = Process(7, sm_percent=None if source == "gpm" else share)
+    feed.add(load(0, 0, share, 0, 0, 275, processes=(job,)), 60)
     assert feed.states == [state]
+
+
+@pytest.mark.parametrize("source", ["gpm", "no gpm"])
+@pytest.mark.parametrize("utilization", [0, 2])
+def test_a_gpu_that_reads_idle_is_never_stalled(source, utilization):
+    feed = Feed(*SOURCES[source])
+    feed.add(load(utilization, 0, 100, 0, 0, 126, processes=(Process(7, sm_percent=100),)), 60)
+    assert "stalled" not in feed.states
+
+
+def test_housekeeping_at_the_first_look_does_not_take_an_empty_gpu():
+    assert Feed().add(EMPTY | dict(utilization=2)).state == "free"
 
 
 def test_the_activity_of_a_job_that_has_left_does_not_keep_its_gpu():

@@ -69,6 +69,8 @@ def test_energy_comes_from_one_method(counter, expected):
 def test_one_jump_of_the_counter_is_not_charged_to_a_shorter_window():
     (gpu,) = summarise([at(0, power_w=700, energy_j=0), at(0.02, power_w=700, energy_j=70)]).gpus
     assert (gpu.energy_j, gpu.energy_method) == (14, "samples")
+    (unsampled,) = summarise([at(0, energy_j=0), at(0.15, energy_j=70)]).gpus
+    assert (unsampled.energy_j, unsampled.energy_method) == (70, "counter")
 
 
 def test_a_state_counts_from_when_it_began_but_never_from_before_a_gap():
