@@ -104,6 +104,11 @@ QUIET = {
     ),
     "date before the first GPU only": join(HEADER, *(line for a, b in ROUNDS for line in (a, untimed(b)))),
     "date before rows but not the header": join(untimed(HEADER), *ROWS),
+    "date in the first cell": join(untimed(HEADER), *(f"{row[:19]} {untimed(row)}" for row in ROWS)),
+    "date and a colon in the first GPU's first cell": join(
+        untimed(HEADER), *(line for a, b in ROUNDS for line in (f"{date(a)}: {untimed(a)}", untimed(b)))
+    ),
+    "a line break in a quoted cell": join(HEADER + ",_", *(f'{row},"one\ntwo"' for row in ROWS)),
     "every line stamped": join(
         *(f"[{(row if row in ROWS else ROWS[0])[:19]}] {untimed(row)}" for row in (HEADER, *ROWS))
     ),

@@ -47,7 +47,7 @@ class Table:
         self._header_line = ""
         self._preamble: list[tuple[int, str]] = []
         self._stamp = ""
-        self._stamped = False  # every line starts with a script's time, the header too
+        self._stamped = False  # rows start with a script's time, outside their cells
         self._open_quote = (0, "")
         self._last: list[str] = []
         self.header_count = 0
@@ -74,7 +74,8 @@ class Table:
                 if found and (not lines.unfinished or self._is_whole(number, line, found)):
                     self._last = found
                     yield self._header, number, found, self._stamp
-                header = None if self._stamped or self.lists_processes else self._header
+                is_plain = self._last and not (self._stamped or self.lists_processes)
+                header = self._header if is_plain else None
                 width = len(self._header.columns)
         if self._open_quote[1]:
             self._notes.skip(*self._open_quote)
@@ -157,6 +158,9 @@ class Table:
         if self.lists_processes:
             return None
         timed_first = columns[0].field in ("time", "date")
+        if stamp and not (self._last or timed_first) and re.search(re.escape(stamp) + r"[:|]?\s", line):
+            # The first row tells whether a time that the header lacks shares the first cell.
+            self._stamped |= len(_split(rest, separator)) == len(_split(line, separator))
         for text in (rest, line) if self._stamped else (line, rest):
             cells = _split(text, separator)
             if len(cells) > MAX_COLUMNS:
