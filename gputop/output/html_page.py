@@ -13,7 +13,7 @@ from gputop.extras import require
 from gputop.model import PROBLEM_STATES, STATES, Gpu, quantities
 from gputop.output.report import Report
 from gputop.output.report_overview import CHARTED, MAX_GPUS, Track
-from gputop.output.summary import format_duration
+from gputop.output.summary import at_least, format_duration
 from gputop.text import clean, count, short_command
 from gputop.units import UNKNOWN, format_pid, format_reading
 from gputop.version import __version__
@@ -83,7 +83,8 @@ def _tiles(report: Report) -> Iterator[str]:
     if watts := [gpu.power_mean_w for gpu in gpus if gpu.power_mean_w is not None]:
         figures.append(("Mean power", format_reading(sum(watts), "W"), f"over {count(len(watts), 'GPU')}"))
     if joules := [gpu.energy_j for gpu in gpus if gpu.energy_j is not None]:
-        figures.append(("Energy", _watt_hours(sum(joules)), format_reading(sum(joules), "J")))
+        energy = at_least(*gpus) + _watt_hours(sum(joules))
+        figures.append(("Energy", energy, format_reading(sum(joules), "J")))
     for label, value, detail in figures:
         yield f"<div><p>{label}</p><strong>{value}</strong><p>{escape(detail)}</p></div>"
     for state in PROBLEM_STATES:
@@ -111,7 +112,7 @@ def _gpus(report: Report) -> str:
             format_reading(gpu.sm_activity_mean, "%"),
             format_reading(gpu.power_mean_w, "W"),
             format_reading(gpu.power_max_w, "W"),
-            _watt_hours(gpu.energy_j),
+            UNKNOWN if gpu.energy_j is None else at_least(gpu) + _watt_hours(gpu.energy_j),
             _states({**(gpu.seconds_by_state or {}), "gaps": gpu.gap_s or 0}),
         )
         for gpu in report.summary.gpus

@@ -67,6 +67,8 @@ class Overview:
         for gpu in snapshot.gpus:
             if track := self._tracks.get((host, gpu.index)) or self._admit(snapshot, gpu):
                 track.add(gpu, snapshot, now, len(self._tracks))
+                if track.unannounced and gpu.state in PROBLEM_STATES and not gpu.state_unconfirmed:
+                    self._mark_first_problem(track, gpu, snapshot)
         for event in snapshot.events:
             self._mark(event, snapshot, now)
 
@@ -81,6 +83,12 @@ class Overview:
             return None
         return self._tracks.setdefault((snapshot.host, gpu.index), Track(snapshot.host, gpu.index))
 
+    def _mark_first_problem(self, track: "Track", gpu: Gpu, snapshot: Snapshot) -> None:
+        """No event tells of it, since it was there before the file began."""
+        track.unannounced = False
+        text = f"Already {gpu.state}" + (f": {gpu.reason}" if gpu.reason else "")
+        self._mark(Event(snapshot.time, "state", text, gpu.index, gpu.uuid), snapshot, track.since)
+
     def _mark(self, event: Event, snapshot: Snapshot, now: float) -> None:
         self.event_count += 1
         troubled = any(g.index == event.gpu_index and g.state in PROBLEM_STATES for g in snapshot.gpus)
@@ -94,6 +102,7 @@ class Track:
 
     def __init__(self, host: str, index: int) -> None:
         self.host, self.index = host, index
+        self.unannounced = True  # still in its first state
         self._points: list[list[Point]] = [[] for _ in CHARTED]
         self._times: list[float] = []
         self._rows: list[tuple[float | None, ...]] = []
@@ -102,7 +111,7 @@ class Track:
         self._problems: list[Span] = []
         self._spans: list[Span] = []
         self._snapshot: Snapshot | None = None
-        self._state, self._since, self._now = "", 0.0, 0.0
+        self._state, self.since, self._now = "", 0.0, 0.0
 
     @property
     def thinned(self) -> bool:
@@ -110,14 +119,14 @@ class Track:
 
     def add(self, gpu: Gpu, snapshot: Snapshot, now: float, sharers: int) -> None:
         if self._snapshot is None:
-            self._state, self._since = gpu.state, now
+            self._state, self.since = gpu.state, now
         elif is_gap(self._snapshot, snapshot):
             _keep_longest(self._gaps, Span(now - self._now, self._now, "gap"), _SPANS // sharers)
             self._change(gpu.state, self._now, sharers)
-            self._since = now
+            self.since = now
         elif gpu.state != self._state:
             # A state is known only some seconds after it began.
-            self._change(gpu.state, max(self._since, now - state_age_s(gpu, snapshot)), sharers)
+            self._change(gpu.state, max(self.since, now - state_age_s(gpu, snapshot)), sharers)
         self._snapshot, self._now = snapshot, now
         row = _readings(gpu)
         if gpu.memory_spike_mib is not None:
@@ -138,11 +147,12 @@ class Track:
 
     def spans(self) -> list[Span]:
         """The states that it was in. Problems are exact, and come last; the others may have been merged."""
-        return [*self._spans, *self._problems, Span(self._now - self._since, self._since, self._state)]
+        return [*self._spans, *self._problems, Span(self._now - self.since, self.since, self._state)]
 
     def _change(self, state: str, at: float, sharers: int) -> None:
-        span = Span(at - self._since, self._since, self._state)
-        self._state, self._since = state, at
+        span = Span(at - self.since, self.since, self._state)
+        self.unannounced &= state == self._state
+        self._state, self.since = state, at
         if span.state in PROBLEM_STATES:
             _keep_longest(self._problems, span, _SPANS // sharers)
             return

@@ -24,7 +24,7 @@ def summary_lines(summary: Summary, width: int = 100) -> list[str]:
     measured = [gpu.energy_j for gpu in summary.gpus if gpu.energy_j is not None]
     if len(measured) > 1:
         gpus = count(len(measured), "GPU")
-        lines += [f"Total energy   {format_energy(sum(measured))} on {gpus}", ""]
+        lines += [f"Total energy   {at_least(*summary.gpus)}{format_energy(sum(measured))} on {gpus}", ""]
     return lines[:-1]
 
 
@@ -63,12 +63,17 @@ def format_duration(seconds: float | None) -> str:
     return f"{hours}h {minute:02}m {second:02}s" if hours else f"{minute}m {second:02}s"
 
 
+def at_least(*gpus: GpuSummary) -> str:
+    """Goes before their energy if one of them could not be read for a while."""
+    return "at least " if any("lost" in (gpu.seconds_by_state or ()) for gpu in gpus) else ""
+
+
 def _rows(gpu: GpuSummary, width: int) -> Iterator[tuple[str, str]]:
     yield "Peak memory", _memory(gpu)
     yield "Power", _figures("W", min=gpu.power_min_w, mean=gpu.power_mean_w, max=gpu.power_max_w)
     method = ENERGY_METHODS.get(gpu.energy_method or "")
-    partly = "at least " if "lost" in (gpu.seconds_by_state or ()) else ""
-    yield "Energy", UNKNOWN if gpu.energy_j is None else f"{partly}{format_energy(gpu.energy_j)}, {method}"
+    energy = None if gpu.energy_j is None else f"{at_least(gpu)}{format_energy(gpu.energy_j)}, {method}"
+    yield "Energy", energy or UNKNOWN
     yield "Utilisation", _figures("%", mean=gpu.utilization_mean, max=gpu.utilization_max)
     yield "SM activity", _figures("%", mean=gpu.sm_activity_mean)
     states = sorted((gpu.seconds_by_state or {}).items(), key=lambda item: -item[1])

@@ -37,6 +37,27 @@ def test_text_has_the_summary_problems_and_charts(recording):
     assert "hunter2" not in text and "\x1b" not in text
 
 
+def test_a_problem_from_before_the_file_began_is_listed_and_a_pause_is_not(tmp_path):
+    def row(second, index, cells):
+        return f"2025/03/14 10:00:{second:02}, {index}, {cells}, 700 W\n"
+
+    hung, working, lost = "100 %, 0 %, 120 W", "100 %, 50 %, 600 W", "[GPU is lost], [N/A], [N/A]"
+    rows = (
+        row(second, 0, hung) + row(second, 1, hung if second < 2 else working) + row(second, 2, lost)
+        for second in range(21)
+    )
+    header = "timestamp, index, utilization.gpu, utilization.memory, power.draw, power.limit\n"
+    text = report("-", "--html", tmp_path / "page", input=header + "".join(rows)).stdout
+    problems = re.findall(r"10:00:00  (GPU \d: Already .*)", text)
+    assert sorted(problems) == [
+        "GPU 0: Already stalled: 100% utilised, but 120 W and no memory traffic",
+        "GPU 2: Already lost: GPU is lost",
+    ]
+    page = (tmp_path / "page").read_text()
+    assert all(problem in page for problem in problems)
+    assert "Total energy   at least" in text and "<strong>at least" in page
+
+
 def test_text_survives_an_ascii_terminal(log):
     text = report(log, PYTHONIOENCODING="ascii").stdout
     assert "1,020 MiB" in text and "***" in text and "?" not in text
