@@ -11,7 +11,7 @@ from gputop.analysis.processes import News, ProcessWatch
 from gputop.analysis.reasons import SHORT_SAMPLE, explain
 from gputop.analysis.signs import Scale
 from gputop.analysis.xids import describe_xid
-from gputop.model import Event, Gpu, Snapshot, build, is_gap
+from gputop.model import Event, Gpu, Snapshot, changed, is_gap
 from gputop.units import format_time
 
 # A reason's figures are renewed every few samples, which keeps it readable and cheap.
@@ -32,8 +32,12 @@ class Analyser:
         """A copy with states and events. A GPU that has a state, from a recording or a peer, keeps it."""
         for gpu in snapshot.gpus:
             if gpu.reason is None and gpu.state == "unknown":
-                host = self._hosts.get(snapshot.host) or self._meet(snapshot)
-                return host.add(snapshot)
+                return self.complete(changed(snapshot, gpus=tuple(map(changed, snapshot.gpus))))
+        return snapshot
+
+    def complete(self, snapshot: Snapshot) -> Snapshot:
+        """`add` without the copy, for a snapshot that has just been built and that nobody else holds."""
+        (self._hosts.get(snapshot.host) or self._meet(snapshot)).complete(snapshot)
         return snapshot
 
     def _meet(self, snapshot: Snapshot) -> "_Host":
@@ -53,34 +57,34 @@ class _Host:
         self._watches: dict[str | int, _Watch] = {}
         self._epoch = first.time - first.monotonic_s  # turns monotonic seconds into Unix ones
 
-    def add(self, snapshot: Snapshot) -> Snapshot:
-        now, watches = snapshot.monotonic_s, self._watches
+    def complete(self, snapshot: Snapshot) -> None:
+        now, watches, gpus = snapshot.monotonic_s, self._watches, snapshot.gpus
         if is_gap(self.last, snapshot):
             for known in watches.values():
                 known.interrupt(clock_restarted=now < self.last.monotonic_s)
         self.last = snapshot
         if not -_CLOCK_JUMP_S < snapshot.time - now - self._epoch < _CLOCK_JUMP_S:
             self._epoch = snapshot.time - now
-        gpus, events = [], snapshot.events
         news: list[News] = []
-        for gpu in snapshot.gpus:
+        for gpu in gpus:
             if gpu.reason is not None or gpu.state != "unknown":
-                gpus.append(gpu)
                 continue
             key = gpu.uuid or gpu.index
             watch = watches.get(key) or watches.setdefault(key, _Watch())
-            gpus.append(watch.add(gpu, now, self._epoch, news))
+            watch.complete(gpu, now, self._epoch, news)
             if news:
-                events += tuple(
-                    Event(snapshot.time, n.kind, n.text, gpu.index, gpu.uuid, n.pid, n.user) for n in news
-                )
+                vars(snapshot)["events"] = snapshot.events + _events(news, gpu, snapshot.time)
                 news.clear()
         if len(watches) > len(gpus) + _SPARE:
-            present = {gpu.uuid or gpu.index for gpu in gpus}
-            self._watches = {key: watch for key, watch in watches.items() if key in present}
-        values = snapshot.__dict__.copy()
-        values["gpus"], values["events"] = tuple(gpus), events
-        return build(Snapshot, values)
+            self._forget_all_but(gpus)
+
+    def _forget_all_but(self, gpus: tuple[Gpu, ...]) -> None:
+        present = {gpu.uuid or gpu.index for gpu in gpus}
+        self._watches = {key: watch for key, watch in self._watches.items() if key in present}
+
+
+def _events(news: list[News], gpu: Gpu, time: float) -> tuple[Event, ...]:
+    return tuple(Event(time, n.kind, n.text, gpu.index, gpu.uuid, n.pid, n.user) for n in news)
 
 
 class _Watch:
@@ -109,8 +113,8 @@ class _Watch:
             self._health.forget()
             self._processes.restart_growth()
 
-    def add(self, gpu: Gpu, now: float, epoch: float, news: list[News]) -> Gpu:
-        values = gpu.__dict__.copy()
+    def complete(self, gpu: Gpu, now: float, epoch: float, news: list[News]) -> None:
+        values = gpu.__dict__
         for number in gpu.xids:
             self._health.add_xid(number, now)
             news.append(News("xid", describe_xid(number)))
@@ -127,7 +131,6 @@ class _Watch:
         values["reason"] = reason
         values["state_since"] = self._since + epoch
         values["state_began_earlier"] = self._began_earlier
-        return build(Gpu, values)
 
     def _judge(self, gpu: Gpu, now: float, values: dict[str, Any]) -> tuple[str, str, float]:
         """The state, its reason, and when it began. An alarm that is not yet sure is marked in `values`."""

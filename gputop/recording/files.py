@@ -33,7 +33,8 @@ class SnapshotFile:
         self.private = isinstance(self._content, Recording)  # it has users' names and commands
 
     def __iter__(self) -> Iterator[Snapshot]:
-        analyse = Analyser().add
+        analyser = Analyser()
+        analyse = analyser.complete if isinstance(self._content, Log) else analyser.add
         with self._named():
             for batch in in_batches(self._content):
                 yield from list(map(analyse, batch))

@@ -63,9 +63,9 @@ class Table:
             if line == self._header_line and line:
                 self.header_count += 1
                 continue
-            if header and has_number(line) and not lines.unfinished and not line.count('"') % 2:
-                cells = _split(line, header.separator) if '"' in line else line.split(header.separator)
-                if len(cells) == width:
+            if header and not lines.unfinished:
+                cells = _whole_cells(line, header.separator) if '"' in line else line.split(header.separator)
+                if len(cells) == width and has_number(line):
                     self._last = cells
                     yield header, number, cells, self._stamp
                     continue
@@ -246,6 +246,11 @@ def _split(line: str, separator: str | None) -> list[str]:
     if '"' in line:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     return line.split(separator)
+
+
+def _whole_cells(line: str, separator: str | None) -> list[str]:
+    """Empty if a quote is left open."""
+    return [] if line.count('"') % 2 else _split(line, separator)
 
 
 def _separator(line: str) -> str | None:

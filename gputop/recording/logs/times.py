@@ -32,6 +32,7 @@ _TEXT = re.compile(
 _is_second = re.compile(r"[0-5]\d(?:\.\d+)?").fullmatch
 _UNIX = re.compile(r"[12]\d{9}(?:\.\d+|\d{3})?\b")
 _MINUTES = re.compile(r"(\d\d):(\d\d[.,]\d+)")  # all that Excel shows, and saves, of nvidia-smi's timestamp
+_AFTER_TIME = re.compile(r"^ *[,;|:\t]?[ =*]*(?:-{2,}$)?")
 _NUMBER = re.compile(r"\d{1,20}(?:[.,]\d+)?")
 _YEAR_LAST = re.compile(r"(?<![\d/.-])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 
@@ -42,7 +43,7 @@ def peel_time(line: str) -> tuple[str, str]:
     match = _TEXT.match(text) or _UNIX.match(text)
     if not match:
         return "", line
-    return match[0], re.sub(r"^ *[,;|:\t]?[ =*]*(?:-{2,}$)?", "", text[match.end() :])
+    return match[0], _AFTER_TIME.sub("", text[match.end() :])
 
 
 def find_date_order(texts: Iterable[str]) -> str | None:
