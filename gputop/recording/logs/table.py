@@ -20,6 +20,7 @@ _HAS_NUMBER = re.compile(r"(?:^|[,;\t|]|  )[ \"]*-?\d")
 _NOTHING = re.compile(r"[\s,;|\"]*|```\w*\s*|[-=+|: ]{8,}")
 _DMON_UNITS = re.compile(r"\s*(?:#.*\b(?:Idx|Id)\b|I[Dd]\b)")
 _ENTITY = re.compile(r"^\s*GPU +(?=\d)")
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _HOW_TO_LOG = "gputop reads its own recordings, nvidia-smi --query-gpu CSV, nvidia-smi dmon and dcgmi dmon"
 
 
@@ -47,6 +48,7 @@ class Table:
         self._header_line = ""
         self._preamble: list[tuple[int, str]] = []
         self._stamp = ""
+        self._stamp_shape = b""  # of a line that is only a time, since telling that afresh is slow
         self._stamped = False  # rows start with a script's time, outside their cells
         self._open_quote = (0, "")
         self._last: list[str] = []
@@ -69,6 +71,9 @@ class Table:
                     self._last = cells
                     yield header, number, cells, self._stamp
                     continue
+                if self._stamp_shape and _shape(line) == self._stamp_shape:
+                    self._stamp = line
+                    continue
             found = self._unusual(number, line)
             if self._header is not None:
                 if found and (not lines.unfinished or self._is_whole(number, line, found)):
@@ -90,7 +95,7 @@ class Table:
         if _NOTHING.fullmatch(line) or _DMON_UNITS.match(rest):
             return None
         if stamp and not rest.strip() and not (self._header and self._header.has("time")):
-            self._stamp = stamp
+            self._stamp, self._stamp_shape = stamp, _shape(line) if line == stamp else b""
             return None
         if self._take_header(rest):
             self._stamp = stamp or self._stamp
@@ -150,7 +155,7 @@ class Table:
         for number, line in self._preamble:
             if _is_data(line):
                 self._notes.tally("Skipped {} above the first header", "row", number, line)
-        self._header, self._preamble, self._last = header, [], []
+        self._header, self._preamble, self._last, self._stamp_shape = header, [], [], b""
 
     def _fit(self, line: str, stamp: str, rest: str) -> list[str] | None:
         assert self._header
@@ -251,6 +256,10 @@ def _split(line: str, separator: str | None) -> list[str]:
 def _whole_cells(line: str, separator: str | None) -> list[str]:
     """Empty if a quote is left open."""
     return [] if line.count('"') % 2 else _split(line, separator)
+
+
+def _shape(line: str) -> bytes:
+    return line.encode(errors="replace").translate(_DIGITS_AS_ZERO)
 
 
 def _separator(line: str) -> str | None:
