@@ -102,6 +102,7 @@ QUERIES = (
 )
 
 FIELDS = (
+    Field("energy_j", nvml.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION, 1000),
     Field("power_limit_w", nvml.NVML_FI_DEV_POWER_CURRENT_LIMIT, 1000),
     Field("memory_temperature_c", nvml.NVML_FI_DEV_MEMORY_TEMP),
     Field("ecc_corrected", nvml.NVML_FI_DEV_ECC_SBE_VOL_TOTAL),
