@@ -83,8 +83,8 @@ def _tiles(report: Report) -> Iterator[str]:
     if watts := [gpu.power_mean_w for gpu in gpus if gpu.power_mean_w is not None]:
         figures.append(("Mean power", format_reading(sum(watts), "W"), f"over {count(len(watts), 'GPU')}"))
     if joules := [gpu.energy_j for gpu in gpus if gpu.energy_j is not None]:
-        energy = at_least(*gpus) + _watt_hours(sum(joules))
-        figures.append(("Energy", energy, format_reading(sum(joules), "J")))
+        label = "Energy, at least" if at_least(*gpus) else "Energy"
+        figures.append((label, _watt_hours(sum(joules)), format_reading(sum(joules), "J")))
     for label, value, detail in figures:
         yield f"<div><p>{label}</p><strong>{value}</strong><p>{escape(detail)}</p></div>"
     for state in PROBLEM_STATES:

@@ -55,7 +55,7 @@ def test_a_problem_from_before_the_file_began_is_listed_and_a_pause_is_not(tmp_p
     ]
     page = (tmp_path / "page").read_text()
     assert all(problem in page for problem in problems)
-    assert "Total energy   at least" in text and "<strong>at least" in page
+    assert "Total energy   at least" in text and "Energy, at least" in page
 
 
 def test_text_survives_an_ascii_terminal(log):
