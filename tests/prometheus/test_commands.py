@@ -107,7 +107,11 @@ def test_a_real_prometheus_with_a_node_and_the_server_killed_and_restored(
     eventually(lambda: check() == (1, well[1] | {"gamma": ["stalled"]}))
     screen.type("q")
     assert screen.finish() == 0
+
+    def recorded():
+        return {(s.host, s.gpus[0].state if s.gpus else None) for s in Recording(tmp_path / "fleet.db")}
+
+    eventually(lambda: ("gamma", "stalled") in recorded())  # the recorder judges by its own samples
     recorder.send_signal(signal.SIGINT)
-    recorder.wait()
-    seen = {(s.host, s.gpus[0].state if s.gpus else None) for s in Recording(tmp_path / "fleet.db")}
-    assert {("alpha", "busy"), ("gamma", "stalled"), ("delta", "parked"), ("beta", None)} <= seen
+    assert recorder.wait() == 0
+    assert {("alpha", "busy"), ("gamma", "stalled"), ("delta", "parked"), ("beta", None)} <= recorded()
