@@ -13,8 +13,8 @@ _MOST_AT_ONCE = 1024
 class Xids:
     """One GPU's. Its own thread registers, and the driver's thread collects, even while the first hangs.
 
-    A call holds its event set, and another call on that set spins until it returns. So a set is never
-    waited on, never shared between GPUs, and not collected from until its registration is over.
+    A call seems to hold its event set, so that another call on it spins until the first returns. So a set
+    is never waited on, never shared between GPUs, and not collected from until its registration is over.
     """
 
     def __init__(self) -> None:
