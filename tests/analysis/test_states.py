@@ -99,25 +99,23 @@ def test_reason(readings, state, reason):
 # Means of steady loads, as an H200 reported them.
 @pytest.mark.parametrize("source", ["gpm", "no gpm"])
 @pytest.mark.parametrize(
-    ("readings", "with_gpm", "without"),
+    ("readings", "state"),
     [
-        pytest.param(load(97, 47, 87, 32, 36, 689), "busy", "busy", id="train"),
-        pytest.param(load(96, 97, 79, 3, 77, 567), "busy", "busy", id="decode"),
-        pytest.param(load(100, 0, 100, 0, 0, 260), "busy", "busy", id="arithmetic"),
-        pytest.param(load(31, 0, 0, 0, 0, 126, pcie_rx_mib_s=260), "light", "light", id="launches"),
-        pytest.param(load(99, 2, 0, 0, 1.1, 133, pcie_rx_mib_s=56_300), "light", "light", id="upload"),
-        pytest.param(load(100, 0, 0.8, 0, 0, 125), "stalled", "stalled", id="spin-one-thread"),
-        pytest.param(load(100, 0, 18.2, 0, 0, 135), "stalled", "stalled", id="spin-24-sms"),
-        pytest.param(load(100, 0, 100, 0, 0, 144), "stalled", "stalled", id="spin-every-sm"),
-        pytest.param(
-            load(100, 0, 18.2, 0, 0, 126, pcie_rx_mib_s=43), "stalled", "stalled", id="spin-on-host"
-        ),
-        pytest.param(load(0, 0, 0, 0, 0, 126), "parked", "parked", id="parked"),
+        pytest.param(load(97, 47, 87, 32, 36, 689), "busy", id="train"),
+        pytest.param(load(96, 97, 79, 3, 77, 567), "busy", id="decode"),
+        pytest.param(load(100, 0, 100, 0, 0, 260), "busy", id="arithmetic"),
+        pytest.param(load(31, 0, 0, 0, 0, 126, pcie_rx_mib_s=260), "light", id="launches"),
+        pytest.param(load(99, 2, 0, 0, 1.1, 133, pcie_rx_mib_s=56_300), "light", id="upload"),
+        pytest.param(load(100, 0, 0.8, 0, 0, 125), "stalled", id="spin-one-thread"),
+        pytest.param(load(100, 0, 18.2, 0, 0, 135), "stalled", id="spin-24-sms"),
+        pytest.param(load(100, 0, 100, 0, 0, 144), "stalled", id="spin-every-sm"),
+        pytest.param(load(100, 0, 18.2, 0, 0, 126, pcie_rx_mib_s=43), "stalled", id="spin-on-host"),
+        pytest.param(load(0, 0, 0, 0, 0, 126), "parked", id="parked"),
     ],
 )
-def test_real_readings(readings, with_gpm, without, source):
+def test_real_readings(readings, state, source):
     gpu = Feed(*SOURCES[source]).add(readings | dict(name="NVIDIA H200"), 30)
-    assert gpu.state == (with_gpm if source == "gpm" else without)
+    assert gpu.state == state
 
 
 @pytest.mark.parametrize("source", ["gpm", "no gpm"])
