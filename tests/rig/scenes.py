@@ -19,6 +19,13 @@ def node(gpus: int = 8, per_gpu: int = 4, card: str = "h100", branch: int = 580)
     return rig
 
 
+def priced() -> Rig:
+    """`node`, with calls that cost what they cost on a real H200."""
+    rig = node()
+    rig.set(ALL, priced=1)
+    return rig
+
+
 def mixed() -> Rig:
     """A shared node: training, decoding, a hung job, a starved one, a forgotten notebook."""
     rig = Rig(*["h100"] * 8, jitter=0.04)
@@ -92,6 +99,7 @@ def unprivileged() -> Rig:
 
 SCENES: dict[str, Callable[[], Rig]] = {
     "node": node,
+    "priced": priced,
     "big": lambda: node(16, 64),
     "mixed": mixed,
     "desktop": desktop,
