@@ -41,6 +41,13 @@ def _main() -> None:
     _outlive_the_terminal()
     os.umask(0o022)  # everyone must be able to read the journal
     _find_modules()
+    from gputop.errors import GputopError
+    from gputop.nvml_binding import require_binding
+
+    try:
+        require_binding()
+    except GputopError as error:
+        sys.exit(str(error))
     from gputop.control.server import Server
 
     try:
