@@ -95,7 +95,10 @@ class GputopApp(App[None]):
         lines += [[]] * (height - len(lines))
         if self.ascii_only:
             lines = [to_ascii(line) for line in lines]
-        return (self.terminal or self._canvas).show(lines, width)
+        if self.terminal:
+            return self.terminal.show(lines, width, self.views[-1].note_drawn)
+        self.views[-1].note_drawn()
+        return self._canvas.show(lines, width)
 
     # ---- Other threads ----
 
@@ -182,6 +185,9 @@ class GputopApp(App[None]):
 
     def _dispatch_input(self, event: Message) -> None:
         view = self.views[-1]
+        early = view.is_question and event.time <= view.drawn_at
+        if early and getattr(event, "key", None) not in ("escape", "ctrl+c", "f10"):
+            return
         if isinstance(event, events.Key):
             name = event.character if event.character and event.is_printable else event.key
             always = next((key for key in keys.ALWAYS if name in key.names), None)

@@ -1,5 +1,7 @@
 """A view is a screen or a dialog: it draws lines, and its keys call its methods."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,11 @@ if TYPE_CHECKING:
 class View(ABC):
     bindings: tuple[Key, ...] = ()
     app: "GputopApp"  # set when it is opened
+    is_question = False  # it takes no key that was typed before it was drawn
+    drawn_at = math.inf
+
+    def note_drawn(self) -> None:
+        self.drawn_at = min(self.drawn_at, time.monotonic())
 
     @abstractmethod
     def draw(self, width: int, height: int) -> list[Line]:

@@ -146,11 +146,9 @@ def test_a_yes_does_not_cover_processes_that_are_taken_in_after_it(screen):
     assert "Send TERM to 2 processes?" in screen.text()
 
 
-def test_the_ranks_of_a_plain_command_are_offered_as_its_job(machine, terminal):
-    rig = machine("h100")
-    for number, command in enumerate(["train.py --rank 0", "train.py --rank 1", "serve.py --rank 0"]):
-        rig.process(0, rig.spawn(f"python {command}"), 2000 - number)
-    screen = terminal(rig)
-    screen.see(r"(?s)rank 0.*rank 1.*serve")
-    screen.type("jK")
-    screen.see(r"1 more GPU process of \S+'s python train\.py")
+def test_an_equal_command_line_does_not_make_a_job(screen):
+    twins = tuple(replace(JOB, pid=pid, command="VLLM::EngineCore") for pid in (1, 2))
+    screen.add(processes=twins)
+    screen.app.open_view(SignalQuestion(DemoSource(), screen.node.snapshot.gpus, "ml", twins[:1]))
+    screen.press("tab")
+    assert "Send TERM to 1 process?" in screen.text() and "whole job" not in screen.text()

@@ -12,6 +12,8 @@ _FRAME = "cyan"
 
 
 class Dialog(View):
+    is_question = True
+
     @abstractmethod
     def title(self) -> str:
         """What is being asked about."""

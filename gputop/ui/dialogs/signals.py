@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from gputop.analysis.fleet import job_of
 from gputop.errors import GputopError
 from gputop.model import Gpu, Process
 from gputop.sources import HostSource
@@ -17,8 +16,8 @@ _SIGNALS = (("TERM", 15, "asks it to end"), ("INT", 2, "as Ctrl-C does"), ("KILL
 
 
 def _job(process: Process) -> str | None:
-    """Outside Slurm and containers, the ranks of one command are a job."""
-    return process.job or job_of(process)
+    """Only Slurm or a container proves it: two unrelated servers can have one command line."""
+    return process.job
 
 
 class SignalQuestion(Question):

@@ -1,7 +1,7 @@
 """Textual's link to a Unix terminal.
 
 The stock driver sends whole rows, freezes on a stalled link, spins on a closed one and dies on a stray
-byte. `XTermParser` is the one private name of Textual's that gputop uses.
+byte.
 """
 
 import asyncio
@@ -11,17 +11,17 @@ import os
 import signal
 import termios
 import tty
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from textual import constants, events
-from textual._xterm_parser import XTermParser
 from textual.driver import Driver
 from textual.geometry import Size
 from textual.message import Message
 
 from gputop.ui.lines import Line
 from gputop.ui.terminal.environment import wants_colour
+from gputop.ui.terminal.keyboard import Keyboard
 from gputop.ui.terminal.writer import Writer
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ class TerminalDriver(Driver):
         self._events = asyncio.get_running_loop()
         self._wants_mouse = options.get("mouse", False)
         self._writer = Writer(_OUTPUT, wants_colour(), app.crash)
-        self._parser = XTermParser()
+        self._keyboard = Keyboard()
+        self._silence: asyncio.TimerHandle | None = None
         self._decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
         self._found_mode: list[Any] | None = None  # set while the terminal is ours
         self._quitting = False
@@ -62,9 +63,9 @@ class TerminalDriver(Driver):
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
             self._events.add_signal_handler(number, self._quit, number)
 
-    def show(self, lines: Sequence[Line], width: int) -> None:
+    def show(self, lines: Sequence[Line], width: int, on_sent: Callable[[], None]) -> None:
         if self._found_mode is not None:
-            self._writer.show(lines, width)
+            self._writer.show(lines, width, on_sent)
 
     def write(self, data: str) -> None:
         """Drops Textual's own frames: the same picture comes through `show`, for a third of the work."""
@@ -159,12 +160,13 @@ class TerminalDriver(Driver):
             self.disable_input()
             self._quit(signal.SIGHUP)
         elif text := self._decode(data):
-            self._deliver(self._parser.feed(text))
-            # Esc is told from the start of an arrow key only by the silence after it.
-            self._events.call_later(
-                constants.ESCAPE_DELAY + 0.005, lambda: self._deliver(self._parser.tick())
+            if self._silence:
+                self._silence.cancel()
+            self._deliver(self._keyboard.feed(text))
+            self._silence = self._events.call_later(
+                constants.ESCAPE_DELAY, self._deliver, self._keyboard.silence()
             )
 
     def _deliver(self, messages: Iterable[Message]) -> None:
-        for message in messages:
+        for message in list(messages):
             self._gputop.take_input(message)

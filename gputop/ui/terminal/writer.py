@@ -19,13 +19,15 @@ class Writer:
         self._changed = threading.Condition()
         self._codes = ""
         self._frame: tuple[Sequence[Line], int] | None = None
+        self._on_sent: Callable[[], None] = lambda: None
         self._repaint = False
         self._busy = False
         threading.Thread(target=self._run, name="gputop-terminal", daemon=True).start()
 
-    def show(self, lines: Sequence[Line], width: int) -> None:
+    def show(self, lines: Sequence[Line], width: int, on_sent: Callable[[], None]) -> None:
+        """`on_sent` is called, on this thread, when the link is ready to take the frame."""
         with self._changed:
-            self._frame = (lines, width)
+            self._frame, self._on_sent = (lines, width), on_sent
             self._changed.notify_all()
 
     def switch(self, codes: str) -> None:
@@ -45,7 +47,7 @@ class Writer:
                 self._busy = False
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._codes or self._frame)
-                text, frame, repaint = self._codes, self._frame, self._repaint
+                text, frame, repaint, on_sent = self._codes, self._frame, self._repaint, self._on_sent
                 self._codes, self._frame, self._repaint, self._busy = "", None, False, True
             if repaint:
                 self._painter.forget()
@@ -53,6 +55,9 @@ class Writer:
                 text += self._painter.frame(*frame) if frame else ""
             except Exception as error:
                 self._on_error(error)  # and live on, to restore the terminal
+            if frame:
+                select.select([], [self._descriptor], [])
+                on_sent()
             self._send(text.encode(errors="replace"))
 
     def _send(self, data: bytes) -> None:

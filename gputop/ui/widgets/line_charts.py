@@ -18,6 +18,8 @@ def time_chart(
     height: int,
 ) -> list[Line]:
     """Points are seconds ago, oldest first, and a value from 0 to `top`."""
+    if width < 12:  # plotext fails where the scale leaves it no room
+        return []
     chart = line_chart(
         [Series([-age for age, _ in points], [value for _, value in points], colour)],
         width,
