@@ -34,7 +34,9 @@ def test_the_main_job_from_a_wheel_with_the_oldest_dependencies(machine, tmp_pat
     rig = machine("desktop")
     with Terminal(["env/bin/gputop"], rig.env, 80, 24) as screen:
         screen.see(r"5200 .*python train\.py")
-        screen.type("L\r")
+        screen.type("L")
+        screen.see(r"MHz\?")
+        screen.type("\r")
         screen.see("3105 lock")
         assert rig.get(0, "lock_max") == 3105
         screen.type("g")

@@ -168,7 +168,9 @@ def test_the_dashboard_goes_on_after_each_slip_at_sudo(rig, person):
     screen.see("H100")
 
     def answer_sudo(keys):
-        screen.type("L\r")
+        screen.type("L")
+        screen.see(r"MHz\?")
+        screen.type("\r")
         screen.see("Type y:")
         screen.type("\rn")  # an Enter too many is no answer
         screen.see("Type y: n")

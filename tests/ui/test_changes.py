@@ -94,7 +94,9 @@ def test_it_says_when_the_controller_dies(rig, terminal):
 def test_without_permission_it_says_why_and_goes_on(rig, terminal):
     rig.set(ALL, may_write=-1)
     screen = opened(terminal, rig)
-    screen.type("L\r")
+    screen.type("L")
+    screen.see(r"MHz\?")
+    screen.type("\r")
     screen.see("(?i)permission|root")
     screen.see("CAP_SYS_ADMIN|sudo")
     rig.set(0, temp=77)
@@ -105,7 +107,9 @@ def test_without_permission_it_says_why_and_goes_on(rig, terminal):
 def test_keys_answer_and_add_up_while_the_driver_hangs(rig, terminal):
     screen = opened(terminal, rig)
     rig.fault(0, "nvmlDeviceSetGpuLockedClocks", delay_ms=FOREVER_MS)
-    screen.type("L\r")
+    screen.type("L")
+    screen.see(r"MHz\?")
+    screen.type("\r")
     screen.see("Setting GPU 0")
     screen.type("L")
     screen.see("Putting GPU 0 back")
@@ -285,3 +289,16 @@ def test_pasted_text_is_never_taken_for_keys(rig, terminal):
     screen.type("\x1b[200~L\rq\x1b[201~/\x1b[200~job-1\x1b[201~")
     screen.see("Find: job-1")
     assert not rig.writes()
+
+
+def test_a_question_takes_no_key_typed_before_it_was_drawn_and_escape_cancels_it(rig, terminal):
+    screen = opened(terminal, rig)
+    for keys, question in (("L\r", r"MHz\?"), ("jK\r", "Send TERM")):
+        screen.type(keys)
+        screen.see(question)
+        screen.read(0.3)
+        screen.see(question)
+        screen.type("\x1b\r")
+        screen.see_no(question)
+    screen.see("Process")
+    assert not rig.writes() and "Sent" not in screen.screen()

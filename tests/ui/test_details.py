@@ -152,3 +152,24 @@ def test_an_equal_command_line_does_not_make_a_job(screen):
     screen.app.open_view(SignalQuestion(DemoSource(), screen.node.snapshot.gpus, "ml", twins[:1]))
     screen.press("tab")
     assert "Send TERM to 1 process?" in screen.text() and "whole job" not in screen.text()
+
+
+def test_a_chart_rises_with_its_readings(screen):
+    screen.add(power_w=70)
+    for _ in range(30):
+        screen.add(power_w=690)
+    rows = [row[56:].rstrip() for row in screen.text(40).splitlines() if row.startswith(" │")]
+    assert len(rows[-1].split()[-1]) > len(rows[0].split()[-1]) > 0
+
+
+def test_the_memory_bar_shows_what_is_in_use(screen):
+    screen.add(memory_used_mib=81_559 / 4)
+    used, free = re.search("(■+)(·+)", screen.text()).groups()
+    assert 2 * len(used) <= len(free)
+
+
+@pytest.mark.parametrize("keys", [["g"], ["down", "enter"]])
+def test_the_pages_survive_any_width(screen, keys):
+    screen.add()
+    screen.press(*keys)
+    assert all(screen.app.views[-1].draw(width, 24) for width in range(1, 16))

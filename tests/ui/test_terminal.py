@@ -95,7 +95,9 @@ def test_a_bug_restores_the_terminal_and_the_gpu_and_is_reported_briefly(rig, cl
     )
     screen = cleanup.enter_context(Terminal([sys.executable, "-c", script], rig.env, 80, 24))
     screen.see("job-0")
-    screen.type("L\r")
+    screen.type("L")
+    screen.see(r"MHz\?")
+    screen.type("\r")
     screen.see("1980 lock")
     screen.type("e")
     assert screen.finish() == 1
@@ -135,7 +137,9 @@ def test_ctrl_z_then_fg_or_kill(rig, cleanup):
     shell.see("job-1")
     assert b"not answering" not in shell.output
 
-    shell.type("L\r")
+    shell.type("L")
+    shell.see(r"MHz\?")
+    shell.type("\r")
     shell.see("1980 lock")
     shell.type("\x1a")
     shell.see(r"Stopped[\s\S]*ready>")
@@ -245,10 +249,23 @@ def test_it_works_in_a_multiplexer(rig, cleanup, tmp_path, program):
     screen = cleanup.enter_context(Terminal([*command, *inner], rig.env | {"SCREENDIR": socket}, 100, 30))
     screen.see(r"(?s)⣿.*job-0")
     still_updates(screen, rig)
-    screen.type("L\r")
+    screen.type("L")
+    screen.see(r"MHz\?")
+    screen.type("\r")
     screen.see("1980 lock")
     controller = psutil.Process(rig.writes()[0].pid)
     screen.type("q")
     screen.finish()
     eventually(lambda: not controller.is_running() or controller.status() == psutil.STATUS_ZOMBIE)
     assert rig.get(0, "lock_max") == 0
+
+
+def test_the_driver_is_shut_down_on_sigterm(rig, cleanup):
+    script = (
+        "import sys, time, pynvml; from gputop.commands import main;"
+        "pynvml.nvmlShutdown = lambda: time.sleep(0.05) or print('shut down', flush=True); sys.exit(main([]))"
+    )
+    screen = cleanup.enter_context(Terminal([sys.executable, "-c", script], rig.env, 80, 24))
+    screen.see("job-0")
+    os.kill(screen.pid, signal.SIGTERM)
+    assert screen.finish() == 143 and b"shut down" in screen.output

@@ -1,5 +1,6 @@
 """Opens NVML, says why it cannot be opened, and shuts it down after its last user."""
 
+import atexit
 import contextlib
 import os
 import threading
@@ -16,6 +17,7 @@ from gputop.text import clean
 
 # Without persistence mode, a healthy driver takes seconds to wake a full node.
 _OPEN_TIMEOUT_S = 20
+_SHUTDOWN_S = 0.3  # how long a driver that hangs may delay our exit
 _COLLECT_S = 0.05
 _COUNT_EVERY_S = 4
 _MOST_GPUS = 256  # each gets a thread
@@ -62,6 +64,7 @@ class Driver:
         self._asked, self._collected = crew.bell(), crew.bell()
         self._collecting = False
         self._lock = threading.Lock()
+        self._shut_down = Bell()
         self._problem: str | None = (
             f"the NVIDIA driver has not answered for {_OPEN_TIMEOUT_S} s. Read the kernel log (dmesg)."
         )
@@ -102,6 +105,7 @@ class Driver:
             self._problem = _explain(error)
             opened.ring()
             return
+        atexit.register(self._wait_for_shutdown)
         self._problem = self._describe()
         opened.ring()
         self._use(then)
@@ -146,6 +150,13 @@ class Driver:
                     xids.close()
                 with contextlib.suppress(nvml.NVMLError):
                     nvml.nvmlShutdown()
+                atexit.unregister(self._wait_for_shutdown)
+                self._shut_down.ring()
+
+    def _wait_for_shutdown(self) -> None:
+        """Our threads are daemons, so the interpreter would exit before the last one closes NVML."""
+        if self._crew.stopped:
+            self._shut_down.wait(_SHUTDOWN_S)
 
 
 def _explain(error: Any) -> str:

@@ -94,7 +94,7 @@ class GpuDetails(HostPage):
         across = min(max(1, width // 26), 3, len(traces))
         traces = traces[: across * (2 if room >= 22 else 1)]
         groups = [traces[n : n + across] for n in range(0, len(traces), across)]
-        each, height = (width - 1) // across - 1, chart_height(room // len(groups) - 2)
+        each, height = max((width - 1) // across - 1, 1), chart_height(room // len(groups) - 2)
         period = max(_CHART_PERIOD_S, window.span_s / each)
         moment = (
             gpu_key(gpu),
