@@ -12,9 +12,10 @@ from collections import deque
 from queue import SimpleQueue
 from typing import Any
 
+from gputop.analysis.neighbours import others_affected
 from gputop.control.client import Controller
 from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, describe_rounding, fit
-from gputop.control.users import caller, others_affected
+from gputop.control.users import caller
 from gputop.crash import crash_report
 from gputop.errors import GputopError, UsageError
 from gputop.selection import cuda_gpus

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from gputop.analysis.neighbours import others_affected
 from gputop.commands.options import warn
 from gputop.control.interface import Control
 from gputop.control.settings import Refusal
-from gputop.control.users import caller, others_affected
+from gputop.control.users import caller
 from gputop.errors import GputopError
 from gputop.model import Gpu
 

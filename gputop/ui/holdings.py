@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
+from gputop.analysis.neighbours import others_processes, unlisted_user
 from gputop.control.settings import UNCHANGED, Settings
-from gputop.control.users import others_processes
 from gputop.model import Gpu, Lock, Snapshot, changed, gpu_key
 from gputop.ui.node import Node
 
-_UNLISTED = -1  # stands for the processes of a GPU that does not list them
+_UNLISTED = -1  # stands for the processes that a GPU may run and does not list
 
 
 class Holdings:
@@ -50,7 +50,7 @@ class Holdings:
 
     def _others_pids(self, gpu: Gpu) -> set[int]:
         pids = {process.pid for process in others_processes(gpu, self.user or "")}
-        return pids if gpu.processes_listed else pids | {_UNLISTED}
+        return pids | {_UNLISTED} if unlisted_user(gpu) else pids
 
     # ---- Requests ----
 

@@ -1,8 +1,9 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gputop.analysis.neighbours import others_affected
 from gputop.control.settings import nearest, stepped
-from gputop.control.users import others_affected
 from gputop.model import Gpu, Process
 
 
@@ -27,3 +28,20 @@ def test_every_other_owner_is_named_and_an_unknown_one_counts():
 
 def test_a_list_that_cannot_be_read_proves_nothing():
     assert others_affected([Gpu(0)], "me") and not others_affected([Gpu(0, processes_listed=True)], "me")
+
+
+@pytest.mark.parametrize(
+    ("used_mib", "listed_mib", "asks"),
+    [
+        (1200, [], False),
+        (1201, [], True),
+        (31200, [20000, 10000], False),
+        (60000, [20000, 10000], True),
+        (60000, [100, None], False),
+        (None, [], False),
+    ],
+)
+def test_memory_that_no_listed_process_explains_is_an_unknown_users(used_mib, listed_mib, asks):
+    mine = tuple(Process(pid, user="me", memory_mib=mib) for pid, mib in enumerate(listed_mib, 1))
+    gpu = Gpu(0, memory_used_mib=used_mib, processes=mine, processes_listed=True)
+    assert ["an unknown user" in sentence for sentence in others_affected([gpu], "me")] == [True] * asks

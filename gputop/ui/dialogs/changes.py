@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from gputop.analysis.neighbours import affected, others_processes, unlisted_user
 from gputop.control.settings import Settings
-from gputop.control.users import affected, others_processes
 from gputop.lock_text import describe, describe_lock
 from gputop.model import Gpu
 from gputop.text import count, short_name
@@ -35,6 +35,8 @@ def affected_lines(gpus: Sequence[Gpu], user: str | None, width: int) -> list[Li
         lines = wrap(
             f"No process list for {name_gpus(unlisted)}: another user may be on it.", width, theme.WARNING
         )
+    for sentence in filter(None, (unlisted_user(gpu) for gpu in gpus if gpu.processes_listed)):
+        lines += wrap(sentence, width, theme.WARNING)
     if not processes:
         return lines or wrap("No compute process is listed on it.", width)
     lines += wrap(f"Affects {count(len(processes), 'process')}{'' if others else ', yours'}:", width)

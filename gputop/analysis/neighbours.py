@@ -1,0 +1,60 @@
+"""Whose work a change to a GPU's clocks or power limit would slow."""
+
+import os
+from collections.abc import Iterable
+
+from gputop.analysis.thresholds import UNLISTED_MIB
+from gputop.model import Gpu, Process
+from gputop.text import clean, count, short_command
+
+_NAMED = 3
+_COMMAND_LENGTH = 60
+
+
+def affected(gpu: Gpu) -> list[Process]:
+    """Its compute processes. A desktop's drawing does not count."""
+    return [process for process in gpu.processes if process.kind != "graphics"]
+
+
+def others_processes(gpu: Gpu, user: str) -> list[Process]:
+    """Its compute processes that are not known to be `user`'s, or to be this very process."""
+    return [p for p in affected(gpu) if p.foreign or (p.user != user and p.pid != os.getpid())]
+
+
+def unlisted_user(gpu: Gpu) -> str | None:
+    """A sentence that says why the GPU may run a process that it does not list, or None.
+
+    Newer drivers leave out the processes of other containers, so their memory is all that shows.
+    """
+    if not gpu.processes_listed:
+        return f"GPU {gpu.index} does not list its processes, so it may run another user's."
+    if any(process.memory_mib is None for process in gpu.processes):
+        return None  # a process of unknown size explains any amount
+    mib = (gpu.memory_used_mib or 0) - sum(process.memory_mib or 0 for process in gpu.processes)
+    if mib <= UNLISTED_MIB:
+        return None
+    return f"GPU {gpu.index} has {mib:,.0f} MiB in use by an unknown user: no listed process explains it."
+
+
+def others_affected(gpus: Iterable[Gpu], user: str) -> list[str]:
+    """A sentence for each GPU on which a change needs `user` to type yes."""
+    sentences = []
+    for gpu in gpus:
+        if others := others_processes(gpu, user):
+            sentences.append(f"GPU {gpu.index} runs {_describe(others)}.")
+        elif sentence := unlisted_user(gpu):
+            sentences.append(sentence)
+    return sentences
+
+
+def _describe(processes: list[Process]) -> str:
+    """Every owner is named, but only the first few processes."""
+    named = ", ".join(
+        f"{process.user or 'an unknown user'}'s "
+        f"{clean(short_command(process.command or 'process'), _COMMAND_LENGTH)} (PID {process.pid})"
+        for process in processes[:_NAMED]
+    )
+    if rest := processes[_NAMED:]:
+        owners = sorted({process.user or "an unknown user" for process in rest})
+        return f"{named} and {count(len(rest), 'more process')} of {', '.join(owners)}"
+    return named
