@@ -37,6 +37,9 @@ def run(args: argparse.Namespace) -> int:
     with open_source(args) as source, Recorder(args.file) as recorder, _until_stopped(source, args.duration):
         warn(f"recording to {shown(args.file)}. Ctrl-C stops it.")
         _record(analysed(source, args), recorder, source)
+    for news in recorder.restarts:
+        if news != recorder.problem:
+            warn(f"{news}.")
     outcome = f"{count(recorder.written, 'snapshot')} written"
     if recorder.problem or recorder.lost:
         cause = recorder.problem or f"could not always write to {shown(args.file)}"
@@ -56,6 +59,8 @@ def _record(snapshots: Iterator[Snapshot], recorder: Recorder, source: Source) -
 
     for snapshot in snapshots:
         recorder.add(snapshot)
+        while recorder.restarts:
+            warn(f"{recorder.restarts.pop(0)}. Starting it again.")
         tell(None, recorder.problem and f"{recorder.problem}. Still trying.", "recording again.")
         host = snapshot.host
         tell(host, snapshot.error and f"{host}: {snapshot.error}", f"{host} answers again.")

@@ -23,8 +23,11 @@ class DamageError(sqlite3.DatabaseError):
 def reading(column: schema.Column) -> str:
     """SQL for a sample in its own unit, or NULL if it cannot be true."""
     value = f"/ {column.scale}.0" if column.scale > 1 else "+ 0"
-    low, high = int(column.low * column.scale), int(column.high * column.scale)
-    return f'CASE WHEN "{column.name}" BETWEEN {low} AND {high} THEN "{column.name}" {value} END'
+    return f'CASE WHEN "{column.name}" {_in_range(column)} THEN "{column.name}" {value} END'
+
+
+def _in_range(column: schema.Column) -> str:
+    return f"BETWEEN {int(column.low * column.scale)} AND {int(column.high * column.scale)}"
 
 
 class Processes:
@@ -44,6 +47,7 @@ class Decoder:
             table: "".join(f"{reading(column)}, " for column in found)
             for table, found in self.columns.items()
         }
+        self.damaged_events = 0
         remembered = functools.lru_cache(_REMEMBERED_ROWS)
         self.host_status = remembered(self._host_status)
         self.gpu_status = remembered(self._gpu_status)
@@ -86,7 +90,18 @@ class Decoder:
         for link, plain in self._facts("event", f"{condition} ORDER BY 1, id", *arguments):
             if event := from_plain(Event, plain):
                 found.setdefault(link, []).append(event)
+            else:
+                self.damaged_events += 1
         return found
+
+    def impossible_readings(self) -> int:
+        """How many rows hold a reading that cannot be true, and so reads as unknown."""
+        total = 0
+        for table, columns in self.columns.items():
+            if schema.TABLES[table].samples and columns:
+                wrong = " OR ".join(f'"{column.name}" NOT {_in_range(column)}' for column in columns)
+                total += self._connection.execute(f"SELECT count(*) FROM {table} WHERE {wrong}").fetchone()[0]
+        return total
 
     def _gpus(self, rows: list[Any], time: float, processes: Processes) -> tuple[Gpu, ...]:
         names, status_of, listed = self._names["gpu_sample"], self.gpu_status, processes.listed

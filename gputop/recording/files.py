@@ -47,7 +47,7 @@ class SnapshotFile:
     @property
     def notes(self) -> list[str]:
         """Sentences on what was skipped or assumed. They are complete once the file has been read."""
-        return self._content.notes if isinstance(self._content, Log) else []
+        return self._content.notes
 
     @contextlib.contextmanager
     def _named(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from gputop.recording import schema
 from gputop.recording.database import StrPath, explain, is_recording, open_to_read, shown
 from gputop.recording.decoder import Decoder, Processes
 from gputop.recording.encoder import write_all
+from gputop.text import count
 
 __all__ = ["Recording", "is_recording"]
 
@@ -23,6 +24,7 @@ class Recording:
     def __init__(self, path: StrPath, snapshots: Iterable[Snapshot] | None = None) -> None:
         """Given `snapshots`, it holds those in a temporary file, and `path` is only its name."""
         self.progress = 0.0
+        self.notes: list[str] = []  # on damage, complete once it has been read
         self._name = shown(path)
         self._cleanup = contextlib.ExitStack()
         with self.explained(), contextlib.ExitStack() as cleanup:
@@ -32,9 +34,24 @@ class Recording:
 
     def __iter__(self) -> Iterator[Snapshot]:
         first, last = self.rows()
+        read = self.decoder.damaged_events = 0
         for number, snapshot in self.between(first, last):
             self.progress = (number - first + 1) / (last - first + 1)
+            read += 1
             yield snapshot
+        with self.explained():
+            query = "SELECT count(*) FROM snapshot WHERE id BETWEEN ? AND ?"
+            (stored,) = self.connection.execute(query, (first, last)).fetchone()
+            damage = [
+                ("Skipped {}, whose time cannot be true.", stored - read, "damaged snapshot"),
+                ("Skipped {}.", self.decoder.damaged_events, "damaged event"),
+                (
+                    "Took impossible readings in {} as unknown.",
+                    self.decoder.impossible_readings(),
+                    "damaged row",
+                ),
+            ]
+        self.notes = [sentence.format(count(total, noun)) for sentence, total, noun in damage if total]
 
     def rows(self) -> tuple[int, int]:
         """The numbers of the first and the last snapshot: (1, 0) if there is none."""

@@ -1,8 +1,6 @@
 """Records snapshots on a thread of its own, so that a slow or full disk holds up nothing else."""
 
-import contextlib
 import itertools
-import os
 import sqlite3
 import threading
 from collections import deque
@@ -10,8 +8,10 @@ from collections import deque
 from gputop.errors import GputopError
 from gputop.model import Snapshot, changed
 from gputop.recording.clock import Clock, Stamped
-from gputop.recording.database import StrPath, explain, open_to_write, shown
-from gputop.recording.encoder import SNAPSHOTS_A_COMMIT, Encoder
+from gputop.recording.database import StrPath, explain, shown
+from gputop.recording.encoder import SNAPSHOTS_A_COMMIT
+from gputop.recording.open_recording import OpenRecording
+from gputop.text import count
 
 _COMMIT_EVERY_S = 3
 # GPUs and processes kept in memory while the file cannot be written: some 20 minutes of an 8-GPU node.
@@ -20,21 +20,20 @@ _CLOSE_WAIT_S = 20
 
 
 class Recorder:
-    """Creates a recording or appends to one, or raises GputopError."""
+    """Creates a recording or appends to one, or raises GputopError.
+
+    If another program takes the file away, as logrotate does, it opens the path again.
+    """
 
     def __init__(self, path: StrPath) -> None:
         self.problem: str | None = None  # why recording is failing; it keeps trying
         self.written = 0  # snapshots that are safely in the file
         self.lost = 0  # and those that never will be
-        self._name = shown(path)
-        with contextlib.ExitStack() as cleanup:
-            self._connection, self._descriptor = open_to_write(path, cleanup)
-            try:
-                self._clock = Clock(self._connection)
-            except sqlite3.Error as error:
-                raise GputopError(f"{self._cannot(explain(error))}. Choose another file.") from None
-            self._cleanup = cleanup.pop_all()
-        self._encoder: Encoder | None = None
+        self.restarts: list[str] = []  # for each time that the file was taken away, what happened
+        self._path, self._name = path, shown(path)
+        self._file, self._clock = self._open()
+        self._fate: str | None = None  # what happened to `_file`, until the path is open again
+        self._loss: str | None = None
         self._lock = threading.Lock()
         self._waiting: deque[Stamped] = deque()
         self._weight = 0
@@ -68,6 +67,7 @@ class Recorder:
             if self._waiting:
                 self.lost += len(self._waiting)
                 self.problem = self.problem or self._cannot("the disk is not answering")
+            self.problem = self._loss or self.problem
 
     def __enter__(self) -> "Recorder":
         return self
@@ -75,34 +75,76 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _open(self) -> tuple[OpenRecording, Clock]:
+        file = OpenRecording(self._path)
+        try:
+            return file, Clock(file.connection)
+        except sqlite3.Error as error:
+            file.close()
+            raise GputopError(f"{self._cannot(explain(error))}. Choose another file.") from None
+
     def _work(self) -> None:
-        with self._cleanup:
+        try:
             while not self._closing.wait(_COMMIT_EVERY_S if self.written or self.problem else 0.2):
                 self._flush()
             self._flush()
+        finally:
+            self._file.close()
 
     def _flush(self) -> None:
-        while self._waiting:
-            with self._lock:
-                batch = list(itertools.islice(self._waiting, SNAPSHOTS_A_COMMIT))
-            try:
-                self._write(batch)
-            except (OSError, sqlite3.DatabaseError) as error:
-                self.problem = self._cannot(explain(error))
-                return
-            except (ValueError, OverflowError) as error:  # a value that no retry would get in
-                self.problem = self._cannot(explain(error))
-                self._settle(batch, written=False)
-            else:
-                self.problem = None
-                self._settle(batch, written=True)
+        try:
+            self._check_file()
+            while self._waiting:
+                self._write_batch()
+                self._check_file()
+        except (OSError, sqlite3.DatabaseError) as error:
+            self.problem = self._cannot(explain(error))
+        except GputopError as error:
+            self.problem = str(error).rstrip(".")
 
-    def _write(self, batch: list[Stamped]) -> None:
-        if not os.fstat(self._descriptor).st_nlink:
-            raise OSError("it was deleted")
-        encoder, self._encoder = self._encoder or Encoder(self._connection), None
-        encoder.write(batch)
-        self._encoder = encoder
+    def _write_batch(self) -> None:
+        with self._lock:
+            batch = list(itertools.islice(self._waiting, SNAPSHOTS_A_COMMIT))
+        try:
+            self._file.write(batch)
+        except (ValueError, OverflowError) as error:  # a value that no retry would get in
+            self.problem = self._cannot(explain(error))
+            self._settle(batch, written=False)
+        else:
+            self.problem = None
+            self._settle(batch, written=True)
+
+    def _check_file(self) -> None:
+        """Opens the path again if the file is no longer ours, and writes off what went with it."""
+        self._fate = self._fate or self._file.fate()
+        if self._fate is None:
+            return
+        self._file.abandon()
+        last_row = self._file.last_row
+        try:
+            self._file, clock = self._open()
+        except GputopError:
+            self._write_off()
+            raise
+        if self._file.has(last_row):  # someone only added an index, say
+            self._file.last_row = last_row
+        else:
+            self._write_off()
+        with self._lock:
+            self._fate, self._clock = None, clock
+            self._waiting = deque(clock.stamp(stamped.snapshot) for stamped in self._waiting)
+
+    def _write_off(self) -> None:
+        news = f"{self._name} lost {count(self.written, 'snapshot')}: it was {self._fate}"
+        with self._lock:
+            if self._fate == "moved":
+                news = f"{self._name} was moved, with {count(self.written, 'snapshot')}"
+            elif self.written:
+                self._loss = news
+                self.lost += self.written
+            if self.written:
+                self.restarts.append(news)
+            self.written = 0
 
     def _settle(self, batch: list[Stamped], *, written: bool) -> None:
         with self._lock:

@@ -50,6 +50,8 @@ REFUSED = {
     ),
     "two hosts in one": ("index,uuid,power\n0,GPU-a,1\n0,GPU-b,1\n", {}, "another UUID on line 3"),
     "a long line": ("power\n1\n" + "9" * 70_000, {}, "line 3 is longer than the limit of 65,536"),
+    "endless blank lines": (gzip.compress(b"power\n1\n" + b" \r\n" * 2**19), {}, "1 MiB of blank lines"),
+    "endless headers": ("index,power\n" * 100_001, {}, "no sample at line 100,001"),
     "many columns": ("power" + ",x" * 1024 + "\n", {}, "1,025 columns, and the limit is 1,024"),
     "many GPUs": ("index,power\n" + "".join(f"{n},1\n" for n in range(2000)), {}, "1,024 GPUs by line 1,026"),
     "many headers": ("".join(f"index,power,x{n}\n0,1,2\n" for n in range(99)), {}, "64 different headers"),

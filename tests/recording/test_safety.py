@@ -17,6 +17,7 @@ import pytest
 from gputop.errors import GputopError
 from gputop.model import Process, is_gap
 from gputop.recording import database, writer
+from gputop.recording.files import open_file
 from gputop.recording.reader import Recording, is_recording
 from gputop.recording.writer import Recorder
 from tests.helpers import eventually, python
@@ -200,11 +201,94 @@ def test_a_disk_that_is_really_full(tmp_path, cleanup):
     assert len(list(Recording(tmp_path / "a.db"))) == recorder.written == 400 - recorder.lost
 
 
-def test_it_says_when_the_file_is_deleted(tmp_path):
-    with Recorder(tmp_path / "a.db") as recorder:
-        tmp_path.joinpath("a.db").unlink()
-        recorder.add(second(0))
-    assert "it was deleted" in recorder.problem
+def another_recording(path):
+    return record(path.with_name("other.db"), [second(n, "other") for n in range(-2000, 0)])
+
+
+TAKEN = {
+    "emptied": lambda path: os.truncate(path, 0),
+    "deleted": os.unlink,
+    "replaced": lambda path: another_recording(path).replace(path),
+    "overwritten": lambda path: subprocess.run(["cp", another_recording(path), path], check=True),
+}
+
+
+@contextlib.contextmanager
+def after_three_snapshots(path):
+    """A recorder that has written them, and that does nothing more until the block ends."""
+    with Recorder(path) as recorder:
+        for n in range(3):
+            recorder.add(second(n))
+        eventually(lambda: recorder.written == 3)
+        paused, go_on, flush = threading.Event(), threading.Event(), recorder._flush
+        recorder._flush = lambda: (paused.set(), go_on.wait(), flush())
+        paused.wait()
+        try:
+            yield recorder
+        finally:
+            go_on.set()
+
+
+@pytest.mark.parametrize("kind", ["ext4", "nfs"])
+@pytest.mark.parametrize("fate", TAKEN)
+def test_a_file_that_is_taken_away_is_written_off_and_started_again(tmp_path, monkeypatch, fate, kind):
+    mounted_as(kind, tmp_path, monkeypatch)
+    path = tmp_path / "a.db"
+    with after_three_snapshots(path) as recorder:
+        TAKEN[fate](path)
+        recorder.add(second(3))
+    assert (recorder.written, recorder.lost) == (1, 3)
+    assert f"lost 3 snapshots: it was {fate}" in recorder.problem
+    hosts = [snapshot.host for snapshot in Recording(path)]
+    assert hosts == ["other"] * (2000 if fate in ("replaced", "overwritten") else 0) + ["node"]
+
+
+def test_a_loss_after_the_last_snapshot_is_seen_and_what_took_its_place_is_left_alone(tmp_path):
+    path = tmp_path / "a.db"
+    with after_three_snapshots(path) as recorder:
+        path.write_text("precious")
+    assert (recorder.written, recorder.lost, path.read_text()) == (0, 3, "precious")
+    assert "lost 3 snapshots" in recorder.problem
+
+
+@pytest.mark.parametrize("kind", ["ext4", "nfs"])
+def test_a_moved_file_keeps_its_snapshots(tmp_path, monkeypatch, kind):
+    mounted_as(kind, tmp_path, monkeypatch)
+    with after_three_snapshots(tmp_path / "a.db") as recorder:
+        tmp_path.joinpath("a.db").rename(tmp_path / "b.db")
+        recorder.add(second(3))
+    assert (recorder.problem, recorder.lost, recorder.written) == (None, 0, 1)
+    assert recorder.restarts == [f"{tmp_path}/a.db was moved, with 3 snapshots"]
+    assert [len(list(Recording(tmp_path / name))) for name in ("a.db", "b.db")] == [1, 3]
+
+
+def test_adding_an_index_meanwhile_loses_nothing(tmp_path, monkeypatch):
+    mounted_as("nfs", tmp_path, monkeypatch)
+    with after_three_snapshots(tmp_path / "a.db") as recorder:
+        with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as connection:
+            connection.execute("CREATE INDEX mine ON snapshot (time_ms)")
+        recorder.add(second(3))
+    assert (recorder.problem, recorder.restarts, recorder.written) == (None, [], 4)
+
+
+@pytest.mark.parametrize(
+    ("damage", "snapshots", "note"),
+    [
+        ("snapshot SET time_ms = -1", 4, "Skipped 1 damaged snapshot,"),
+        ("snapshot SET lag_ms = NULL", 4, "Skipped 1 damaged snapshot,"),
+        ("event SET kind = NULL", 5, "Skipped 1 damaged event."),
+        ("gpu_sample SET utilization = 900", 5, "impossible readings in 1 damaged row"),
+    ],
+)
+def test_damaged_rows_are_counted(tmp_path, damage, snapshots, note):
+    path = record(tmp_path / "a.db", [second(n, events=["Xid 79"]) for n in range(5)])
+    whole = open_file(path)
+    assert (len(list(whole)), whole.notes) == (5, [])
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute(f"UPDATE {damage} WHERE id = 3")
+    damaged = open_file(path)
+    assert len(list(damaged)) == snapshots
+    assert [note in said for said in damaged.notes] == [True]
 
 
 def test_other_files_are_left_alone(tmp_path):

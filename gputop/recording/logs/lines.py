@@ -17,6 +17,7 @@ from gputop.recording.logs.notes import LogError, Notes
 MAX_LINE = 65_536
 _CHUNK = 2**16
 _MAX_HOLE = 2**30  # of NULs, which a power cut or logrotate's copytruncate leaves
+_MAX_BLANK = 2**20
 _OTHER_FORMATS = {
     b"SQLite format 3": "it is a database, which must be a plain file. Unpack or save it, and give its path",
     b"PK\x03\x04": "it is a zip archive or a workbook. Unpack it, or save it as CSV",
@@ -59,13 +60,16 @@ class Lines:
             yield rest.removesuffix("\r")
 
     def _texts(self) -> Iterator[str]:
-        decoder, hole = None, 0
+        decoder, hole, blank = None, 0, 0
         for chunk in self._chunks():
             decoder = decoder or _decoder(chunk)
             text = decoder.decode(chunk).replace("\0", "")
             hole = 0 if text else hole + len(chunk)
             if hole > _MAX_HOLE:
                 raise LogError("it holds over 1 GiB of NUL bytes. Check that this is a GPU log.")
+            blank = 0 if text.strip() else blank + len(text)
+            if blank > _MAX_BLANK:
+                raise LogError("it holds over 1 MiB of blank lines in a row. Check that this is a GPU log.")
             yield text if text.isascii() else text.translate(_REPAIRS)
 
     def _chunks(self) -> Iterator[bytes]:

@@ -15,6 +15,8 @@ from gputop.text import count
 
 MAX_COLUMNS = 1024
 _MAX_PREAMBLE = 1000
+_MAX_BEFORE_A_ROW = 100_000
+_MAX_BETWEEN_ROWS = 1_000_000  # a failed driver's complaint, once a second for over a week
 _SEPARATORS = (";", "\t", ",", "|", None)  # None is any run of spaces
 _HAS_NUMBER = re.compile(r"(?:^|[,;\t|]|  )[ \"]*-?\d")
 _NOTHING = re.compile(r"[\s,;|\"]*|```\w*\s*|[-=+|: ]{8,}")
@@ -60,15 +62,20 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         lines, has_number = self._lines, _HAS_NUMBER.search
-        header, width = None, 0
+        header, width, deadline = None, 0, _MAX_BEFORE_A_ROW
         for number, line in enumerate(lines, 1):
+            if number > deadline:
+                raise LogError(
+                    f"it passes the limit on lines in a row with no sample at line {number:,}. "
+                    "Check that this is a GPU log, or cut those lines out."
+                )
             if line == self._header_line and line:
                 self.header_count += 1
                 continue
             if header and not lines.unfinished:
                 cells = _whole_cells(line, header.separator) if '"' in line else line.split(header.separator)
                 if len(cells) == width and has_number(line):
-                    self._last = cells
+                    self._last, deadline = cells, number + _MAX_BETWEEN_ROWS
                     yield header, number, cells, self._stamp
                     continue
                 if self._stamp_shape and _shape(line) == self._stamp_shape:
@@ -77,7 +84,7 @@ class Table:
             found = self._unusual(number, line)
             if self._header is not None:
                 if found and (not lines.unfinished or self._is_whole(number, line, found)):
-                    self._last = found
+                    self._last, deadline = found, number + _MAX_BETWEEN_ROWS
                     yield self._header, number, found, self._stamp
                 is_plain = self._last and not (self._stamped or self.lists_processes)
                 header = self._header if is_plain else None
