@@ -63,3 +63,12 @@ def test_a_command_stays_on_its_mig_instance(monkeypatch, capfd):
     gpu = Gpu(0, "GPU-1", mig=(MigInstance(0, "MIG-aa"), MigInstance(1, "MIG-bb")))
     Job(["printenv", "CUDA_VISIBLE_DEVICES"], [gpu]).wait()
     assert capfd.readouterr().out == "MIG-bb\n"
+
+
+def test_the_exit_status_comes_through_where_sigchld_was_ignored(machine):
+    done = subprocess.run(
+        [GPUTOP, "pick", "--", "sh", "-c", "exit 7"],
+        env=machine("h100").env,
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+    )
+    assert done.returncode == 7

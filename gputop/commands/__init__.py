@@ -6,6 +6,7 @@ import importlib
 import io
 import os
 import shlex
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -48,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
     if sys.stderr is None:  # or `print` would take stdout instead
         sys.stderr = io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace")
+    if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or the kernel discards our children's exit statuses
     try:
         name = _take_subcommand(flags)
         if "--" in words and not command:  # as when a script's "$@" is empty
@@ -114,8 +117,7 @@ def _run(name: str | None, flags: list[str], command: list[str]) -> int:
     module.add_arguments(parser)
     if name is None:
         parser.add_argument("--version", action="version", version=f"gputop {__version__}")
-        flags = _default_flags(parser) + flags
-    args, strays = parser.parse_known_args(flags)
+    args, strays = parser.parse_known_args(flags, None if name else _default_flags(parser))
     if strays and name in _TAKE_A_COMMAND and not strays[0].startswith("-"):
         parser.error(f"put -- before the command, as in `{program} ... -- {shlex.join(strays)}`")
     if strays or (command and name not in _TAKE_A_COMMAND):
@@ -125,13 +127,13 @@ def _run(name: str | None, flags: list[str], command: list[str]) -> int:
     return status
 
 
-def _default_flags(parser: argparse.ArgumentParser) -> list[str]:
+def _default_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
     try:
-        flags = shlex.split(os.environ.get("GPUTOP_OPTIONS", ""))
-        parser.parse_args(flags)
+        defaults = parser.parse_args(shlex.split(os.environ.get("GPUTOP_OPTIONS", "")))
     except ValueError as error:
         raise UsageError(f"in GPUTOP_OPTIONS: {error}") from None
-    return flags
+    defaults.lists_given = set()  # so that a list on the command line replaces this one
+    return defaults
 
 
 def _list_subcommands() -> str:

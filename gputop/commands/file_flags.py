@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Generator, Iterable, Iterator
 
-from gputop.commands.options import checked
+from gputop.commands.options import ListFlag, checked
 from gputop.errors import UsageError
 from gputop.model import Gpu, Snapshot, changed
 from gputop.recording.files import SnapshotFile, open_file
@@ -21,7 +21,10 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a recording or a log, perhaps gzipped; - is stdin")
     group = parser.add_argument_group("for logs that leave something unsaid")
     group.add_argument(
-        "--columns", metavar="LIST", help="the list given to --query-gpu, with _ for a column to ignore"
+        "--columns",
+        metavar="LIST",
+        action=ListFlag,
+        help="the list given to --query-gpu, with _ for a column to ignore",
     )
     group.add_argument(
         "--interval", metavar="S", type=checked(parse_time), help="seconds between samples that have no times"

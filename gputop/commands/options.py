@@ -26,6 +26,23 @@ def checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
     return convert
 
 
+class ListFlag(argparse.Action):
+    """The action of a flag that takes a comma-separated list. Repeats add up, and replace any default."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        text: Any,
+        flag: str | None = None,
+    ) -> None:
+        given = vars(namespace).setdefault("lists_given", set())
+        if self.dest in given:
+            text = f"{getattr(namespace, self.dest)},{text}"
+        given.add(self.dest)
+        setattr(namespace, self.dest, text)
+
+
 def _parse_interval(text: str) -> float:
     seconds = parse_time(text)
     if seconds < _SHORTEST_INTERVAL_S:
@@ -46,12 +63,17 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--interval": {"metavar": "S", "type": checked(_parse_interval), "help": "seconds between samples"},
     "--gpu": {
         "metavar": "LIST",
+        "action": ListFlag,
         "type": checked(check_list),
         "help": "these GPUs: 0, 0,2-3, UUIDs, all, or visible (CUDA_VISIBLE_DEVICES)",
     },
     "--user": {"metavar": "NAME", "help": "only this user's processes"},
     "--no-gpm": _switch("leave the SM activity counters to a profiler"),
-    "--ssh": {"metavar": "HOST,...", "help": "watch these hosts over SSH, such as node[01-16],other"},
+    "--ssh": {
+        "metavar": "HOST,...",
+        "action": ListFlag,
+        "help": "watch these hosts over SSH, such as node[01-16],other",
+    },
     "--remote-command": {"metavar": "TEXT", "help": "how to start gputop on those hosts (default: gputop)"},
     "--prometheus": {"metavar": "URL", "help": "watch the nodes that this Prometheus server scrapes"},
     "--record": {"metavar": "FILE", "help": "also record to FILE, for replay and report"},

@@ -7,6 +7,7 @@ from gputop.analysis.analyser import Analyser
 from gputop.analysis.choice import best_first, could_hold, objection
 from gputop.commands.options import add_flags, checked, warn
 from gputop.commands.source import open_source, warmed_up
+from gputop.commands.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
 from gputop.launch import Job
 from gputop.model import Gpu, Snapshot, changed
@@ -47,7 +48,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("a command cannot run on the demo's GPUs. Leave out --demo, or the command.")
     reservations = Reservations()
     try:
-        gpus = _pick(args, reservations)
+        with cleaning_up_on_stop():
+            gpus = _pick(args, reservations)
         if not args.command:
             print(",".join(str(gpu.index if args.index else gpu.uuid) for gpu in gpus))
             return 0

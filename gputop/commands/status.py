@@ -12,8 +12,9 @@ from gputop.analysis.analyser import Analyser
 from gputop.codec import to_json
 from gputop.commands.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
 from gputop.commands.source import for_user, open_source, warmed_up
+from gputop.commands.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
-from gputop.model import PROBLEM_STATES, Snapshot
+from gputop.model import PROBLEM_STATES, Gpu, Snapshot
 from gputop.output.plain import encoded_as, wants_colour
 from gputop.sources import FleetSource, Source
 
@@ -23,6 +24,7 @@ EXAMPLES = """\
   gputop status --check || echo trouble       for cron, or a Slurm health check
   gputop status --ssh 'node[01-16]' --check   a host that is down fails it too
 """
+_FIRST_READINGS_S = 10  # how long a check waits for a GPU's readings
 _LONGEST_CHECK_S = 180  # samples that keep being interrupted never settle a suspicion
 
 
@@ -32,7 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check",
         action="store_true",
-        help="exit 1 if a GPU is lost, fault, hot or stalled; watches a suspected stall until it is sure",
+        help="exit 1 if a GPU is lost, fault, hot or stalled, or gives no readings; "
+        "watches a suspected stall until it is sure",
     )
     add_flags(parser, *SOURCE_FLAGS, *FLEET_FLAGS)
 
@@ -45,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
 def print_status(args: argparse.Namespace, *, as_json: bool = False, check: bool = False) -> int:
     """Prints each host once. Of `args` it needs only the shared flags."""
-    with open_source(args) as source:
+    with cleaning_up_on_stop(), open_source(args) as source:
         snapshots = _look(source, until_sure=check)
     if args.gpu and not any(snapshot.gpus or snapshot.error for snapshot in snapshots):
         raise UsageError(f"--gpu {args.gpu} names no GPU of these hosts. Correct it, or leave it out.")
@@ -54,20 +57,35 @@ def print_status(args: argparse.Namespace, *, as_json: bool = False, check: bool
         warn(problem)
     down = [snapshot.error is not None for snapshot in snapshots]
     unwell = any(gpu.state in PROBLEM_STATES for snapshot in snapshots for gpu in snapshot.gpus)
-    return int(all(down) or (check and (unwell or any(down))))
+    unread = [
+        (snapshot.host, gpu.index) for snapshot in snapshots for gpu in snapshot.gpus if _is_unread(gpu)
+    ]
+    if check:
+        for host, index in unread:
+            warn(f"GPU {index} of {host} gave no readings in time, so the check fails.")
+    return int(all(down) or (check and (unwell or any(down) or bool(unread))))
+
+
+def _is_unread(gpu: Gpu) -> bool:
+    """Whether it has given neither an error nor any of the readings that its state is judged by."""
+    readings = (gpu.utilization, gpu.sm_activity, gpu.power_w, gpu.temperature_c)
+    return gpu.error is None and all(reading is None for reading in readings)
 
 
 def _look(source: Source, *, until_sure: bool) -> list[Snapshot]:
     """The latest snapshot of every host, by name."""
     analyser, deadline = Analyser(), time.monotonic() + _LONGEST_CHECK_S
     hosts: dict[str, Snapshot] = {}
+    first_at: dict[str, float] = {}
     settled: set[str] = set()  # or each host's wait could end just as another's begins
     for batch in _batches(source):
         for raw in batch:
             if raw.host in settled:
                 continue
             snapshot = hosts[raw.host] = analyser.add(raw)
-            if not (until_sure and any(gpu.state_unconfirmed for gpu in snapshot.gpus)):
+            is_early = raw.monotonic_s - first_at.setdefault(raw.host, raw.monotonic_s) < _FIRST_READINGS_S
+            in_doubt = any(gpu.state_unconfirmed or (is_early and _is_unread(gpu)) for gpu in snapshot.gpus)
+            if not (until_sure and in_doubt):
                 settled.add(raw.host)
         if not batch and not hosts and (problem := _problem(source)):
             raise GputopError(problem)
@@ -89,7 +107,7 @@ def _problem(source: Source) -> str | None:
 
 def _watch(args: argparse.Namespace) -> int:
     analyser, said = Analyser(), None
-    with open_source(args) as source:
+    with cleaning_up_on_stop(), open_source(args) as source:
         threading.Thread(target=_close_with_stdout, args=(source,), name="gputop-stdout", daemon=True).start()
         for batch in _batches(source):
             _print(

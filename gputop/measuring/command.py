@@ -18,6 +18,7 @@ from gputop.units import format_time
 STALLED_STATUS = 124
 _LOOK_EVERY_S = 0.5
 _LONGEST_START_S = 60  # after which a command with no GPU process is worth a warning
+_LONGEST_DOUBT_S = 10  # after which a GPU that holds up the timeout is too
 
 
 class Outcome(NamedTuple):
@@ -89,6 +90,7 @@ class CommandRun:
         from gputop.measuring.ending import end_processes  # psutil loads while the command runs
 
         doubt_at: float | None = time.monotonic() + min(timeout, _LONGEST_START_S)
+        read_at, has_warned = time.monotonic(), False
         while (status := job.wait(_LOOK_EVERY_S)) is None:
             if self._meter.problem:
                 warn("measuring has failed, so --stall-timeout cannot work. The command goes on.")
@@ -96,6 +98,11 @@ class CommandRun:
             if doubt_at and time.monotonic() > doubt_at and not self._stall.has_seen_the_job:
                 warn("--stall-timeout cannot work until a GPU process belongs to the command. None does yet.")
                 doubt_at = None
+            if not (unread := self._stall.unread):
+                read_at = time.monotonic()
+            elif not has_warned and time.monotonic() - read_at > _LONGEST_DOUBT_S:
+                warn(f"the job may be stalled, but --stall-timeout waits until GPU {unread[0]} can be read.")
+                has_warned = True
             if (stalled := self._stall.stalled) and self._stall.seconds >= timeout:
                 gpu, lasted = stalled[0], format_time(self._stall.seconds)
                 warn(f"ending the command: GPU {gpu.index} has been stalled for {lasted} ({gpu.reason}).")

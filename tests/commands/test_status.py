@@ -1,10 +1,13 @@
 import json
 import os
 import re
+import signal
 import subprocess
 
 import pytest
 
+from gputop.commands import main
+from gputop.model import Gpu, Snapshot
 from tests.helpers import PATIENCE_S, gputop, python
 from tests.rig import GPUTOP
 from tests.rig.machine import GPU_IS_LOST
@@ -195,3 +198,53 @@ def test_a_gpus_line_fits_an_ordinary_terminal(machine, terminal):
     screen = terminal(machine("mixed"), "status")
     assert screen.finish() == 0
     assert re.search(r"\[0\]  H100  busy .* \w+\(71200M\)\n", screen.screen())
+
+
+@pytest.mark.parametrize(("readings_at", "status"), [(3, 0), (99, 1)])
+def test_check_waits_for_readings_and_fails_without_them(monkeypatch, capsys, readings_at, status):
+    idle = dict(utilization=0, memory_used_mib=0)
+    samples = (
+        Snapshot("a", 1e9 + now, now, 1, gpus=(Gpu(0, **(idle if now >= readings_at else {})),))
+        for now in range(100)
+    )
+    monkeypatch.setattr("gputop.commands.status.warmed_up", lambda _: samples)
+    assert main(["status", "--check", "--demo"]) == status
+    assert ("GPU 0 of a gave no readings" in capsys.readouterr().err) == bool(status)
+
+
+def test_a_repeated_list_adds_up_and_replaces_the_default(monkeypatch, capsys):
+    monkeypatch.setenv("GPUTOP_OPTIONS", "--demo --gpu 0 --gpu 1")
+    for flags, shown in (("", "01"), ("--gpu 3", "3"), ("--gpu 0 --gpu 4-5", "045")):
+        assert main(flags.split()) == 0
+        assert re.findall(r"(?m)^\[(\d)\]", capsys.readouterr().out) == list(shown)
+
+
+def test_ssh_given_twice_means_both(tmp_path):
+    (tmp_path / "ssh").symlink_to("/bin/false")
+    flags = "--json", "--ssh", "a[1,2]", "--ssh", "b"
+    lines = gputop(None, "status", *flags, PATH=f"{tmp_path}:{os.environ['PATH']}").stdout.splitlines()
+    assert [json.loads(line)["host"] for line in lines] == ["a1", "a2", "b"]
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("status --watch", -signal.SIGTERM),
+        ("pick --wait", -signal.SIGTERM),
+        ("serve --listen 127.0.0.1:0", 0),
+    ],
+)
+def test_term_shuts_the_driver_down(machine, command, status):
+    rig = machine("h100")
+    rig.load(0, "train")
+    script = f"""
+        import os, signal, sys, time, pynvml
+        from gputop.analysis.analyser import Analyser
+        from gputop.commands import main
+
+        pynvml.nvmlShutdown = lambda: (time.sleep(0.05), os.write(1, b"shut down"))
+        Analyser.add = lambda *_: signal.raise_signal(signal.SIGTERM)
+        sys.exit(main({command.split()}))
+    """
+    result = python(rig, script)
+    assert (result.returncode, result.stdout, result.stderr) == (status, "shut down", "")

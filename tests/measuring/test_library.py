@@ -147,6 +147,39 @@ def test_monitors_survive_a_fork(machine):
     assert printed == f"########\n{line}\n########\n"
 
 
+def test_a_child_forked_during_the_first_call_can_measure(machine):
+    result = python(
+        machine("h100"),
+        """
+        import os, signal, sys, threading, time, gputop
+        import logging  # its fork hook, registered after ours, takes a lock
+
+        importing = threading.Event()
+
+        def slowly(frame, *_):
+            if frame.f_globals.get("__name__") == "pynvml":
+                sys.settrace(None)
+                importing.set()
+                time.sleep(0.2)
+                logging.getLogger("taken")
+
+        threading.settrace(slowly)
+        threading.Thread(target=lambda: gputop.measure).start()
+        importing.wait()
+        threading.settrace(None)
+        if not os.fork():
+            signal.alarm(20)
+            loaded = set(sys.modules)
+            with gputop.measure():
+                pass
+            print(sorted(set(sys.modules) - loaded), flush=True)  # a later import would not be guarded
+            os._exit(0)
+        sys.exit(os.wait()[1])
+        """,
+    )
+    assert (result.returncode, result.stdout) == (0, "[]\n")
+
+
 def test_the_memory_monitor_stops_at_once_and_only_once(machine):
     printed = script(
         machine("h100", "gb10", "h100"),

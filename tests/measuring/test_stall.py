@@ -11,11 +11,17 @@ LOADS = {
     "idle": dict(utilization=0, memory_utilization=0, power_w=75),
     "busy": dict(utilization=96, memory_utilization=48, power_w=600),
     "hot": dict(utilization=96, memory_utilization=48, power_w=600, throttle_reasons=("software_thermal",)),
+    "hung and hot": dict(utilization=100, memory_utilization=0, power_w=130, temperature_c=95),
+    "hung and faulty": dict(utilization=100, memory_utilization=0, power_w=130, ecc_uncorrected=1),
+    "no power": dict(utilization=100, memory_utilization=0),
+    "late": {},
+    "silent": dict(error="not answering for 5s"),
+    "lost": dict(error="lost: it has fallen off the bus"),
 }
 
 
 def stalled_for(*phases):
-    """Each phase is its seconds, then for each GPU its load and each PID's share of the SMs."""
+    """Each phase is its seconds, then for each GPU its load and each PID's share of the SMs, if listed."""
     analyser, stall, now = Analyser(), JobStall(lambda process: process.pid <= 2), 0
     for seconds, *cards in phases:
         gpus = tuple(
@@ -23,9 +29,11 @@ def stalled_for(*phases):
                 index,
                 f"GPU-{index}",
                 power_limit_w=700,
-                memory_used_mib=4000 * len(shares),
-                processes=tuple(Process(pid, kind="compute", sm_percent=sm) for pid, sm in shares.items()),
-                processes_listed=True,
+                memory_used_mib=4000,
+                processes=tuple(
+                    Process(pid, kind="compute", sm_percent=sm) for pid, sm in (shares or {}).items()
+                ),
+                processes_listed=shares is not None,
                 **LOADS[load],
             )
             for index, (load, shares) in enumerate(cards)
@@ -47,6 +55,10 @@ HUNG, BUSY = ("hung", {1: 100}), ("busy", {1: 96})
         ([HUNG, ("busy", {9: 96})], True),
         ([HUNG, ("busy", {2: 0, 9: 96})], True),
         ([("hung", {1: 100, 9: 0})], True),
+        ([("hung and hot", {1: 100})], True),
+        ([("hung and faulty", {1: 100})], True),
+        ([HUNG, ("silent", None)], True),
+        ([HUNG, ("busy", None)], False),
         ([HUNG, ("busy", {2: 96})], False),
         ([HUNG, ("hot", {2: 96})], False),
         ([HUNG, ("busy", {2: None, 9: None})], False),
@@ -72,3 +84,25 @@ def test_work_or_a_pause_in_watching_starts_the_count_again():
 
 def test_it_does_not_inherit_the_stall_of_the_job_before():
     assert stalled_for((60, ("hung", {9: 100})), (5, HUNG)) == 4
+
+
+@pytest.mark.parametrize(
+    ("peer", "seconds"), [("busy", 0), ("silent", 0), ("late", 0), ("lost", 59), ("hung", 59), ("idle", 59)]
+)
+def test_a_peer_whose_processes_cannot_be_listed_is_still_the_jobs(peer, seconds):
+    assert stalled_for((30, BUSY, BUSY), (60, HUNG, (peer, None))) == seconds
+
+
+@pytest.mark.parametrize(
+    "missing", [("hung", None), ("late", None), ("silent", None), ("no power", {1: 100})]
+)
+def test_a_missing_sample_neither_counts_nor_restarts_the_count(missing):
+    assert stalled_for((30, HUNG), (20, missing), (30, HUNG)) == 59
+
+
+def test_a_sample_missing_before_the_stall_is_sure_does_not_count_either():
+    assert stalled_for((30, BUSY), (5, HUNG), (2, ("late", None)), (25, HUNG)) == 29
+
+
+def test_a_short_pause_in_watching_does_not_count():
+    assert stalled_for((30, HUNG), (20,), (31, HUNG)) == 59
