@@ -1,15 +1,9 @@
 """The signals that ask a command to stop."""
 
+import atexit
 import contextlib
 import signal
 from collections.abc import Iterable, Iterator
-
-
-class _Stopped(BaseException):
-    """Raised by the handler of the signal `number`."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
 
 
 def on_stop(action: "signal._HANDLER", numbers: Iterable[int]) -> None:
@@ -21,24 +15,23 @@ def on_stop(action: "signal._HANDLER", numbers: Iterable[int]) -> None:
 
 @contextlib.contextmanager
 def cleaning_up_on_stop() -> Iterator[None]:
-    """On TERM or HUP the body is unwound and the driver shut down, and then that signal ends the process."""
+    """On TERM or HUP the body is unwound and exit hooks run, and then the signal ends the process."""
+    stops = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    handlers = {number: signal.getsignal(number) for number in stops}
+    received: list[int] = []
 
     def stop(number: int, _: object) -> None:
-        raise _Stopped(number)
+        received.append(number)
+        raise SystemExit(128 + number)
 
-    handlers = {
-        number: signal.getsignal(number) for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")
-    }
+    def end_by_signal() -> None:
+        if received:
+            signal.raise_signal(received[0])
+
+    atexit.register(end_by_signal)  # before the driver's own hook, so that it runs after it
     try:
-        on_stop(stop, handlers)
+        on_stop(stop, stops)
         yield
-    except _Stopped as stopped:
-        from gputop.sources.local.driver import wait_for_shutdown
-
-        on_stop(signal.SIG_DFL, handlers)
-        wait_for_shutdown()
-        signal.raise_signal(stopped.number)
-        raise SystemExit(128 + stopped.number) from None  # PID 1 of a container outlives such a signal
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -190,7 +190,7 @@ def test_errors(flags, status, message):
 
 def test_it_does_not_load_the_dashboard(machine):
     imports = gputop(machine("h100"), "status", PYTHONPROFILEIMPORTTIME="1").stderr
-    assert "pynvml" in imports
+    assert "gputop.sources.local" in imports
     assert not re.search(r"textual|plotext|rich|sqlite", imports)
 
 
