@@ -18,6 +18,7 @@ from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, describ
 from gputop.control.users import caller
 from gputop.crash import crash_report
 from gputop.errors import GputopError, UsageError
+from gputop.measuring.lock_monitor import LockMonitor
 from gputop.selection import cuda_gpus
 from gputop.sources.local import LocalSource, list_gpus
 
@@ -36,6 +37,7 @@ class FrequencyController:
 
     The setters return at once; 0 does nothing, and neither does a repeat. A bad value raises GputopError
     there and then. A refusal that comes later is raised by the next setter, by `wait` or by `end`.
+    If the readings show that something else has cleared the settings, it warns once.
     """
 
     def __init__(self, device_id: int | str = 0, *, sudo: bool = False, force: bool = False) -> None:
@@ -47,13 +49,15 @@ class FrequencyController:
         self._orders: SimpleQueue[_Order] = SimpleQueue()
         self._failures: deque[GputopError] = deque(maxlen=1)
         self._held = UNCHANGED
-        self._ended = self._told_of_steps = False
+        self._in_doubt: set[str] = set()  # knobs that may not be as held, so that a repeat sets them again
+        self._ended = self._told_of_steps = self._told_of_clearing = False
         self._controller = Controller(on_lost=self._lose)
         try:
             self._prepare(sudo)
         except BaseException:
             self._controller.close()
             raise
+        self._monitor = LockMonitor(self._uuid, self._warn_of_clearing)
         threading.Thread(target=self._carry_out_orders, name="gputop-frequency", daemon=True).start()
         atexit.register(self._end_quietly)
 
@@ -102,6 +106,7 @@ class FrequencyController:
             problems = list(map(str, self._failures))
         finally:
             self._orders.put(None)
+            self._monitor.stop()
             unrestored = self._controller.close()
             self._held = UNCHANGED
         if problems or unrestored:
@@ -197,13 +202,29 @@ class FrequencyController:
                 return
 
     def _apply(self, knob: str, settings: Settings) -> None:
-        if settings == self._held.only([knob]):
+        if settings == self._held.only([knob]) and knob not in self._in_doubt:
             return
         if self._held == UNCHANGED and time.monotonic() - self._looked_at > _LOOK_LASTS_S:
             if self._ended and not threading.main_thread().is_alive():
                 return  # Python is exiting, and can start no thread to look with
             self._refuse_others()
-        self._held = self._controller.apply([self._uuid], settings).result()[self._uuid]
+        self._monitor.expect(UNCHANGED)
+        self._in_doubt.add(knob)
+        try:
+            self._held = self._controller.apply([self._uuid], settings).result()[self._uuid]
+            self._in_doubt.discard(knob)
+        finally:
+            self._monitor.expect(self._held.only(KNOBS.keys() - self._in_doubt))
+
+    def _warn_of_clearing(self, story: str) -> None:
+        self._in_doubt.update(self._held.knobs())
+        if self._told_of_clearing or self._held == UNCHANGED:
+            return
+        self._told_of_clearing = True
+        try:
+            warnings.warn(story, stacklevel=1)
+        except UserWarning:  # warnings are errors here, and this thread has nobody to raise one to
+            print(f"gputop: {story}", file=sys.stderr)
 
     def _refuse_others(self) -> None:
         if self._force:

@@ -40,7 +40,7 @@ def no_real_driver(request, monkeypatch, tmp_path):
         return
     monkeypatch.setenv("LD_LIBRARY_PATH", str(request.getfixturevalue("stand_in_library")))
     monkeypatch.setenv("GPUTOP_RUNTIME_DIR", str(tmp_path / "run"))
-    for name in ("CUDA_VISIBLE_DEVICES", "GPUTOP_OPTIONS", "NVRIG_STATE"):
+    for name in ("CUDA_VISIBLE_DEVICES", "GPUTOP_OPTIONS", "NVRIG_STATE", "SLURM_JOB_ID", "SLURM_JOBID"):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 
-from gputop.commands.consent import confirm_others, with_privilege
+from gputop.commands.consent import check_allocation, confirm_others, with_privilege
 from gputop.commands.options import add_flags, checked, warn
 from gputop.commands.stopping import on_stop
 from gputop.control.client import Controller
@@ -19,6 +19,7 @@ from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
 from gputop.launch import Job, check_visible
 from gputop.lock_text import describe
+from gputop.measuring.lock_monitor import monitoring
 from gputop.model import Gpu
 from gputop.selection import select_gpus
 from gputop.sources.local import LocalSource
@@ -57,12 +58,18 @@ def run(args: argparse.Namespace) -> int:
         warn(story)
         lost.set()
 
+    def on_cleared(story: str) -> None:
+        if not lost.is_set():  # or we have said why already
+            on_lost(story)
+
     # Through `finally`, which says what it could not do.
     on_stop(lambda number, _: sys.exit(128 + number), _STOPS)
     controller = Controller(on_lost=on_lost)
     try:
-        _apply(controller, gpus, asked, args)
-        status = 0 if args.keep else _run_command(args.command, gpus) if args.command else _hold(lost)
+        held, status = _apply(controller, gpus, asked, args), 0
+        if not args.keep:
+            with monitoring(held, on_cleared):
+                status = _run_command(args.command, gpus) if args.command else _hold(lost)
     finally:
         for problem in (problems := controller.close()):
             warn(problem)
@@ -89,11 +96,14 @@ def _choose(args: argparse.Namespace) -> list[Gpu]:
             raise GputopError(f"GPU {gpu.index} cannot be locked: {gpu.error or 'no UUID'}. Leave it out.")
     if args.command:
         check_visible(gpus, everything)
+    check_allocation(gpus, everything, force=args.force)
     return gpus
 
 
-def _apply(controller: Controller, gpus: list[Gpu], asked: Settings, args: argparse.Namespace) -> None:
-    """A bad value is refused before any question is asked."""
+def _apply(
+    controller: Controller, gpus: list[Gpu], asked: Settings, args: argparse.Namespace
+) -> dict[str, Settings]:
+    """Returns what is in force on each GPU. A bad value is refused before any question is asked."""
     uuids = [gpu.uuid or "" for gpu in gpus]
     cards = [reading.result() for reading in [controller.capabilities(uuid) for uuid in uuids]]
     for gpu, card in zip(gpus, cards, strict=True):
@@ -115,6 +125,7 @@ def _apply(controller: Controller, gpus: list[Gpu], asked: Settings, args: argpa
                 f"persistence mode is off on GPU {gpu.index}, so the driver forgets this when the GPU's last "
                 f"process ends. To turn it on: sudo nvidia-smi -i {gpu.index} -pm 1"
             )
+    return held
 
 
 def _check_values(asked: Settings, card: Capabilities, gpu: Gpu) -> None:

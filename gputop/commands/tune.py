@@ -8,7 +8,7 @@ import signal
 import sys
 
 from gputop.analysis.search import Search
-from gputop.commands.consent import confirm_others, with_privilege
+from gputop.commands.consent import check_allocation, confirm_others, with_privilege
 from gputop.commands.options import add_flags, checked, warn
 from gputop.commands.result_file import check_result_file, write_result_file
 from gputop.commands.stderr import say
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("say which GPUs and which command, as in `gputop tune --gpu 0 -- python train.py`.")
     if args.output is not None:
         check_result_file(args.output)
-    gpus = _choose(args.gpu)
+    gpus = _choose(args.gpu, args.force)
     sweep: Sweep | None = None
 
     def on_lost(story: str) -> None:
@@ -88,11 +88,12 @@ def run(args: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
-def _choose(text: str) -> list[Gpu]:
+def _choose(text: str, force: bool) -> list[Gpu]:
     with LocalSource(gpm=False) as source:
         everything = source.sample().gpus
     gpus = select_gpus(text, everything)
     check_visible(gpus, everything)
+    check_allocation(gpus, everything, force=force)
     for gpu in gpus:
         if gpu.error or not gpu.uuid:
             raise GputopError(f"GPU {gpu.index} cannot be tuned: {gpu.error or 'no UUID'}. Leave it out.")

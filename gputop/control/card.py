@@ -1,5 +1,6 @@
 """One GPU's setters and their limits. Any call here may hang with the driver."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,8 @@ from gputop.control.settings import Capabilities, Refusal, Settings
 
 ANSWER_WITHIN_S = 10
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+# The driver gives these before it touches the card. After any other error, a setting may be in force.
+_DECLINED = (*_UNSUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_INVALID_ARGUMENT)
 _VOLTA, _AMPERE, _HOPPER = 7, 8, 9  # as compute capabilities
 # For a card that locks but lists no clocks. The driver takes the closest that it has.
 _USUAL_STEP_MHZ, _USUAL_FLOOR_MHZ = 15, 300
@@ -19,6 +22,10 @@ def no_answer(name: str) -> Refusal:
     return Refusal(f"{name} is not answering. See `gputop status`, and the kernel log.")
 
 
+class UnclearFailure(Refusal):
+    """A driver call that failed, and may have taken effect all the same."""
+
+
 class Card:
     """Every method raises a Refusal in place of the driver's errors."""
 
@@ -26,7 +33,7 @@ class Card:
         self.name = uuid
         self._capabilities: Capabilities | None = None
         self._call("open", pynvml.nvmlInit)
-        self._handle = self._call("open", pynvml.nvmlDeviceGetHandleByUUID, uuid)
+        self._handle = self._call("open", _find_handle, uuid)
         self.name = f"GPU {self._call('open', pynvml.nvmlDeviceGetIndex, self._handle)}"
 
     def capabilities(self) -> Capabilities:
@@ -61,6 +68,16 @@ class Card:
 
     def default_power_limit(self) -> float | None:
         return self._watts(pynvml.nvmlDeviceGetPowerManagementDefaultLimit)
+
+    def clock(self) -> int | None:
+        """The GPU clock that it runs at, in MHz."""
+        mhz: int | None = self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_GRAPHICS)
+        return mhz
+
+    def memory_clock(self) -> int | None:
+        """The clock that its memory runs at, in MHz."""
+        mhz: int | None = self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM)
+        return mhz
 
     def set(self, knob: str, to: Settings) -> None:
         """The values must have been through `fit`: the binding wraps bad ones round unchecked."""
@@ -103,6 +120,20 @@ class Card:
             raise _explain(f"cannot {action} {self.name}", error) from None
 
 
+def _find_handle(uuid: str) -> Any:
+    """A look-up by UUID may fail because any GPU is off the bus, so then each is asked in turn."""
+    try:
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_NOT_FOUND:
+            raise
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with contextlib.suppress(pynvml.NVMLError):
+                if pynvml.nvmlDeviceGetUUID(handle := pynvml.nvmlDeviceGetHandleByIndex(index)) == uuid:
+                    return handle
+        raise
+
+
 def _why_no_memory_clock(generation: int, clocks: tuple[int, ...]) -> str | None:
     if len(clocks) < 2:
         return "this card has one memory clock"
@@ -123,4 +154,5 @@ def _explain(failure: str, error: Any) -> Refusal:
         return Refusal(f"{failure}: the card or its driver does not support that.", "unsupported")
     if error.value == pynvml.NVML_ERROR_NOT_FOUND:
         return Refusal(f"{failure}: the driver does not know it. See `gputop status`.", "value")
-    return Refusal(f"{failure}: the driver says {str(error)!r}. See `gputop status`.")
+    kind = Refusal if error.value in _DECLINED else UnclearFailure
+    return kind(f"{failure}: the driver says {str(error)!r}. See `gputop status`.")

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import threading
 import time
 
 from gputop import journal
@@ -17,10 +18,14 @@ from gputop.lock_text import describe_lock
 # Never through a link, and never waiting on a FIFO: the folder may be a user's while we are root.
 _OPEN = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
 _TRIES, _PAUSE_S = 25, 0.02
+_REPAIR_EVERY_S = 0.5
 
 
 class Claim:
-    """Raises a Refusal if the GPU is held, or if the journal cannot be written."""
+    """Raises a Refusal if the GPU is held, or if the journal cannot be written.
+
+    Until `release`, a thread writes the files again if they are removed or damaged, as by a cleaner of /run.
+    """
 
     def __init__(self, uuid: str, name: str) -> None:
         self._uuid, self._name = uuid, name
@@ -28,50 +33,87 @@ class Claim:
         self._path = os.path.join(self._place, uuid + journal.SUFFIX)
         self._guard_path = os.path.join(self._place, uuid + ".lock")
         self._version: int | None = None
-        try:
-            os.makedirs(self._place, 0o755, exist_ok=True)
-            self._guard = self._exclude_others()
-        except OSError as error:
-            self._refuse_if_held()
-            raise self._unwritable(error) from None
+        self._written: journal.Entry | None = None
+        self._mutex, self._released = threading.RLock(), threading.Event()
+        self._guard = self._take_guard()
+        threading.Thread(target=self._repair_until_released, daemon=True).start()
 
     def read(self) -> journal.Finding | None:
         return journal.read(self._place, self._uuid)
 
     def write(self, entry: journal.Entry) -> None:
-        draft = os.path.join(self._place, self._uuid + ".new")
-        try:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft)
-            with contextlib.ExitStack() as on_failure:
-                version = os.open(draft, _OPEN | os.O_EXCL, 0o600)
-                on_failure.callback(os.close, version)
-                on_failure.callback(os.unlink, draft)
-                _lock(version)
-                with open(version, "wb", closefd=False) as file:
-                    file.write(journal.encode(entry))
-                os.fchmod(version, 0o644)
-                os.rename(draft, self._path)
-                on_failure.pop_all()
-        except OSError as error:
-            raise self._unwritable(error) from None
-        self._let_go_of_version()
-        self._version = version
+        with self._mutex:
+            self._renew_guard()
+            try:
+                version = self._publish(entry)
+            except OSError as error:
+                raise self._unwritable(error) from None
+            self._let_go_of_version()
+            self._version, self._written = version, entry
 
     def erase(self) -> None:
-        try:
-            os.unlink(self._path)
-        except FileNotFoundError:
-            pass
-        except OSError as error:
-            raise self._unwritable(error) from None
+        with self._mutex:
+            self._written = None
+            try:
+                if os.path.lexists(self._path):
+                    self._renew_guard()  # or the file may be a newer holder's
+                    os.unlink(self._path)
+            except OSError as error:
+                raise self._unwritable(error) from None
 
     def release(self) -> None:
         """Whatever the journal file says stays, without a holder."""
-        self._let_go_of_version()
-        with contextlib.suppress(OSError):
-            os.unlink(self._guard_path)
-        os.close(self._guard)
+        with self._mutex:
+            self._repair()
+            self._released.set()
+            self._written = None
+            self._let_go_of_version()
+            if _is_at(self._guard, self._guard_path):
+                with contextlib.suppress(OSError):
+                    os.unlink(self._guard_path)
+            os.close(self._guard)
+
+    def _publish(self, entry: journal.Entry) -> int:
+        """Replaces the journal file with one that is locked already, and returns its descriptor."""
+        draft = os.path.join(self._place, self._uuid + ".new")
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+        with contextlib.ExitStack() as on_failure:
+            version = os.open(draft, _OPEN | os.O_EXCL, 0o600)
+            on_failure.callback(os.close, version)
+            on_failure.callback(os.unlink, draft)
+            _lock(version)
+            with open(version, "wb", closefd=False) as file:
+                file.write(journal.encode(entry))
+            os.fchmod(version, 0o644)
+            os.rename(draft, self._path)
+            on_failure.pop_all()
+        return version
+
+    def _repair_until_released(self) -> None:
+        while not self._released.wait(_REPAIR_EVERY_S):
+            self._repair()
+
+    def _repair(self) -> None:
+        with self._mutex, contextlib.suppress(Refusal):  # the next try may succeed
+            if self._written:
+                self._renew_guard()
+                if self.read() != journal.Finding(self._written, held=True):
+                    self.write(self._written)
+
+    def _renew_guard(self) -> None:
+        """A guard file that was removed keeps nobody out. Raises a Refusal if somebody has come in."""
+        if not _is_at(self._guard, self._guard_path):
+            removed, self._guard = self._guard, self._take_guard()
+            os.close(removed)
+
+    def _take_guard(self) -> int:
+        try:
+            os.makedirs(self._place, 0o755, exist_ok=True)
+            return self._exclude_others()
+        except OSError as error:
+            self._refuse_if_held()
+            raise self._unwritable(error) from None
 
     def _let_go_of_version(self) -> None:
         if self._version is not None:
@@ -107,3 +149,10 @@ class Claim:
 
 def _lock(descriptor: int) -> None:
     fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, journal.whole_file(fcntl.F_WRLCK))
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.lstat(path))
+    except OSError:
+        return False

@@ -76,6 +76,11 @@ class Connection:
             raise outcome
         return outcome
 
+    @property
+    def was_killed(self) -> bool:
+        """Whether the controller has ended without putting everything back."""
+        return bool(self._process.returncode)
+
     def hang_up(self) -> None:
         """The controller restores what it holds, and ends."""
         self.send(0, Request("end"))  # a forked child may have the pipe open too

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gputop.control.card import Card
+from gputop.control.card import Card, UnclearFailure
 from gputop.control.claim import Claim
 from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, fit
 from gputop.control.users import User
@@ -67,12 +67,13 @@ class Keeper:
         if before is None or self._claim is None:
             return
         self._entry = replace(self._entry, kept=before.kept)
-        now, then = self._entry.settings, before.settings
+        now, then = self._entry.possible, before.settings
         try:
             self._put_back(knob for knob in now.knobs() if knob not in then.knobs())
             if moved := [knob for knob in then.knobs() if then.only([knob]) != now.only([knob])]:
                 self._set(self._entry, then.only(moved))
         finally:
+            self._show_pending()
             if before.kept or not self._entry.possible.given():
                 self._leave()
 
@@ -157,13 +158,26 @@ class Keeper:
         return self.name.removeprefix("GPU ")
 
     def _set(self, entry: Entry, settings: Settings) -> None:
-        self._write(replace(entry, pending=settings))
+        """A value that the driver may have taken, in spite of an error, stays pending."""
+        unclear = entry.pending
+        self._write(replace(entry, pending=unclear | settings))
         try:
             for knob in settings.knobs():
-                self._card().set(knob, settings)
+                try:
+                    self._card().set(knob, settings)
+                except UnclearFailure:
+                    unclear = settings.only([knob]) | unclear
+                    raise
+                unclear = unclear.without(knob)
                 self._entry = replace(self._entry, settings=self._entry.settings | settings.only([knob]))
         finally:
-            self._entry = replace(self._entry, pending=UNCHANGED)
+            self._entry = replace(self._entry, pending=unclear)
+            self._bring_journal_up_to_date()
+
+    def _show_pending(self) -> None:
+        """Readers pass over a living holder's pending values, so one that cannot be undone counts as set."""
+        if (shown := self._entry.pending | self._entry.settings) != self._entry.settings:
+            self._entry = replace(self._entry, settings=shown)
             self._bring_journal_up_to_date()
 
     def _put_back(self, knobs: Iterable[str]) -> list[str]:

@@ -118,7 +118,10 @@ class Manager:
         if connection is not self._connection:
             return
         self._connection = None
+        unrecorded = self._held - journal.read_locks().keys() if connection.was_killed else set()
         problem = self._restore_with_another()
+        if not problem and unrecorded.difference(*(turn.gpus for turn in self._sent.values())):
+            problem = "its journal is gone. The settings may still be in force: run `gputop unlock --gpu N`."
         story = f"the controller was stopped, and {problem or 'the settings were put back early.'}"
         was_holding, self._held, self._sent = self._held, set(), {}
         if self._ending:

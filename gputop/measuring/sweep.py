@@ -10,9 +10,11 @@ from statistics import fmean
 from gputop.analysis.search import MAX_TRIALS, Search, Trial
 from gputop.analysis.summary import was_shared
 from gputop.control.interface import Control
+from gputop.control.settings import Settings
 from gputop.errors import GputopError
 from gputop.measuring.command import CommandRun, Outcome
 from gputop.measuring.knobs import Knob
+from gputop.measuring.lock_monitor import monitoring
 from gputop.model import Gpu
 from gputop.output.summary import format_duration
 from gputop.output.tune import progress_line
@@ -47,6 +49,7 @@ class Sweep:
         self._rewind_input = _input_rewinder()
         self._durations_s: list[float] = []
         self._peak_w = 0.0
+        self._held: dict[str, Settings] = {}
 
     def run(self) -> None:
         """Raises GputopError if the command fails, and KeyboardInterrupt if we are told to stop."""
@@ -59,7 +62,7 @@ class Sweep:
             )
         top = self._knob.baseline(self._peak_w)
         while setting := search.next_setting(self._knob.settings, top):
-            self._control.apply(self._uuids, self._knob.at(setting)).result()
+            self._held = self._control.apply(self._uuids, self._knob.at(setting)).result()
             search = self._try(setting)
             if len(search.trials) == 1:
                 search = self._check_baseline(search)
@@ -78,6 +81,7 @@ class Sweep:
     def _check_baseline(self, search: Search) -> Search:
         """Every verdict rests on it. A trial lies between the two, so that one slow spell misses one."""
         self._control.restore(self._uuids).result()
+        self._held = {}
         energy_j = self._energy(self._run_once("baseline again"))
         before, again = search.baseline.duration_s, self._durations_s[-1]
         if abs(before - again) > search.tolerable_noise() * min(before, again):
@@ -112,18 +116,22 @@ class Sweep:
         )
         self._say(progress_line(done, most, label, left_s))
         self._rewind_input()
-        outcome = CommandRun(
-            self._numbers,
-            confine_to=self._gpus,
-            use_counter=self.energy_method != "samples",
-            gpm=False,
-        ).run(self._command, self._say)
+        with monitoring(self._held, self._spoil):
+            outcome = CommandRun(
+                self._numbers,
+                confine_to=self._gpus,
+                use_counter=self.energy_method != "samples",
+                gpm=False,
+            ).run(self._command, self._say)
         self._check_counts(outcome, label)
         for gpu in outcome.summary.gpus:
             if gpu.processes and was_shared(gpu):
                 self._doubt(f"GPU {gpu.index} is shared with another job, whose energy and time count too.")
         self._durations_s.append(outcome.summary.duration_s or 0)
         return outcome
+
+    def _spoil(self, story: str) -> None:
+        self.spoilt = self.spoilt or story
 
     def _check_counts(self, outcome: Outcome, label: str) -> None:
         if outcome.interrupted_by:

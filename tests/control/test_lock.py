@@ -1,11 +1,16 @@
 """`gputop lock` and `gputop unlock`."""
 
+import contextlib
 import json
 import os
 import signal
+from unittest import mock
 
 import pytest
 
+from gputop.commands.consent import check_allocation
+from gputop.errors import UsageError
+from gputop.model import Gpu
 from tests.control.support import controller_of, folder, holding, locks, state, tell, uuid
 from tests.helpers import gputop
 from tests.rig import GPUTOP
@@ -163,3 +168,31 @@ def test_under_sudo_the_person_is_the_holder_and_is_warned(machine):
     rig.process(0, rig.spawn("python mine.py", uid=4321), 1000)
     result = gputop(rig, "lock", *CLOCK, "--", GPUTOP, "status", SUDO_UID="4321")
     assert "the command runs as root" in result.stderr and "held by 4321" in result.stdout
+
+
+def test_inside_a_slurm_job_another_gpu_needs_force(machine):
+    rig = machine("h100", "h100")
+    job = {"SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "1"}
+    refused = gputop(rig, "lock", *CLOCK, "--keep", **job)
+    assert (refused.returncode, rig.writes()) == (2, []) and "Slurm job 7" in refused.stderr
+    assert (gputop(rig, "lock", *CLOCK, "--keep", "--force", **job).returncode, state(rig)[0]) == (0, 1410)
+
+
+@pytest.mark.parametrize(
+    ("count", "variables", "allowed"),
+    [
+        (4, {"CUDA_VISIBLE_DEVICES": "1,2"}, [1, 2]),
+        (4, {"SLURM_STEP_GPUS": "3"}, [3]),
+        (4, {"SLURM_JOB_GPUS": "1", "CUDA_VISIBLE_DEVICES": "0,1"}, [1]),
+        (2, {"SLURM_JOB_GPUS": "6,7", "CUDA_VISIBLE_DEVICES": "0,1"}, [0, 1]),  # a cgroup hides the rest
+        (4, {}, []),
+    ],
+)
+def test_which_gpus_are_a_slurm_jobs(count, variables, allowed):
+    gpus, passed = [Gpu(index) for index in range(count)], []
+    with mock.patch.dict(os.environ, {"SLURM_JOB_ID": "7", **variables}, clear=True):
+        for gpu in gpus:
+            with contextlib.suppress(UsageError):
+                check_allocation([gpu], gpus, force=False)
+                passed.append(gpu.index)
+    assert passed == allowed

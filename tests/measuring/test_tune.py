@@ -8,6 +8,7 @@ import pytest
 from gputop.analysis.search import Search, Trial
 from gputop.output.tune import table_lines, verdict_lines
 from tests import sudo
+from tests.control.support import started
 from tests.helpers import gputop
 from tests.rig import ALL, GPUTOP, JOB
 
@@ -164,3 +165,14 @@ def test_recommends_nothing_when_every_setting_is_too_slow():
     search = Search(Trial(None, (1,), (100,)), 0.05, (Trial(900, (2,), (50,)),))
     assert table_lines(search, str)[2].endswith("too slow")
     assert "".join(verdict_lines(search, str, str)).endswith("Leave the GPU as it is.")
+
+
+def test_a_run_whose_setting_was_cleared_does_not_count(machine, tmp_path):
+    rig = machine("h100")
+    command = counted(tmp_path, {3: "echo limited; read line"})
+    with started(rig, GPUTOP, "tune", "--gpu", 0, "--knob", "power", "--", *command) as tune:
+        assert "limited\n" in tune.stdout
+        rig.set(0, limit_w=700)
+        output, errors = tune.communicate("\n")
+    assert tune.returncode == 1 and "GPU 0 is no longer held" in errors
+    assert "gputop lock" not in output
