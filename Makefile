@@ -6,7 +6,7 @@ WORKERS ?= 5
 # Without cached bytecode every start compiles gputop again, which doubles the time of the tests.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test system-test lint faults bench screenshots
+.PHONY: run test system-test lint faults bench hardware screenshots
 
 run: .venv/has-app
 	@$(BIN)/gputop; status=$$?; [ $$status = 3 ] || exit $$status; \
@@ -30,6 +30,11 @@ faults: .venv/has-test
 bench: .venv/has-test
 	$(BIN)/pip install -q nvitop gpustat
 	$(BIN)/python -m benchmarks.dashboard
+
+# On a real GPU, for example: make hardware ARGS='figures --python /opt/torch/bin/python'
+SAVE ?= build/hardware
+hardware: .venv/has-app
+	$(BIN)/python -m benchmarks.hardware --save '$(SAVE)' $(ARGS)
 
 screenshots: .venv/has-dev
 	$(BIN)/python -m screenshots.generate

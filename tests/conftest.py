@@ -34,11 +34,9 @@ def stand_in_library():
 
 
 @pytest.fixture(autouse=True)
-def no_real_driver(request, monkeypatch, tmp_path):
+def no_real_driver(stand_in_library, monkeypatch, tmp_path):
     """Children load the stand-in too. Without a rig's environment, it says that no driver is loaded."""
-    if request.node.get_closest_marker("gpu"):
-        return
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(request.getfixturevalue("stand_in_library")))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_library))
     monkeypatch.setenv("GPUTOP_RUNTIME_DIR", str(tmp_path / "run"))
     for name in ("CUDA_VISIBLE_DEVICES", "GPUTOP_OPTIONS", "NVRIG_STATE", "SLURM_JOB_ID", "SLURM_JOBID"):
         monkeypatch.delenv(name, raising=False)

@@ -1,6 +1,8 @@
-"""Real work, and real spinning, for a real GPU. Needs PyTorch and CuPy. Prints a line of JSON for each load.
+"""Real work, and real spinning, for a real GPU. Needs PyTorch, and CuPy for the hand-written kernels.
 
-python benchmarks/workloads.py SECONDS NAME...
+    python workloads.py SECONDS NAME...
+
+It prints a line of JSON as each load begins and another as it ends, or one with an `error`.
 """
 
 import json
@@ -125,19 +127,26 @@ LOADS = {load.__name__: load for load in _TORCH} | {
 }
 
 
+def run(name, seconds):
+    step = LOADS[name](seconds)
+    torch.cuda.synchronize()
+    began, steps = time.time(), 0
+    print(json.dumps({"load": name, "began": began}), flush=True)
+    while time.time() - began < seconds - 0.01:
+        step()
+        torch.cuda.synchronize()
+        steps += 1
+    return {"began": began, "ended": time.time(), "steps": steps}
+
+
 def main():
-    seconds = float(sys.argv[1])
     torch.manual_seed(0)
     for name in sys.argv[2:]:
-        step = LOADS[name](seconds)
-        torch.cuda.synchronize()
-        began, steps = time.time(), 0
-        while time.time() - began < seconds - 0.01:
-            step()
-            torch.cuda.synchronize()
-            steps += 1
-        print(json.dumps({"load": name, "began": began, "ended": time.time(), "steps": steps}), flush=True)
-        del step
+        try:
+            outcome = run(name, float(sys.argv[1]))
+        except Exception as error:  # the other loads may still work, as when only CuPy is missing
+            outcome = {"error": repr(error)}
+        print(json.dumps({"load": name, **outcome}), flush=True)
         torch.cuda.empty_cache()
 
 

@@ -1,0 +1,70 @@
+"""A script that runs gputop and times its calls into NVML, whichever module makes them.
+
+python call_timer.py TIMES.json ARGUMENT...    gputop with these arguments, until Ctrl-C
+python call_timer.py TIMES.json energy UUID    the energy counter, by its own call and as a field
+"""
+
+import contextlib
+import ctypes
+import json
+import runpy
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pynvml as nvml
+
+_SECONDS: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by call: on the clock, and of CPU
+_find_function = ctypes.CDLL.__getitem__
+
+
+class TimedFunction:
+    """A C function that notes how long each call took."""
+
+    def __init__(self, name: str, function: Any) -> None:
+        vars(self).update(name=name, function=function)
+
+    def __setattr__(self, key: str, value: object) -> None:
+        setattr(vars(self)["function"], key, value)  # such as `restype`
+
+    def __call__(self, *arguments: Any) -> Any:
+        name, function = vars(self).values()
+        if name == "nvmlDeviceGetFieldValues":  # its cost depends on the fields
+            entries = getattr(arguments[2], "_obj", arguments[2])
+            count = getattr(arguments[1], "value", arguments[1])
+            name += f" {','.join(str(entry.fieldId) for entry in entries[:count])}"
+        wall, cpu = time.perf_counter(), time.thread_time()
+        result = function(*arguments)
+        _SECONDS[name].append((time.perf_counter() - wall, time.thread_time() - cpu))
+        return result
+
+
+def find_timed_function(library: ctypes.CDLL, name: str) -> Any:
+    function = _find_function(library, name)
+    return TimedFunction(name, function) if name.startswith("nvml") else function
+
+
+def read_energy(uuid: str) -> None:
+    nvml.nvmlInit()
+    handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
+    for _ in range(10):
+        with contextlib.suppress(nvml.NVMLError):
+            nvml.nvmlDeviceGetTotalEnergyConsumption(handle)
+        time.sleep(0.1)  # or the driver might answer the second from what it read for the first
+        with contextlib.suppress(nvml.NVMLError):
+            nvml.nvmlDeviceGetFieldValues(handle, [nvml.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION])
+        time.sleep(0.1)
+
+
+if __name__ == "__main__":
+    output = Path(sys.argv.pop(1))
+    ctypes.CDLL.__getitem__ = find_timed_function  # type: ignore[method-assign]
+    try:
+        if sys.argv[1] == "energy":
+            read_energy(sys.argv[2])
+        else:
+            runpy.run_module("gputop", run_name="__main__")
+    finally:
+        output.write_text(json.dumps(dict(_SECONDS)))
