@@ -84,7 +84,7 @@ class Check:
         """Runs a command until the block ends, with its output in the file `name`."""
         with self.file(name).open("wb") as output, self.file("stderr.txt").open("ab") as errors:
             usual: Json = {"env": self.env, "stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
-            child = subprocess.Popen(command, **usual | options)
+            child: subprocess.Popen[Any] = subprocess.Popen(command, **usual | options)
             try:
                 yield child
             finally:
