@@ -13,10 +13,10 @@ from gputop.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary
-    from gputop.frequency import FrequencyController
-    from gputop.measuring.memory import GPUMemoryMonitor, launch_memory_monitor
-    from gputop.measuring.power import NvidiaGPUPowerStatistics, NvidiaGPUPowerUtilization
-    from gputop.measuring.window import Window, measure, snapshot
+    from gputop.library.frequency import FrequencyController
+    from gputop.library.memory import GPUMemoryMonitor, launch_memory_monitor
+    from gputop.library.power import NvidiaGPUPowerStatistics, NvidiaGPUPowerUtilization
+    from gputop.library.window import Window, measure, snapshot
     from gputop.model import Event, Gpu, Lock, MigInstance, Process, Snapshot
 
 __all__ = [
@@ -43,10 +43,10 @@ __all__ = [
 # Imported on first use, so that `import gputop` loads neither NVML nor Textual.
 _NAMES = {
     "analysis.summary": ("GpuSummary", "ProcessSummary", "Summary"),
-    "frequency": ("FrequencyController",),
-    "measuring.memory": ("GPUMemoryMonitor", "launch_memory_monitor"),
-    "measuring.power": ("NvidiaGPUPowerStatistics", "NvidiaGPUPowerUtilization"),
-    "measuring.window": ("Window", "measure", "snapshot"),
+    "library.frequency": ("FrequencyController",),
+    "library.memory": ("GPUMemoryMonitor", "launch_memory_monitor"),
+    "library.power": ("NvidiaGPUPowerStatistics", "NvidiaGPUPowerUtilization"),
+    "library.window": ("Window", "measure", "snapshot"),
     "model": ("Event", "Gpu", "Lock", "MigInstance", "Process", "Snapshot"),
 }
 _MODULES = {name: f"gputop.{module}" for module, names in _NAMES.items() for name in names}

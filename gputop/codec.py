@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gputop.errors import GputopError
+from gputop.formatting.text import clean
 from gputop.model import GROUP, Process, Snapshot, build, group_key, quantities
-from gputop.text import clean
 
 VERSION = 1
 _LATEST_TIME = 10**11  # the year 5138; it bounds every number that has no Quantity

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gputop.launch import Job
+from gputop.jobs.launch import Job
 from gputop.model import Gpu, MigInstance
 from tests.helpers import gputop
 from tests.rig import GPUTOP

@@ -3,7 +3,7 @@
 import math
 
 from gputop.analysis import thresholds as limits
-from gputop.analysis.signs import (
+from gputop.analysis.heuristics import (
     Scale,
     fill,
     is_spinning,

@@ -6,13 +6,13 @@ from typing import Any
 from gputop.analysis import thresholds as limits
 from gputop.analysis.activity import WORKING, Activity
 from gputop.analysis.health import Health
+from gputop.analysis.heuristics import Scale
 from gputop.analysis.locks import LockWatch
 from gputop.analysis.processes import News, ProcessWatch
 from gputop.analysis.reasons import SHORT_SAMPLE, explain
-from gputop.analysis.signs import Scale
 from gputop.analysis.xids import describe_xid
+from gputop.formatting.units import format_time
 from gputop.model import Event, Gpu, Snapshot, changed, is_gap
-from gputop.units import format_time
 
 # A reason's figures are renewed every few samples, which keeps it readable and cheap.
 _REASON_SAMPLES, _SOONEST_REASON_S, _LATEST_REASON_S = 5, 3, 25

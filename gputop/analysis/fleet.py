@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from gputop.formatting.text import short_command
 from gputop.model import Gpu, Process, Snapshot
-from gputop.text import short_command
 
 # A member that left longer than this before the stall began did not cause it.
 _RELATED_S = 600

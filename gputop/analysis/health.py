@@ -4,8 +4,8 @@ import math
 
 from gputop.analysis import thresholds as limits
 from gputop.analysis.xids import describe_xid, is_hardware_xid
+from gputop.formatting.text import count
 from gputop.model import THROTTLE_REASONS, Gpu
-from gputop.text import count
 
 _HEAT = ("hardware_thermal", "power_brake", "software_thermal")
 _SLOWDOWN = "hardware_slowdown"

@@ -2,7 +2,7 @@
 
 from gputop.analysis import thresholds as limits
 from gputop.analysis.processes import News
-from gputop.lock_text import describe, describe_lock
+from gputop.formatting.locks import describe, describe_lock
 from gputop.model import Gpu, Lock, changed
 
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 
 from gputop.analysis.thresholds import UNLISTED_MIB
+from gputop.formatting.text import clean, count, short_command
 from gputop.model import Gpu, Process
-from gputop.text import clean, count, short_command
 
 _NAMED = 3
 _COMMAND_LENGTH = 60

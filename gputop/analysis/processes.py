@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 from gputop.analysis.growth import Growth
+from gputop.formatting.text import clean, short_command
+from gputop.formatting.units import format_reading
 from gputop.model import Gpu, Process, build
-from gputop.text import clean, short_command
-from gputop.units import format_reading
 
 _NAME_WAIT_S = 3  # a process is listed before /proc has been read for its command
 _COMMAND_LENGTH = 120

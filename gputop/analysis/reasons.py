@@ -2,10 +2,10 @@
 
 from gputop.analysis import thresholds as limits
 from gputop.analysis.activity import Activity
-from gputop.analysis.signs import jobs, video_utilization
+from gputop.analysis.heuristics import jobs, video_utilization
+from gputop.formatting.text import count
+from gputop.formatting.units import format_reading
 from gputop.model import Gpu
-from gputop.text import count
-from gputop.units import format_reading
 
 SHORT_SAMPLE = " (short sample)"
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gputop.analysis.activity import WORKING, Activity
+from gputop.analysis.heuristics import Scale
 from gputop.analysis.reasons import explain
-from gputop.analysis.signs import Scale
 from gputop.analysis.thresholds import IDLE_UTILIZATION
 from gputop.model import Gpu, Process, Snapshot, changed, is_gap
 

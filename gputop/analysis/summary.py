@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gputop.analysis.tallies import Energy, Largest, Mean, StateTimes, tidy
+from gputop.analysis.accumulators import Energy, Largest, Mean, StateTimes, tidy
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
+from gputop.formatting.secrets import mask
 from gputop.model import Gpu, Process, Snapshot, is_gap, state_age_s
 
 
@@ -60,6 +61,15 @@ class Summary:
 
 def summary_json(summary: Summary) -> str:
     return json.dumps({"version": VERSION, **to_plain(summary)})
+
+
+def mask_summary(gpu: GpuSummary) -> GpuSummary:
+    """The summary without its commands' secrets, since it ends up in job logs and shared files."""
+
+    def hide(processes: tuple[ProcessSummary, ...]) -> tuple[ProcessSummary, ...]:
+        return tuple(replace(one, command=one.command and mask(one.command)) for one in processes)
+
+    return replace(gpu, processes=hide(gpu.processes), other_processes=hide(gpu.other_processes))
 
 
 def was_shared(gpu: GpuSummary) -> bool:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from gputop.commands.options import FLAGS_WITH_VALUES, warn
+from gputop.commands.shared.options import FLAGS_WITH_VALUES, warn
 from gputop.errors import GputopError, NoGpuError, UsageError
 from gputop.version import __version__
 
@@ -86,7 +86,7 @@ def _explain(error: Exception) -> str:
         return (
             f"cannot write {error.filename or 'the output'}: {error.strerror}. Make room, or write elsewhere."
         )
-    from gputop.crash import crash_report
+    from gputop.formatting.crash import crash_report
 
     return crash_report(error)
 

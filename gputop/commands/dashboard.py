@@ -8,8 +8,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from gputop.commands.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
-from gputop.commands.source import open_source
+from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
+from gputop.commands.shared.source import open_source
 from gputop.model import Snapshot
 from gputop.sources import FleetSource, HostSource
 from gputop.ui.terminal.environment import is_interactive

@@ -9,16 +9,16 @@ import signal
 import sys
 import threading
 
-from gputop.commands.consent import check_allocation, confirm_others, with_privilege
-from gputop.commands.options import add_flags, checked, warn
-from gputop.commands.stopping import on_stop
-from gputop.control.client import Controller
-from gputop.control.connection import command_line
+from gputop.commands.shared.consent import check_allocation, confirm_others, with_privilege
+from gputop.commands.shared.options import add_flags, checked, warn
+from gputop.commands.shared.stopping import on_stop
+from gputop.control.client.connection import command_line
+from gputop.control.client.controller import Controller
 from gputop.control.settings import Capabilities, Refusal, Settings, describe_rounding, fit
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
-from gputop.launch import Job, check_visible
-from gputop.lock_text import describe
+from gputop.formatting.locks import describe
+from gputop.jobs.launch import Job, check_visible
 from gputop.measuring.lock_monitor import monitoring
 from gputop.model import Gpu
 from gputop.selection import select_gpus

@@ -5,16 +5,16 @@ import os
 
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.choice import best_first, could_hold, objection
-from gputop.commands.options import add_flags, checked, warn
-from gputop.commands.source import open_source, warmed_up
-from gputop.commands.stopping import cleaning_up_on_stop
+from gputop.commands.shared.options import add_flags, checked, warn
+from gputop.commands.shared.source import open_source, warmed_up
+from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
-from gputop.launch import Job
+from gputop.formatting.text import count
+from gputop.formatting.units import format_reading, parse_size
+from gputop.jobs.launch import Job
+from gputop.jobs.reservations import Reservations
 from gputop.model import Gpu, Snapshot, changed
-from gputop.reservations import Reservations
 from gputop.selection import select_gpus, visible_gpus
-from gputop.text import count
-from gputop.units import format_reading, parse_size
 
 EXAMPLES = """\
   gputop pick -- python train.py                    run on a free GPU

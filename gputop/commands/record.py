@@ -6,16 +6,16 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from gputop.commands.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, checked, warn
-from gputop.commands.source import analysed, open_source
-from gputop.commands.stopping import on_stop
+from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, checked, warn
+from gputop.commands.shared.source import analysed, open_source
+from gputop.commands.shared.stopping import on_stop
 from gputop.errors import GputopError
+from gputop.formatting.text import count
+from gputop.formatting.units import parse_time
 from gputop.model import Snapshot
 from gputop.recording.database import shown
 from gputop.recording.writer import Recorder
 from gputop.sources import FleetSource, Source
-from gputop.text import count
-from gputop.units import parse_time
 
 EXAMPLES = """\
   gputop record node.db --duration 2h         then: gputop replay node.db, or gputop report node.db

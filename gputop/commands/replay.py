@@ -4,12 +4,12 @@ import argparse
 import contextlib
 import os
 
-from gputop.commands.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
-from gputop.commands.options import add_flags, warn
+from gputop.commands.shared.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
+from gputop.commands.shared.options import add_flags, warn
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.text import clean
 from gputop.recording.reader import Recording, is_recording
 from gputop.recording.timeline import Timeline
-from gputop.text import clean
 from gputop.ui.replay.screen import Origin, Replay
 from gputop.ui.start import show
 from gputop.ui.terminal.environment import is_interactive

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable, Iterable
 
 from gputop.analysis.summary import Summariser
-from gputop.commands.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
-from gputop.commands.options import add_flags, warn
-from gputop.commands.source import for_user
+from gputop.commands.shared.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
+from gputop.commands.shared.options import add_flags, warn
+from gputop.commands.shared.source import for_user
 from gputop.errors import GputopError
 from gputop.model import Snapshot
 from gputop.output.csv_rows import CsvRows

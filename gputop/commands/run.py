@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gputop.analysis.summary import Summary, summary_json
-from gputop.commands.options import add_flags, checked, warn
-from gputop.commands.stderr import say, width
+from gputop.commands.shared.options import add_flags, checked, warn
+from gputop.commands.shared.stderr import say, width
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.units import parse_time
 from gputop.output.summary import run_lines
 from gputop.selection import visible_gpus
-from gputop.units import parse_time
 
 if TYPE_CHECKING:
     from gputop.measuring.command import Outcome
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     gc.freeze()
     gc.enable()
     if args.output is not None:
-        from gputop.commands.result_file import check_result_file
+        from gputop.commands.shared.result_file import check_result_file
 
         check_result_file(args.output, args.record)
     with contextlib.ExitStack() as cleanup:
@@ -94,7 +94,7 @@ def _of_the_command(outcome: "Outcome") -> Summary:
 
 def _write(path: str, summary: Summary) -> None:
     """The command's own failure is the more important news."""
-    from gputop.commands.result_file import write_result_file
+    from gputop.commands.shared.result_file import write_result_file
 
     try:
         write_result_file(path, summary_json(summary))

@@ -6,8 +6,8 @@ import re
 import signal
 import threading
 
-from gputop.commands.options import SOURCE_FLAGS, add_flags, checked, warn
-from gputop.commands.source import analysed, open_source, warmed_up
+from gputop.commands.shared.options import SOURCE_FLAGS, add_flags, checked, warn
+from gputop.commands.shared.source import analysed, open_source, warmed_up
 from gputop.errors import UsageError
 from gputop.extras import require
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 from gputop.analysis.analyser import Analyser
 from gputop.codec import to_json
-from gputop.commands.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
-from gputop.commands.source import for_user, open_source, warmed_up
-from gputop.commands.stopping import cleaning_up_on_stop
+from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
+from gputop.commands.shared.source import for_user, open_source, warmed_up
+from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
 from gputop.model import PROBLEM_STATES, Gpu, Snapshot
 from gputop.output.plain import encoded_as, wants_colour

@@ -8,25 +8,25 @@ import signal
 import sys
 
 from gputop.analysis.search import Search
-from gputop.commands.consent import check_allocation, confirm_others, with_privilege
-from gputop.commands.options import add_flags, checked, warn
-from gputop.commands.result_file import check_result_file, write_result_file
-from gputop.commands.stderr import say
-from gputop.commands.stopping import on_stop
-from gputop.control.client import Controller
+from gputop.commands.shared.consent import check_allocation, confirm_others, with_privilege
+from gputop.commands.shared.options import add_flags, checked, warn
+from gputop.commands.shared.result_file import check_result_file, write_result_file
+from gputop.commands.shared.stderr import say
+from gputop.commands.shared.stopping import on_stop
+from gputop.control.client.controller import Controller
 from gputop.errors import GputopError, UsageError
-from gputop.launch import check_visible
-from gputop.lock_text import describe_lock
+from gputop.formatting.locks import describe_lock
+from gputop.formatting.secrets import mask
+from gputop.formatting.text import clean
+from gputop.jobs.launch import check_visible
 from gputop.measuring.knobs import Knob, find_knob
 from gputop.measuring.sweep import Sweep
 from gputop.model import Gpu
 from gputop.output.plain import encoded_as, is_utf8, wants_colour
 from gputop.output.summary import ENERGY_METHODS
 from gputop.output.tune import chart_lines, table_lines, tune_json, verdict_lines
-from gputop.recording.secrets import mask
 from gputop.selection import select_gpus
 from gputop.sources.local import LocalSource
-from gputop.text import clean
 
 EXAMPLES = """\
   gputop tune --gpu 0 -- python train.py --steps 200    about ten runs

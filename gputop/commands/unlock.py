@@ -4,13 +4,13 @@ import argparse
 import sys
 from typing import NamedTuple
 
-from gputop import journal
-from gputop.commands.consent import confirm_others, with_privilege
-from gputop.commands.options import add_flags, warn
-from gputop.control.client import Controller
+from gputop.commands.shared.consent import confirm_others, with_privilege
+from gputop.commands.shared.options import add_flags, warn
+from gputop.control import journal
+from gputop.control.client.controller import Controller
 from gputop.control.settings import Refusal
 from gputop.control.users import caller
-from gputop.lock_text import describe, describe_lock
+from gputop.formatting.locks import describe, describe_lock
 from gputop.model import Gpu, Lock
 from gputop.output.plain import encoded_as
 from gputop.sources.local import LocalSource, list_gpus

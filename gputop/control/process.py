@@ -48,7 +48,7 @@ def _main() -> None:
         require_binding()
     except GputopError as error:
         sys.exit(str(error))
-    from gputop.control.server import Server
+    from gputop.control.server.main_loop import Server
 
     try:
         Server().serve()

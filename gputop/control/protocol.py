@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gputop.codec import to_plain
+from gputop.control.journal import UUID
 from gputop.control.settings import UNCHANGED, Refusal, Settings, settings_from_plain
-from gputop.journal import UUID
 
 MAX_LINE = 65536
 _MAX_GPUS = 256

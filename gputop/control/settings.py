@@ -8,7 +8,7 @@ from typing import Any
 
 from gputop.codec import from_plain
 from gputop.errors import GputopError
-from gputop.lock_text import describe
+from gputop.formatting.locks import describe
 
 # The three things that can be set, and their fields.
 KNOBS = {

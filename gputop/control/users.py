@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from gputop.text import clean
+from gputop.formatting.text import clean
 
 
 class User(NamedTuple):

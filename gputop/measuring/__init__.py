@@ -1,1 +1,1 @@
-"""Measuring a job: the library's monitors, a command's run, and the clock sweep."""
+"""Measuring a command: the work behind `run` and `tune`."""

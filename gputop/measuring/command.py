@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gputop.analysis.stall import JobStall
-from gputop.analysis.summary import Summariser, Summary
-from gputop.launch import Job
-from gputop.measuring.family import Family
+from gputop.analysis.summary import Summariser, Summary, mask_summary
+from gputop.formatting.units import format_time
+from gputop.jobs.family import Family
+from gputop.jobs.launch import Job
 from gputop.measuring.meter import Meter
 from gputop.model import Gpu, Snapshot
-from gputop.recording.secrets import mask_summary
 from gputop.selection import narrowed, select_gpus
 from gputop.sources.local import list_gpus
-from gputop.units import format_time
 
 STALLED_STATUS = 124
 _LOOK_EVERY_S = 0.5
@@ -87,7 +86,7 @@ class CommandRun:
         )
 
     def _supervise(self, job: Job, timeout: float, warn: Callable[[str], None]) -> int | None:
-        from gputop.measuring.ending import end_processes  # psutil loads while the command runs
+        from gputop.jobs.ending import end_processes  # psutil loads while the command runs
 
         doubt_at: float | None = time.monotonic() + min(timeout, _LONGEST_START_S)
         read_at, has_warned = time.monotonic(), False

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from gputop.analysis import thresholds as limits
-from gputop.control.card import Card
+from gputop.control.server.device import Card
 from gputop.control.settings import UNCHANGED, Refusal, Settings
-from gputop.lock_text import describe
+from gputop.formatting.locks import describe
 from gputop.model import Gpu, quantities
 
 _SETTLE_S = 1  # a clock takes up to about half a second to switch

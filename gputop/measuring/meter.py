@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.summary import Summariser
-from gputop.crash import crash_report
 from gputop.errors import GputopError
+from gputop.formatting.crash import crash_report
 from gputop.model import Snapshot
 from gputop.sources.local import LocalSource
 

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from gputop.analysis.search import MAX_TRIALS, Search, Trial
 from gputop.analysis.summary import was_shared
-from gputop.control.interface import Control
+from gputop.control.client.interface import Control
 from gputop.control.settings import Settings
 from gputop.errors import GputopError
 from gputop.measuring.command import CommandRun, Outcome

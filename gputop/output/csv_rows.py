@@ -7,8 +7,8 @@ import operator
 import re
 from typing import IO
 
+from gputop.formatting.secrets import mask
 from gputop.model import GROUP, Gpu, Snapshot, quantities
-from gputop.recording.secrets import mask
 
 _READINGS = tuple(quantities(Gpu))
 _COLUMNS = (

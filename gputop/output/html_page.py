@@ -10,12 +10,12 @@ from importlib import resources
 from typing import Any
 
 from gputop.extras import require
+from gputop.formatting.text import clean, count, short_command
+from gputop.formatting.units import UNKNOWN, format_pid, format_reading
 from gputop.model import PROBLEM_STATES, STATES, Gpu, quantities
 from gputop.output.report import Report
 from gputop.output.report_overview import CHARTED, MAX_GPUS, Track
 from gputop.output.summary import at_least, format_duration
-from gputop.text import clean, count, short_command
-from gputop.units import UNKNOWN, format_pid, format_reading
 from gputop.version import __version__
 
 _PROCESSES_SHOWN = 15

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
+from gputop.formatting.text import clean
 from gputop.model import STATES, THROTTLE_REASONS, Gpu, Process, Snapshot, changed, gpu_key, is_gap
 from gputop.sources.prometheus import names
-from gputop.text import clean
 from gputop.version import __version__
 
 _MOST_OWNERS = 16  # pairs of user and job on one GPU

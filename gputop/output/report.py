@@ -5,12 +5,12 @@ import datetime
 from dataclasses import dataclass
 from typing import Any
 
-from gputop.analysis.summary import Summary, summary_json
+from gputop.analysis.summary import Summary, mask_summary, summary_json
+from gputop.formatting.secrets import mask
+from gputop.formatting.text import count
 from gputop.output.report_overview import Mark, Overview
 from gputop.output.summary import format_duration
 from gputop.recording.files import SnapshotFile
-from gputop.recording.secrets import mask, mask_summary
-from gputop.text import count
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from gputop.formatting.text import clean, count
 from gputop.model import Gpu, quantities
 from gputop.output.charts import Series, line_chart
 from gputop.output.report import Report
 from gputop.output.report_overview import CHARTED, Point, Track, thin
 from gputop.output.summary import summary_lines
-from gputop.text import clean, count
 
 _COLOURS = {"memory_used_mib": "magenta", "power_w": "yellow", "utilization": "green"}
 _CHARTS_A_GPU = 3

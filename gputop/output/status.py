@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 
-from gputop.lock_text import describe_lock
+from gputop.formatting.locks import describe_lock
+from gputop.formatting.text import model_name, short_name
+from gputop.formatting.units import UNKNOWN, format_reading, format_time
 from gputop.model import PROBLEM_STATES, Gpu, Lock, Process, Snapshot
-from gputop.text import model_name, short_name
-from gputop.units import UNKNOWN, format_reading, format_time
 
 _COLOURS = dict.fromkeys(PROBLEM_STATES, "1;31") | {"light": "33", "busy": "32", "parked": "35", "free": "36"}
 _PLAIN_TO_SEE = ("busy", "free")  # their reasons would only repeat the figures

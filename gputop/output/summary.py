@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary, was_shared
-from gputop.text import clean, count, short_command
-from gputop.units import UNKNOWN, format_energy, format_pid, format_reading
+from gputop.formatting.text import clean, count, short_command
+from gputop.formatting.units import UNKNOWN, format_energy, format_pid, format_reading
 
 _PROCESSES_SHOWN = 8
 _LABEL_WIDTH = 13

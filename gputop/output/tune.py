@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gputop.analysis.search import USUAL_NOISE, Search, Trial
 from gputop.codec import VERSION
+from gputop.formatting.units import format_reading, format_time
 from gputop.output.charts import Series, line_chart
-from gputop.units import format_reading, format_time
 
 _BAR_WIDTH = 20
 _CHART_WIDTH, _CHART_HEIGHT = 76, 14

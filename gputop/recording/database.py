@@ -13,8 +13,8 @@ import tempfile
 from pathlib import Path
 
 from gputop.errors import GputopError
+from gputop.formatting.text import clean
 from gputop.recording import schema
-from gputop.text import clean
 
 StrPath = str | os.PathLike[str]
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gputop.codec import to_plain
+from gputop.formatting.secrets import mask
 from gputop.model import Gpu, Process, Snapshot
 from gputop.recording import schema
 from gputop.recording.clock import Clock, Stamped
-from gputop.recording.secrets import mask
 
 # All of a host's processes are written this often, which is also as far as a seek must look back.
 _WHOLE_EVERY_MS = 9_950

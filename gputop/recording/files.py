@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 
 from gputop.analysis.analyser import Analyser
 from gputop.errors import GputopError
+from gputop.formatting.text import clean
 from gputop.model import Snapshot
-from gputop.recording.logs import Hints, Log
-from gputop.recording.logs.notes import LogError
 from gputop.recording.reader import Recording, is_recording
-from gputop.text import clean
+from gputop.sources.logs import Hints, Log
+from gputop.sources.logs.notes import LogError
 
 _BATCH = 32
 

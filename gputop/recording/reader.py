@@ -5,12 +5,12 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 
 from gputop.errors import GputopError
+from gputop.formatting.text import count
 from gputop.model import Snapshot
 from gputop.recording import schema
 from gputop.recording.database import StrPath, explain, is_recording, open_to_read, shown
 from gputop.recording.decoder import Decoder, Processes
 from gputop.recording.encoder import write_all
-from gputop.text import count
 
 __all__ = ["Recording", "is_recording"]
 

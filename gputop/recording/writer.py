@@ -6,12 +6,12 @@ import threading
 from collections import deque
 
 from gputop.errors import GputopError
+from gputop.formatting.text import count
 from gputop.model import Snapshot, changed
 from gputop.recording.clock import Clock, Stamped
 from gputop.recording.database import StrPath, explain, shown
 from gputop.recording.encoder import SNAPSHOTS_A_COMMIT
 from gputop.recording.open_recording import OpenRecording
-from gputop.text import count
 
 _COMMIT_EVERY_S = 3
 # GPUs and processes kept in memory while the file cannot be written: some 20 minutes of an 8-GPU node.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from gputop.model import Process, Snapshot
 
 if TYPE_CHECKING:
-    from gputop.control.interface import Control
+    from gputop.control.client.interface import Control
 
 _Source = TypeVar("_Source", bound="Source")
 

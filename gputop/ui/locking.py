@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from gputop.control.interface import Control
+from gputop.control.client.interface import Control
 from gputop.control.settings import UNCHANGED, Capabilities, Settings, describe_rounding, nearest, stepped
 from gputop.errors import GputopError
-from gputop.lock_text import describe, describe_lock
+from gputop.formatting.locks import describe, describe_lock
+from gputop.formatting.units import format_reading
 from gputop.model import Gpu, gpu_key
 from gputop.ui import theme
 from gputop.ui.dialogs.changes import ChangeQuestion, name_gpus
 from gputop.ui.dialogs.sudo import SudoQuestion, sudo_may_help
 from gputop.ui.holdings import Holdings
-from gputop.units import format_reading
 
 if TYPE_CHECKING:
     from gputop.ui.app import GputopApp

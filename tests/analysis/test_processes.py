@@ -7,7 +7,7 @@ import pytest
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.users import UserTotal, totals_by_user
 from gputop.codec import from_json, to_json
-from gputop.commands.source import for_user
+from gputop.commands.shared.source import for_user
 from gputop.model import Gpu, Process, Snapshot
 from tests.analysis.feed import JOB, TRAINING, Feed
 

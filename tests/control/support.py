@@ -11,8 +11,8 @@ from unittest import mock
 
 import psutil
 
-from gputop import journal
-from gputop.control.connection import command_line
+from gputop.control import journal
+from gputop.control.client.connection import command_line
 from tests.helpers import PATIENCE_S, eventually
 from tests.rig import GPUTOP
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gputop import journal
-from gputop.control import claim
+from gputop.control import journal
+from gputop.control.server import journal_lock
 from gputop.control.settings import Refusal
 from gputop.model import Lock
 from tests.control.support import apply, folder, locks, state, uuid, wire
@@ -136,18 +136,18 @@ def test_a_holder_keeps_its_gpu_when_a_cleaner_removes_its_guard_file(machine):
 
 
 def test_a_guard_file_that_is_removed_as_it_is_opened_still_admits_only_one(monkeypatch):
-    leaving, lock = [claim.Claim(uuid(0), "GPU 0")], claim._lock
+    leaving, lock = [journal_lock.Claim(uuid(0), "GPU 0")], journal_lock._lock
 
     def lock_just_after_a_release(descriptor):
         while leaving:
             leaving.pop().release()
         lock(descriptor)
 
-    monkeypatch.setattr(claim, "_lock", lock_just_after_a_release)
-    monkeypatch.setattr(claim, "_PAUSE_S", 0)
-    second = claim.Claim(uuid(0), "GPU 0")
+    monkeypatch.setattr(journal_lock, "_lock", lock_just_after_a_release)
+    monkeypatch.setattr(journal_lock, "_PAUSE_S", 0)
+    second = journal_lock.Claim(uuid(0), "GPU 0")
     with pytest.raises(Refusal, match="another gputop"):
-        claim.Claim(uuid(0), "GPU 0")
+        journal_lock.Claim(uuid(0), "GPU 0")
     second.release()
 
 
@@ -167,7 +167,7 @@ def test_it_imports_where_there_is_no_fcntl():
         import sys
         sys.modules["fcntl"] = sys.modules["pwd"] = None
         sys.platform = "win32"
-        from gputop import journal
+        from gputop.control import journal
         print(journal.read_locks())
     """
     assert python(None, script).stdout == "{}\n"

@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from gputop.commands.consent import check_allocation
+from gputop.commands.shared.consent import check_allocation
 from gputop.errors import UsageError
 from gputop.model import Gpu
 from tests.control.support import controller_of, folder, holding, locks, state, tell, uuid

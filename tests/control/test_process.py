@@ -11,7 +11,7 @@ import pynvml
 import pytest
 
 import gputop
-from gputop.control.connection import command_line
+from gputop.control.client.connection import command_line
 from tests.control.support import FOREVER_MS, Wire, apply, folder, locks, started, state, tell, uuid, wire
 from tests.helpers import eventually
 from tests.rig.machine import ALL, UNKNOWN

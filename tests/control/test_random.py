@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from gputop import journal
+from gputop.control import journal
 from tests.control.support import apply, folder, locks, state, uuid, wire
 from tests.rig.machine import ALL, GPU_IS_LOST, NO_PERMISSION, SEGFAULT, UNKNOWN
 

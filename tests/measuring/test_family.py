@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from gputop.measuring.family import Family
+from gputop.jobs.family import Family
 from gputop.model import Process
 
 

@@ -17,7 +17,7 @@ from tests.rig.machine import GPU_IS_LOST, GRAPHICS
 SHELL_JOB = shlex.join(JOB)
 QUICK_TO_KILL = """
 from gputop.commands import main
-from gputop.measuring import ending
+from gputop.jobs import ending
 ending._GRACE_S = 2
 raise SystemExit(main())
 """

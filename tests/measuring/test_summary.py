@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from gputop.analysis.accumulators import MAX_PROCESSES
 from gputop.analysis.summary import Summariser, summary_json
-from gputop.analysis.tallies import MAX_PROCESSES
 from gputop.model import Gpu, Process, Snapshot
 from gputop.output.summary import summary_lines
 

@@ -1,7 +1,7 @@
 import pytest
 
-from gputop.recording.secrets import mask
-from gputop.text import clean
+from gputop.formatting.secrets import mask
+from gputop.formatting.text import clean
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from gputop.sources.demo.node import Node
 from gputop.sources.demo.workloads import VIEWER
 
 if TYPE_CHECKING:
-    from gputop.control.interface import Control
+    from gputop.control.client.interface import Control
 
 
 class DemoSource(HostSource):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from gputop.control.interface import Control
+from gputop.control.client.interface import Control
 from gputop.control.settings import Capabilities, Refusal, Settings, fit
 from gputop.model import Lock, changed
 from gputop.sources.demo.card import CLOCKS_MHZ, POWER_RANGE_W, Card

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import pynvml as nvml
 
+from gputop.formatting.text import clean
 from gputop.sources.local.calls import Calls, GpuFailure
 from gputop.sources.local.figures import Figures, read_memory
 from gputop.sources.local.mig import Mig
 from gputop.sources.local.process_lists import Listing, ProcessLists
-from gputop.text import clean
 
 # By name, since a memory call that fails proves nothing.
 _SHARES_HOST_MEMORY = re.compile(r"\b(GB10|Thor|Orin|Xavier)\b")

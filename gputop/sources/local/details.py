@@ -8,10 +8,10 @@ import signal
 import time
 
 from gputop.errors import GputopError
+from gputop.formatting.text import clean
 from gputop.model import Process
 from gputop.sources import ProcessDetails
 from gputop.sources.local import procfs
-from gputop.text import clean
 
 # Named one by one where a prefix could take in a secret.
 _VARIABLES = re.compile(

@@ -11,9 +11,9 @@ from typing import Any
 import pynvml as nvml
 
 from gputop.errors import NoGpuError
+from gputop.formatting.text import clean
 from gputop.sources.local.threads import Bell, Crew
 from gputop.sources.local.xids import Xids
-from gputop.text import clean
 
 # Without persistence mode, a healthy driver takes seconds to wake a full node.
 _OPEN_TIMEOUT_S = 20

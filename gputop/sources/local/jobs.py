@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from gputop.text import clean
+from gputop.formatting.text import clean
 
 _SLURM = re.compile(rb"[/_]slurm[^/\n]*/(?:[^\n]*/)?job_(\d+)")
 _POD = re.compile(rb"kubepods[^\n]*pod([0-9a-f]{8})[-_0-9a-f]{24,28}")

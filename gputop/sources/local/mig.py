@@ -5,11 +5,11 @@ from typing import Any
 
 import pynvml as nvml
 
+from gputop.formatting.text import clean
 from gputop.model import MigInstance, changed
 from gputop.sources.local.calls import Calls
 from gputop.sources.local.figures import read_memory
 from gputop.sources.local.process_lists import Listing, ProcessLists
-from gputop.text import clean
 
 _WALK_EVERY_S = 10
 _MOST_INSTANCES = 64

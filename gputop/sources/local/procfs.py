@@ -6,7 +6,7 @@ import os
 import time
 from typing import NamedTuple
 
-from gputop.text import MAX_LENGTH, clean
+from gputop.formatting.text import MAX_LENGTH, clean
 
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _KERNEL_THREAD = 0x200000

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gputop.formatting.units import format_time
 from gputop.sources.local.calls import Calls, GpuFailure
 from gputop.sources.local.card import Card, Reading
 from gputop.sources.local.driver import Driver
@@ -12,7 +13,6 @@ from gputop.sources.local.peaks import Peaks
 from gputop.sources.local.process_lists import Listing
 from gputop.sources.local.threads import Crew
 from gputop.sources.local.watch import MemoryWatch
-from gputop.units import format_time
 
 SILENT_S = 2.0  # one call that takes this long is a hang
 _LONGEST_ROUND_S = 3.0

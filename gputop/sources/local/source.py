@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
-from gputop import journal
+from gputop.control import journal
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.text import clean
 from gputop.model import Gpu, Process, Snapshot, build
 from gputop.selection import check_list, select_gpus
 from gputop.sources import HostSource, ProcessDetails
@@ -22,10 +23,9 @@ from gputop.sources.local.procfs import clock_jump_s
 from gputop.sources.local.reader import SILENT_S, Reader, read_all
 from gputop.sources.local.threads import Crew
 from gputop.sources.local.watch import MemoryWatch
-from gputop.text import clean
 
 if TYPE_CHECKING:
-    from gputop.control.interface import Control
+    from gputop.control.client.interface import Control
 
 _LEAST_PATIENCE_S = 0.5
 _FIRST_READING_S = 0.25
@@ -122,7 +122,7 @@ class LocalSource(HostSource):
         return caller().name
 
     def control(self, on_lost: Callable[[str], None] | None = None) -> "Control":
-        from gputop.control.client import Controller
+        from gputop.control.client.controller import Controller
 
         return Controller(on_lost=on_lost)
 

@@ -4,10 +4,10 @@ import os
 import time
 from typing import Any
 
+from gputop.formatting.text import clean
 from gputop.sources.local import procfs
 from gputop.sources.local.jobs import job_and_container
 from gputop.sources.local.users import Users
-from gputop.text import clean
 
 _SHORTEST_CPU_SPAN_S = 0.1
 

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import pwd
 
+from gputop.formatting.text import clean
 from gputop.sources.local.threads import Crew, Errands
-from gputop.text import clean
 
 
 class Users:

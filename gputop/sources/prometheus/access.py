@@ -9,7 +9,7 @@ import urllib.request
 from typing import NamedTuple
 
 from gputop.errors import UsageError
-from gputop.text import clean
+from gputop.formatting.text import clean
 
 TOKEN = "GPUTOP_PROMETHEUS_TOKEN"
 USER = "GPUTOP_PROMETHEUS_USER"

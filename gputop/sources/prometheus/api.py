@@ -14,9 +14,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gputop.formatting.text import clean
 from gputop.sources.prometheus import access
 from gputop.sources.prometheus.reply import Reply, ServerError
-from gputop.text import clean
 from gputop.version import __version__
 
 TIMEOUT_S = 20.0

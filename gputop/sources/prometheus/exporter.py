@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
+from gputop.formatting.text import clean
 from gputop.model import GROUP, Gpu, Process, Snapshot, build, changed, group_key
 from gputop.sources.prometheus.frames import Card, Cards, Key, Query, aggregate, one_of, scope_of
 from gputop.sources.prometheus.names import Metric
-from gputop.text import clean
 
 MOST_DETAILED = 32  # nodes
 _LONGEST_LABEL = 128

@@ -17,10 +17,10 @@ from gputop.sources.prometheus.api import Api, Steps
 from gputop.sources.prometheus.dcgm import DcgmExporter
 from gputop.sources.prometheus.exporter import MOST_DETAILED, Exporter
 from gputop.sources.prometheus.frames import Frame, Frames, scope_of
+from gputop.sources.prometheus.nodes import Roster
 from gputop.sources.prometheus.outline import NO_GPUS, Outline, outline
 from gputop.sources.prometheus.own import OwnExporter
 from gputop.sources.prometheus.reply import ServerError
-from gputop.sources.prometheus.roster import Roster
 from gputop.sources.prometheus.target import MEMORY_S, Target
 
 _USUAL_INTERVAL_S = 10.0

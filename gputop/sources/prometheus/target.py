@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from gputop.formatting.text import clean
+from gputop.formatting.units import format_time
 from gputop.model import Gpu, build
 from gputop.sources.prometheus.exporter import Exporter, label, number
 from gputop.sources.prometheus.frames import Cards, Key, latest
-from gputop.text import clean
-from gputop.units import format_time
 
 MEMORY_S = 3600  # for how long a target or a GPU whose series have ended is still shown
 USUAL_SCRAPE_S = 60.0

@@ -7,9 +7,9 @@ import time
 from typing import IO
 
 from gputop.codec import FormatError, NewerFormatError, from_json
+from gputop.formatting.text import clean
 from gputop.model import Snapshot
 from gputop.sources.ssh.reaper import Reaper
-from gputop.text import clean
 
 _LONGEST_SNAPSHOT = 8 * 2**20  # a thousand processes, with the longest commands that we keep
 _MOST_NOISE = 2**18  # bytes of banners and warnings between two snapshots

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from gputop.text import clean
+from gputop.formatting.text import clean
 
 _SSH_FAILED, _NOT_FOUND, _NOT_EXECUTABLE = 255, 127, 126
 _LOGIN_REFUSALS = {

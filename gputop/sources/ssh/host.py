@@ -5,11 +5,11 @@ import random
 import selectors
 import time
 
+from gputop.formatting.units import format_time
 from gputop.model import Snapshot, changed
 from gputop.sources.ssh.connection import Connection
 from gputop.sources.ssh.diagnosis import Failure, diagnose, not_json
 from gputop.sources.ssh.reaper import Reaper
-from gputop.units import format_time
 
 SLOW_S = 15.0  # with no first snapshot by then, the row says so
 GIVE_UP_S = 60.0  # and by then, we start again

@@ -5,7 +5,7 @@ import math
 import re
 
 from gputop.errors import UsageError
-from gputop.text import clean
+from gputop.formatting.text import clean
 
 MOST_HOSTS = 1000
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")

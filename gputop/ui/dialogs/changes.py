@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from gputop.analysis.neighbours import affected, others_processes, unlisted_user
 from gputop.control.settings import Settings
-from gputop.lock_text import describe, describe_lock
+from gputop.formatting.locks import describe, describe_lock
+from gputop.formatting.text import count, short_name
 from gputop.model import Gpu
-from gputop.text import count, short_name
 from gputop.ui import theme
 from gputop.ui.dialogs.dialog import Question
 from gputop.ui.holdings import Holdings

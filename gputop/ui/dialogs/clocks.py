@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gputop.control.settings import KNOBS, UNCHANGED, Capabilities, Refusal, Settings, fit, stepped
 from gputop.errors import GputopError
+from gputop.formatting.units import format_reading
 from gputop.model import Gpu, gpu_key
 from gputop.ui import keys, theme
 from gputop.ui.dialogs.changes import PUT_BACK, affected_lines, name_cards, name_gpus
@@ -14,7 +15,6 @@ from gputop.ui.dialogs.dialog import Dialog
 from gputop.ui.lines import Line, clip, wrap
 from gputop.ui.locking import Locking, lock_sentence
 from gputop.ui.view import edited
-from gputop.units import format_reading
 
 _POWER_STEP_W = 10
 

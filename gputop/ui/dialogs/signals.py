@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gputop.errors import GputopError
+from gputop.formatting.text import count
 from gputop.model import Gpu, Process
 from gputop.sources import HostSource
-from gputop.text import count
 from gputop.ui import keys, theme
 from gputop.ui.dialogs.dialog import Question
 from gputop.ui.lines import Line, clip, wrap

@@ -5,7 +5,7 @@ import shutil
 import sys
 from collections.abc import Callable
 
-from gputop.control.interface import Control
+from gputop.control.client.interface import Control
 from gputop.control.settings import Refusal
 from gputop.errors import GputopError
 from gputop.ui import theme

@@ -1,14 +1,14 @@
 """The lines above the nodes: totals, counts of problems, and the odd members of stalled jobs."""
 
 from gputop.analysis.fleet import OddMember
+from gputop.formatting.text import count
+from gputop.formatting.units import format_power
 from gputop.model import PROBLEM_STATES
-from gputop.text import count
 from gputop.ui import theme
 from gputop.ui.fleet.overview import PROBLEMS, Overview
 from gputop.ui.fleet.table import odd_part
 from gputop.ui.lines import Line, line_width, squeeze, wrap
 from gputop.ui.widgets.header import top_line
-from gputop.units import format_power
 
 _MOST_ODD = _MOST_PROBLEM_ROWS = 3
 _NAME_WIDTH, _BADGE_WIDTH = len(" gputop"), len("  DEMO ")

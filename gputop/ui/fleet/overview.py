@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gputop.analysis.fleet import OddMember, Seats, odd_members, seats_after
+from gputop.formatting.units import format_time
 from gputop.model import PROBLEM_STATES, Gpu, Process, Snapshot, changed
 from gputop.ui.process_list import search_text
-from gputop.units import format_time
 
 DOWN, STALE, LEFT_BEHIND, CONNECTING = "down", "stale", "left behind", "connecting"
 PROBLEMS = (*PROBLEM_STATES, DOWN, STALE, LEFT_BEHIND)  # in the order of their rows

@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gputop.analysis.fleet import OddMember
+from gputop.formatting.text import count, model_name, short_command
+from gputop.formatting.units import format_power, format_time
 from gputop.model import PROBLEM_STATES, STATES, Gpu
 from gputop.output.status import state_age
-from gputop.text import count, model_name, short_command
 from gputop.ui import theme
 from gputop.ui.fleet.overview import CONNECTING, LEFT_BEHIND, STALE, Overview, Row
 from gputop.ui.lines import Line, Run, clip, crop, squeeze
 from gputop.ui.widgets.columns import MISSING, Column, figure, fit, headings, row_line
 from gputop.ui.widgets.graphs import bar
-from gputop.units import format_power, format_time
 
 _LETTERS = {state: state[0].upper() if state in PROBLEM_STATES else state[0] for state in STATES[:-1]}
 _OTHER_LETTER = "?"

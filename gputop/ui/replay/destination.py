@@ -4,8 +4,8 @@ import re
 from datetime import datetime, timedelta
 
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.units import parse_time
 from gputop.recording.timeline import Moment, Timeline
-from gputop.units import parse_time
 
 EXAMPLES = "03:00, 2026-01-31 03:00, 90m from the start, or 50%"
 _SHARE = re.compile(r"(\d{1,3}(?:\.\d+)?) ?%|0")

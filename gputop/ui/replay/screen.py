@@ -6,6 +6,7 @@ import getpass
 from typing import NamedTuple
 
 from gputop.errors import GputopError
+from gputop.formatting.units import format_reading
 from gputop.recording.timeline import Moment, Timeline
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line
@@ -15,7 +16,6 @@ from gputop.ui.replay.pages import ReplayedEvents, ReplayedGpu, ReplayedProcess
 from gputop.ui.replay.player import SPEEDS, Player
 from gputop.ui.screens.dashboard import Dashboard
 from gputop.ui.view import edited, moved
-from gputop.units import format_reading
 
 _LEAPS = 20
 _TO_DRAW_S = 0.02  # a search of many days takes seconds, so its message goes out first

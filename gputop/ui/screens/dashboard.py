@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gputop.analysis.history import SPANS_S
+from gputop.formatting.units import format_time
 from gputop.model import PROBLEM_STATES, Gpu, Process, Snapshot, gpu_key
 from gputop.output.status import state_age
 from gputop.sources import HostSource
@@ -22,7 +23,6 @@ from gputop.ui.widgets.gpu_table import GpuTable, row_owners
 from gputop.ui.widgets.header import header
 from gputop.ui.widgets.process_table import ProcessTable
 from gputop.ui.widgets.traces import Window, gpu_charts
-from gputop.units import format_time
 
 
 class Dashboard(View):

@@ -3,8 +3,8 @@
 import functools
 import time
 
+from gputop.formatting.text import count
 from gputop.model import PROBLEM_STATES, Event
-from gputop.text import count
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, wrap
 from gputop.ui.screens.host_page import HostPage

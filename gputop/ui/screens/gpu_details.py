@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from gputop.formatting.text import short_name
+from gputop.formatting.units import UNKNOWN, format_pid, format_reading
 from gputop.model import THROTTLE_REASONS, Gpu, gpu_key, quantities
 from gputop.output.status import state_age
-from gputop.text import short_name
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, side_by_side
 from gputop.ui.locking import lock_sentence
@@ -13,7 +14,6 @@ from gputop.ui.screens.page import entry
 from gputop.ui.widgets.line_charts import time_chart
 from gputop.ui.widgets.process_table import fitted_name, name_of
 from gputop.ui.widgets.traces import MEMORY, Trace
-from gputop.units import UNKNOWN, format_pid, format_reading
 
 if TYPE_CHECKING:
     from gputop.ui.screens.dashboard import Dashboard

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gputop.formatting.units import UNKNOWN
 from gputop.model import STATE_MEANINGS
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, wrap
@@ -11,7 +12,6 @@ from gputop.ui.view import View
 from gputop.ui.widgets import gpu_table, process_table
 from gputop.ui.widgets.columns import Column
 from gputop.ui.widgets.footer import key_label
-from gputop.units import UNKNOWN
 
 Sections = dict[str, Sequence[Column[Any]]]
 DASHBOARD_COLUMNS: Sections = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gputop.control.interface import Control
+from gputop.control.client.interface import Control
 from gputop.model import Gpu, Process, Snapshot
 from gputop.sources import HostSource
 from gputop.ui import keys, theme

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from gputop.analysis.choice import room_mib
 from gputop.errors import GputopError
+from gputop.formatting.text import count
+from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_time
 from gputop.model import Process, Snapshot
 from gputop.sources import ProcessDetails
-from gputop.text import count
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line
 from gputop.ui.process_list import Entry, entries_of
@@ -17,7 +18,6 @@ from gputop.ui.screens.host_page import HostPage
 from gputop.ui.screens.page import entry
 from gputop.ui.widgets.line_charts import time_chart
 from gputop.ui.widgets.process_table import fitted_name, name_of, place_of
-from gputop.units import UNKNOWN, format_pid, format_reading, format_time
 
 if TYPE_CHECKING:
     from gputop.ui.screens.dashboard import Dashboard

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from gputop.formatting.units import UNKNOWN
 from gputop.ui.lines import Line, Run, clip, plain, text_width
 from gputop.ui.theme import FAINT, PLAIN, SELECTED, STRONG
-from gputop.units import UNKNOWN
 
 _Row = TypeVar("_Row")
 MISSING: Run = (UNKNOWN, FAINT)

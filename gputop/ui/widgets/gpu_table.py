@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gputop.formatting.text import model_name
 from gputop.model import Gpu, Snapshot, gpu_key, quantities
 from gputop.output.status import state_age
-from gputop.text import model_name
 from gputop.ui import theme
 from gputop.ui.lines import Line, Run, clip, crop
 from gputop.ui.widgets import traces

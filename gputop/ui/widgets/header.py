@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from gputop.formatting.text import model_name
+from gputop.formatting.units import format_power, format_reading
 from gputop.model import PROBLEM_STATES, Gpu, Snapshot
-from gputop.text import model_name
 from gputop.ui import theme
 from gputop.ui.lines import Line, line_width, spread
-from gputop.units import format_power, format_reading
 
 
 def header(snapshot: Snapshot, badges: Sequence[str], width: int) -> Line:

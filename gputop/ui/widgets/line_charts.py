@@ -2,10 +2,10 @@
 
 import functools
 
+from gputop.formatting.units import format_time
 from gputop.output.charts import Series, colour_runs, line_chart
 from gputop.ui import theme
 from gputop.ui.lines import Line
-from gputop.units import format_time
 
 
 @functools.lru_cache(maxsize=12)  # one takes 10 ms

@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gputop.analysis.users import totals_by_user
+from gputop.formatting.text import count, short_command
+from gputop.formatting.units import format_pid, format_time
 from gputop.model import GROUP, Gpu, Process, Snapshot
-from gputop.text import count, short_command
 from gputop.ui import theme
 from gputop.ui.lines import Line, Run, cut, line_width, rule, squeeze, text_width
 from gputop.ui.process_list import ORDERS, Entry, ProcessList
 from gputop.ui.view import scrolled
 from gputop.ui.widgets.columns import MISSING, Column, figure, fit, headings, highlighted, row_line
-from gputop.units import format_pid, format_time
 
 _OPTIONAL = {"JOB": "job", "CPU": "cpu_percent", "RAM MiB": "ram_mib", "SM": "sm_percent", "TYPE": "kind"}
 _KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gputop.analysis.history import History
+from gputop.formatting.units import format_reading, format_time
 from gputop.model import Gpu, quantities
 from gputop.ui import theme
 from gputop.ui.lines import Line, line_width, side_by_side, spread
 from gputop.ui.widgets.graphs import area, sparkline
-from gputop.units import format_reading, format_time
 
 _LEAST_CHART_HEIGHT = 5
 _TWO_ROWS_HEIGHT = 18

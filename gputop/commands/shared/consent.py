@@ -1,0 +1,91 @@
+"""What is checked before a change: whose GPU it is, whom it may slow, and whether we may use sudo."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from gputop.analysis.neighbours import others_affected
+from gputop.commands.shared.options import warn
+from gputop.control.client.interface import Control
+from gputop.control.settings import Refusal
+from gputop.control.users import caller
+from gputop.errors import GputopError, UsageError
+from gputop.formatting.text import clean
+from gputop.model import Gpu
+from gputop.selection import visible_gpus
+
+_Result = TypeVar("_Result")
+
+
+def check_allocation(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu], *, force: bool) -> None:
+    """Inside a Slurm job, refuses a GPU that is not known to be the job's."""
+    job = os.environ.get("SLURM_JOB_ID") or os.environ.get("SLURM_JOBID")
+    if force or not job:
+        return
+    allocated = _allocated(all_gpus)
+    if outside := [gpu for gpu in gpus if gpu.index not in allocated]:
+        raise UsageError(
+            f"GPU {outside[0].index} is not known to belong to Slurm job {clean(job)}, whose GPUs here are: "
+            f"{', '.join(map(str, sorted(allocated))) or 'none'}. To change it all the same, add --force."
+        )
+
+
+def _allocated(all_gpus: Sequence[Gpu]) -> set[int]:
+    """Slurm's own list counts too, since a job may unset or overwrite CUDA_VISIBLE_DEVICES."""
+    visible = {gpu.index for gpu in visible_gpus(all_gpus)}
+    listed = os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS") or ""
+    numbers = {int(number) for number in listed.split(",") if number.isdecimal()}
+    if not numbers or any(gpu.mig for gpu in all_gpus):  # with MIG, Slurm numbers instances and not GPUs
+        return visible if "CUDA_VISIBLE_DEVICES" in os.environ else set()
+    # Where a cgroup hides the other GPUs, the driver numbers the job's afresh from 0.
+    return visible if len(all_gpus) <= len(numbers) else visible & numbers
+
+
+def confirm_others(gpus: Iterable[Gpu], *, force: bool) -> None:
+    """Returns if the change may go ahead. The GPUs must come from a sample, with their processes."""
+    affected = others_affected(gpus, caller().name)
+    for sentence in affected:
+        warn(sentence)
+    if not affected or force:
+        return
+    if not _can_ask():
+        raise GputopError("nothing was changed, as that affects another user. To go ahead, add --force.")
+    if _ask("This affects another user's work. Type yes to go ahead: ") != "yes":
+        raise GputopError("nothing was changed.")
+
+
+def with_privilege(control: Control, change: Callable[[], _Result], *, sudo: bool) -> _Result:
+    """Calls `change`, which waits for its result. Where only root may make it, offers sudo and calls again.
+
+    With `sudo`, the user has asked for it already.
+    """
+    if not sudo:
+        try:
+            return change()
+        except Refusal as refusal:
+            if refusal.cause != "permission":
+                raise
+            _offer_sudo(refusal)
+    control.use_sudo(prompt=True)
+    return change()
+
+
+def _offer_sudo(refusal: Refusal) -> None:
+    if not _can_ask():
+        raise GputopError(f"{refusal} To start the controller alone as root, add --sudo.")
+    warn(str(refusal))
+    if _ask("Start the controller, and nothing else, through sudo? [y/N] ") not in ("y", "yes"):
+        raise GputopError("nothing was changed.")
+
+
+def _can_ask() -> bool:
+    return os.isatty(0) and os.isatty(2)
+
+
+def _ask(question: str) -> str:
+    print(question, end="", file=sys.stderr, flush=True)
+    answer = os.read(0, 1024)  # one line; a buffer would swallow what is typed ahead for the command
+    if not answer.endswith(b"\n"):
+        print(file=sys.stderr)
+    return answer.decode(errors="replace").strip().lower()

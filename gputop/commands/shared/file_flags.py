@@ -1,0 +1,78 @@
+"""The arguments with which `report` and `replay` name a file and say how to read it."""
+
+import argparse
+import sys
+import time
+from collections.abc import Generator, Iterable, Iterator
+
+from gputop.commands.shared.options import ListFlag, checked
+from gputop.errors import UsageError
+from gputop.formatting.units import parse_time
+from gputop.model import Gpu, Snapshot, changed
+from gputop.recording.files import SnapshotFile, open_file
+from gputop.selection import select_gpus
+from gputop.sources.logs.rounds import MAX_GPUS
+from gputop.sources.logs.times import DATE_ORDERS
+
+_PROGRESS_S = 0.2
+
+
+def add_file_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a recording or a log, perhaps gzipped; - is stdin")
+    group = parser.add_argument_group("for logs that leave something unsaid")
+    group.add_argument(
+        "--columns",
+        metavar="LIST",
+        action=ListFlag,
+        help="the list given to --query-gpu, with _ for a column to ignore",
+    )
+    group.add_argument(
+        "--interval", metavar="S", type=checked(parse_time), help="seconds between samples that have no times"
+    )
+    group.add_argument("--dates", choices=DATE_ORDERS, help="how to read a date like 01/02/2024")
+    group.add_argument(
+        "--gpu-count",
+        metavar="N",
+        type=checked(_parse_count),
+        help="how many GPUs take turns, if no column says",
+    )
+
+
+def open_named_file(args: argparse.Namespace) -> SnapshotFile:
+    return open_file(
+        args.file, columns=args.columns, interval=args.interval, dates=args.dates, gpu_count=args.gpu_count
+    )
+
+
+def only_gpus(snapshots: Iterable[Snapshot], wanted: str) -> Iterator[Snapshot]:
+    seen: dict[tuple[int, str | None], Gpu] = {}
+    chosen: set[tuple[int, str | None]] = set()
+    for snapshot in snapshots:
+        for gpu in snapshot.gpus:
+            if (key := (gpu.index, gpu.uuid)) not in seen:
+                seen[key] = gpu
+                chosen.update([key] * len(select_gpus(wanted, [gpu], missing_ok=True)))
+        gpus = tuple([gpu for gpu in snapshot.gpus if (gpu.index, gpu.uuid) in chosen])
+        indexes = {None, *(gpu.index for gpu in gpus)} if snapshot.events else ()
+        yield changed(snapshot, gpus=gpus, events=tuple(e for e in snapshot.events if e.gpu_index in indexes))
+    # Only now is it known that a GPU is nowhere in the file.
+    select_gpus(wanted, list({key[0]: seen[key] for key in sorted(seen, key=chosen.__contains__)}.values()))
+
+
+def with_progress(file: SnapshotFile) -> Generator[Snapshot, None, None]:
+    due, shown = time.monotonic() + _PROGRESS_S, ""
+    try:
+        for number, snapshot in enumerate(file, 1):
+            if time.monotonic() >= due:
+                share = "" if file.progress is None else f"{file.progress:.0%}, "
+                due, shown = time.monotonic() + _PROGRESS_S, f"Reading: {share}{number:,} samples"
+                print(f"\r{shown}", end="", file=sys.stderr, flush=True)
+            yield snapshot
+    finally:
+        print(f"\r{' ' * len(shown)}\r" * bool(shown), end="", file=sys.stderr, flush=True)
+
+
+def _parse_count(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_GPUS):
+        raise UsageError(f"{text!r} is not a number of GPUs. Give one from 1 to {MAX_GPUS}.")
+    return int(text)

@@ -1,0 +1,101 @@
+"""The flags that several commands share, each declared once."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gputop.errors import UsageError
+from gputop.formatting.units import parse_time
+from gputop.selection import check_list
+
+_Value = TypeVar("_Value")
+_SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 86400
+
+
+def checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    """An argparse `type` that keeps the message of `parse`'s UsageError."""
+
+    def convert(text: str) -> _Value:
+        try:
+            return parse(text)
+        except UsageError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+class ListFlag(argparse.Action):
+    """The action of a flag that takes a comma-separated list. Repeats add up, and replace any default."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        text: Any,
+        flag: str | None = None,
+    ) -> None:
+        given = vars(namespace).setdefault("lists_given", set())
+        if self.dest in given:
+            text = f"{getattr(namespace, self.dest)},{text}"
+        given.add(self.dest)
+        setattr(namespace, self.dest, text)
+
+
+def _parse_interval(text: str) -> float:
+    seconds = parse_time(text)
+    if seconds < _SHORTEST_INTERVAL_S:
+        raise UsageError(
+            f"{text} is too short: the driver has nothing new. Use {_SHORTEST_INTERVAL_S} or more."
+        )
+    if seconds > _LONGEST_INTERVAL_S:
+        raise UsageError(f"{text} is too long. Use 1d or less.")
+    return seconds
+
+
+def _switch(help: str) -> dict[str, Any]:
+    return {"action": "store_true", "default": False, "help": help}
+
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "--demo": _switch("show a simulated 8-GPU node; no driver is touched"),
+    "--interval": {"metavar": "S", "type": checked(_parse_interval), "help": "seconds between samples"},
+    "--gpu": {
+        "metavar": "LIST",
+        "action": ListFlag,
+        "type": checked(check_list),
+        "help": "these GPUs: 0, 0,2-3, UUIDs, all, or visible (CUDA_VISIBLE_DEVICES)",
+    },
+    "--user": {"metavar": "NAME", "help": "only this user's processes"},
+    "--no-gpm": _switch("leave the SM activity counters to a profiler"),
+    "--ssh": {
+        "metavar": "HOST,...",
+        "action": ListFlag,
+        "help": "watch these hosts over SSH, such as node[01-16],other",
+    },
+    "--remote-command": {"metavar": "TEXT", "help": "how to start gputop on those hosts (default: gputop)"},
+    "--prometheus": {"metavar": "URL", "help": "watch the nodes that this Prometheus server scrapes"},
+    "--record": {"metavar": "FILE", "help": "also record to FILE, for replay and report"},
+    "--read-only": _switch("turn off every key that changes anything"),
+    "--mouse": _switch("select and scroll with the mouse"),
+    "--ascii": _switch("draw with ASCII only"),
+    "--sudo": _switch("start the controller, and nothing else, through sudo"),
+    "--force": _switch("go ahead even where another user is affected"),
+}
+FLAGS_WITH_VALUES = frozenset(flag for flag, keys in _FLAGS.items() if "metavar" in keys)
+SOURCE_FLAGS = ("--demo", "--interval", "--gpu", "--user", "--no-gpm")
+FLEET_FLAGS = ("--ssh", "--remote-command", "--prometheus")
+
+
+def add_flags(parser: argparse.ArgumentParser, *flags: str) -> None:
+    """Offers these shared flags. The others read as not given."""
+    for flag, keys in _FLAGS.items():
+        parser.set_defaults(**{flag[2:].replace("-", "_"): keys.get("default")})
+    for flag in flags:
+        parser.add_argument(flag, **_FLAGS[flag])
+
+
+def warn(message: str) -> None:
+    with contextlib.suppress(OSError):  # the terminal may be gone, and there is nowhere else to say so
+        print(f"gputop: {message}", file=sys.stderr, flush=True)

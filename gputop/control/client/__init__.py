@@ -1,0 +1,1 @@
+"""The half of clock control that runs as the user."""

@@ -1,0 +1,235 @@
+"""Changes one GPU and puts it back, with the journal always a step ahead of the driver."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from gputop.control.journal import Entry
+from gputop.control.server.device import Card, UnclearFailure
+from gputop.control.server.journal_lock import Claim
+from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, fit
+from gputop.control.users import User
+from gputop.formatting.locks import describe
+
+_POWER = "power limit"
+_SAME_WITHIN_W = 1  # a card may round its limit
+
+
+class Keeper:
+    """For one thread. A change is `prepare` and `change`, and then perhaps `undo` or `keep`."""
+
+    def __init__(self, uuid: str, user: User, pid: int) -> None:
+        self.name = uuid
+        self._blank = self._entry = Entry(uuid, user.uid, user.name, pid, 0, UNCHANGED)
+        self._opened: Card | None = None
+        self._claim: Claim | None = None
+        self._wanted = UNCHANGED
+        self._before: Entry | None = None
+
+    @property
+    def at_stake(self) -> Settings:
+        """What may be in force through us. Any thread may ask."""
+        return self._entry.possible
+
+    def check(self) -> None:
+        """Raises what `prepare` would, as far as can be known without a change."""
+        if self._claim is None:
+            with self._visit():
+                self._refuse_kept(self._inherit(), may_take_own=False)
+
+    def prepare(self, settings: Settings, keep: bool) -> None:
+        """Checks the values, and takes the GPU."""
+        self._before = None
+        self._wanted = fit(settings, self._card().capabilities(), self.name)
+        if self._claim is None:
+            with self._visit() as stay:
+                inherited = self._inherit()
+                self._refuse_kept(inherited, may_take_own=keep)
+                if inherited and not inherited.kept:
+                    self._put_back(KNOBS)  # or what was left behind would pass for what we found
+                    self._entry = self._blank
+                stay.pop_all()
+        self._before = self._entry
+
+    def change(self) -> Settings:
+        entry = self._entry
+        if self._wanted.power_limit_w is not None and entry.possible.power_limit_w is None:
+            entry = replace(entry, found_power_limit_w=self._card().power_limit())
+        if entry.kept or not entry.since:
+            entry = replace(entry, pid=self._blank.pid, since=time.time())
+        self._set(entry, self._wanted)
+        return self._entry.settings
+
+    def undo(self) -> None:
+        """Returns to how things stood at `prepare`."""
+        before, self._before = self._before, None
+        if before is None or self._claim is None:
+            return
+        self._entry = replace(self._entry, kept=before.kept)
+        now, then = self._entry.possible, before.settings
+        try:
+            self._put_back(knob for knob in now.knobs() if knob not in then.knobs())
+            if moved := [knob for knob in then.knobs() if then.only([knob]) != now.only([knob])]:
+                self._set(self._entry, then.only(moved))
+        finally:
+            self._show_pending()
+            if before.kept or not self._entry.possible.given():
+                self._leave()
+
+    def keep(self) -> None:
+        """From now on, `restore` only lets go."""
+        self._write(replace(self._entry, kept=True))
+
+    def restore(self) -> list[str]:
+        """Puts back what we hold, and lets go even if that fails. Returns what it chose to leave."""
+        if self._claim is None:
+            return []
+        try:
+            return [] if self._entry.kept else self._put_back(KNOBS)
+        finally:
+            self._leave()
+
+    def unlock(self, clear: bool, force: bool) -> list[str]:
+        """Restores what has no holder. `clear` also unlocks clocks that the journal knows nothing of."""
+        if self._claim:
+            raise Refusal(f"{self.name} is held by this very process.", "held")
+        with self._visit():
+            inherited = self._inherit(distrust_ok=clear)
+            if not force:
+                self._refuse_kept(inherited, may_take_own=True)
+            known = self._entry.possible.knobs()
+            try:
+                notes = self._put_back(known)
+            except Refusal as refusal:
+                if not (clear and refusal.cause == "value"):  # a limit that the card can never take
+                    raise
+                notes = [str(refusal)]
+            if clear:
+                self._clear(knob for knob in KNOBS if knob != _POWER and knob not in known)
+            self._claimed().erase()
+            return notes
+
+    def _card(self) -> Card:
+        if self._opened is None:
+            self._opened = Card(self._blank.uuid)
+            self.name = self._opened.name
+        return self._opened
+
+    def _claimed(self) -> Claim:
+        assert self._claim
+        return self._claim
+
+    @contextlib.contextmanager
+    def _visit(self) -> Iterator[contextlib.ExitStack]:
+        """Claims the GPU, and lets go at the end unless the stack is emptied."""
+        self._claim = Claim(self._blank.uuid, self._card().name)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._leave)
+            yield stack
+
+    def _leave(self) -> None:
+        self._claimed().release()
+        self._claim, self._entry = None, self._blank
+
+    def _inherit(self, distrust_ok: bool = False) -> Entry | None:
+        """Takes on what an earlier controller kept or left behind."""
+        finding = self._claimed().read()
+        if finding and finding.held:  # its guard file was removed, but it lives
+            raise Refusal(f"{self.name} is held by another process. Wait until it ends.", "held")
+        if finding and finding.problem and not distrust_ok:
+            raise Refusal(
+                f"{self.name} may be locked: {finding.problem}. "
+                f"`gputop unlock --gpu {self._number()}` unlocks its clocks and removes the file."
+            )
+        self._entry = (finding and finding.entry) or self._blank
+        return finding.entry if finding else None
+
+    def _refuse_kept(self, entry: Entry | None, may_take_own: bool) -> None:
+        if entry and entry.kept and not (may_take_own and entry.uid == self._blank.uid):
+            force = "" if entry.uid == self._blank.uid else " --force"
+            raise Refusal(
+                f"{self.name} is at {describe(entry.possible)}, kept by {entry.user}. "
+                f"To end that, run `gputop unlock --gpu {self._number()}{force}`.",
+                "held",
+            )
+
+    def _number(self) -> str:
+        return self.name.removeprefix("GPU ")
+
+    def _set(self, entry: Entry, settings: Settings) -> None:
+        """A value that the driver may have taken, in spite of an error, stays pending."""
+        unclear = entry.pending
+        self._write(replace(entry, pending=unclear | settings))
+        try:
+            for knob in settings.knobs():
+                try:
+                    self._card().set(knob, settings)
+                except UnclearFailure:
+                    unclear = settings.only([knob]) | unclear
+                    raise
+                unclear = unclear.without(knob)
+                self._entry = replace(self._entry, settings=self._entry.settings | settings.only([knob]))
+        finally:
+            self._entry = replace(self._entry, pending=unclear)
+            self._bring_journal_up_to_date()
+
+    def _show_pending(self) -> None:
+        """Readers pass over a living holder's pending values, so one that cannot be undone counts as set."""
+        if (shown := self._entry.pending | self._entry.settings) != self._entry.settings:
+            self._entry = replace(self._entry, settings=shown)
+            self._bring_journal_up_to_date()
+
+    def _put_back(self, knobs: Iterable[str]) -> list[str]:
+        """Tries every one of these that we changed, and then raises the first failure."""
+        notes, failures, start = [], [], self._entry
+        for knob in (knob for knob in knobs if knob in start.possible.knobs()):
+            try:
+                if knob == _POWER:
+                    notes += self._put_back_power_limit()
+                elif knob in start.settings.knobs():
+                    self._card().unlock(knob)
+                else:  # it was only asked for, perhaps of a card that cannot lock
+                    self._clear([knob])
+            except Refusal as refusal:
+                failures.append(refusal)
+            else:
+                settings, pending = self._entry.settings.without(knob), self._entry.pending.without(knob)
+                self._entry = replace(self._entry, settings=settings, pending=pending)
+        if self._entry != start:
+            self._bring_journal_up_to_date()
+        if failures:
+            left = f"{self.name} is still at {describe(self._entry.possible)}"
+            raise Refusal(f"{left}: {failures[0]}", failures[0].cause)
+        return notes
+
+    def _put_back_power_limit(self) -> list[str]:
+        card, entry = self._card(), self._entry
+        now, found = card.power_limit(), Settings(power_limit_w=entry.found_power_limit_w)
+        if now == found.power_limit_w:
+            return []
+        # The default comes from a reset. Any other limit was somebody's choice, and a later one than ours.
+        expected = (entry.settings.power_limit_w, entry.pending.power_limit_w, card.default_power_limit())
+        if now and not any(watts and abs(now - watts) <= _SAME_WITHIN_W for watts in expected):
+            return [f"something else has set the power limit of {self.name} to {now:g} W, so that stays."]
+        card.set(_POWER, fit(found, card.capabilities(), self.name))
+        return []
+
+    def _clear(self, knobs: Iterable[str]) -> None:
+        for knob in knobs:
+            try:
+                self._card().unlock(knob)
+            except Refusal as refusal:
+                if refusal.cause != "unsupported":  # then nobody has locked it
+                    raise
+
+    def _write(self, entry: Entry) -> None:
+        self._claimed().write(entry)
+        self._entry = entry
+
+    def _bring_journal_up_to_date(self) -> None:
+        with contextlib.suppress(Refusal):  # the version that stays claims more than is true, which is safe
+            if self._entry.possible.given():
+                self._write(self._entry)
+            else:
+                self._claimed().erase()

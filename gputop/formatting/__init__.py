@@ -1,0 +1,1 @@
+"""Words for people: cleaned text, units, locks and masked secrets. Every layer may use them."""

@@ -1,0 +1,43 @@
+"""Keeps passwords and keys on command lines out of the files that people pass around."""
+
+import re
+
+from gputop.formatting.text import MAX_LENGTH
+
+MASK = "***"
+
+# A name is secret by how it ends, which spares --tokenizer, --max-tokens and --password-file.
+_PHRASE = r"(?:pass(?:word|wd|phrase)|api[-_.]?keys?)"
+_NAME = (
+    rf"(?:{_PHRASE}|(?<![be]os[-_])(?<!pad[-_])(?<!unk[-_])token|secrets?|credentials?|authorization"
+    r"|(?:access|secret|private|auth|license|encryption|master|account|wandb|openai)[-_.]?key(?:[-_]?id)?"
+    r"|(?<![a-z])(?:auth|pass|pwd|pw|key|sig))"
+)
+_QUOTED = r"""'[^']*'(?:"'"'[^']*')*|"(?:[^"\\]|\\.)*\""""
+_FLAG = r"(?<![^\s'\"])--?[\w.-]{0,80}?"
+# Arguments arrive joined by spaces. A password may hold some, and --api-key may take several keys.
+_MORE_WORDS = r"(?: +[^-\s]\S*)*"
+# Compiled on first use, which most runs never reach.
+_SECRETS = (
+    rf"({_FLAG}{_PHRASE}(?:=| +(?!--)))(?:(?:{_QUOTED})(?!\S)|\S+{_MORE_WORDS})",
+    rf"({_FLAG}{_NAME} +(?!--))(?:{_QUOTED})?\S*",
+    rf"({_NAME}=)(?:{_QUOTED})?\S*",  # also HF_TOKEN=…, wandb.api_key=… and ?token=…
+    rf"""({_NAME}["']: *)(?:{_QUOTED}|[^\s,}}]+)""",  # in JSON
+    rf"((?:authorization|{_PHRASE}|-token): *(?:(?:bearer|basic|token) +)?)[^\s'\"]+",  # in a header
+    r"(://[^\s/:@]*:)[^\s/]+(?=@)",
+)
+_WORTH_A_LOOK = re.compile("pass|key|token|secret|credential|auth|pw|sig|@", re.IGNORECASE)
+_AROUND_A_CUT = re.compile(rf"(?<!\S)\S*\.\.\.\S*{_MORE_WORDS}")
+
+
+def mask(command: str, *, shortened: bool = False) -> str:
+    """`serve --api-key abc --port 80` becomes `serve --api-key *** --port 80`.
+
+    A `shortened` command may have lost a flag along with its middle, so the words at the cut go too.
+    """
+    if shortened or len(command) >= MAX_LENGTH - 1:
+        command = _AROUND_A_CUT.sub("...", command)
+    if _WORTH_A_LOOK.search(command):
+        for secret in _SECRETS:
+            command = re.sub(secret, rf"\1{MASK}", command, flags=re.IGNORECASE)
+    return command

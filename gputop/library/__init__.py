@@ -1,0 +1,1 @@
+"""The public classes for clocks, memory, power and a window of code."""

@@ -1,0 +1,321 @@
+"""Finds the header among a log's lines, and cuts the rest into cells."""
+
+import csv
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gputop.formatting.text import count
+from gputop.model import Gpu, quantities
+from gputop.sources.logs.columns import ALL_UNITS, Column, is_dmon, plain, trailing_name, understand
+from gputop.sources.logs.lines import Lines
+from gputop.sources.logs.notes import LogError, Notes, quoted
+from gputop.sources.logs.times import peel_time
+
+MAX_COLUMNS = 1024
+_MAX_PREAMBLE = 1000
+_MAX_BEFORE_A_ROW = 100_000
+_MAX_BETWEEN_ROWS = 1_000_000  # a failed driver's complaint, once a second for over a week
+_SEPARATORS = (";", "\t", ",", "|", None)  # None is any run of spaces
+_HAS_NUMBER = re.compile(r"(?:^|[,;\t|]|  )[ \"]*-?\d")
+_NOTHING = re.compile(r"[\s,;|\"]*|```\w*\s*|[-=+|: ]{8,}")
+_DMON_UNITS = re.compile(r"\s*(?:#.*\b(?:Idx|Id)\b|I[Dd]\b)")
+_ENTITY = re.compile(r"^\s*GPU +(?=\d)")
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_HOW_TO_LOG = "gputop reads its own recordings, nvidia-smi --query-gpu CSV, nvidia-smi dmon and dcgmi dmon"
+
+
+@dataclass(frozen=True)
+class Header:
+    columns: tuple[Column, ...]
+    separator: str | None
+
+    def has(self, *fields: str) -> bool:
+        return not self._fields.isdisjoint(fields)
+
+    @functools.cached_property
+    def _fields(self) -> frozenset[str]:
+        return frozenset(column.field for column in self.columns)
+
+
+# The header in force, the line's number, its cells, and the last time that a script wrote outside the cells.
+Row = tuple[Header, int, list[str], str]
+
+
+class Table:
+    def __init__(self, lines: Lines, names: Sequence[str] | None, notes: Notes) -> None:
+        self._lines, self._names, self._notes = lines, names, notes
+        self._header: Header | None = None
+        self._header_line = ""
+        self._preamble: list[tuple[int, str]] = []
+        self._stamp = ""
+        self._stamp_shape = b""  # of a line that is only a time, since telling that afresh is slow
+        self._stamped = False  # rows start with a script's time, outside their cells
+        self._open_quote = (0, "")
+        self._last: list[str] = []
+        self.header_count = 0
+
+    @property
+    def lists_processes(self) -> bool:
+        return self._header is not None and self._header.has("pid")
+
+    def __iter__(self) -> Iterator[Row]:
+        lines, has_number = self._lines, _HAS_NUMBER.search
+        header, width, deadline = None, 0, _MAX_BEFORE_A_ROW
+        for number, line in enumerate(lines, 1):
+            if number > deadline:
+                raise LogError(
+                    f"it passes the limit on lines in a row with no sample at line {number:,}. "
+                    "Check that this is a GPU log, or cut those lines out."
+                )
+            if line == self._header_line and line:
+                self.header_count += 1
+                continue
+            if header and not lines.unfinished:
+                cells = _whole_cells(line, header.separator) if '"' in line else line.split(header.separator)
+                if len(cells) == width and has_number(line):
+                    self._last, deadline = cells, number + _MAX_BETWEEN_ROWS
+                    yield header, number, cells, self._stamp
+                    continue
+                if self._stamp_shape and _shape(line) == self._stamp_shape:
+                    self._stamp = line
+                    continue
+            found = self._unusual(number, line)
+            if self._header is not None:
+                if found and (not lines.unfinished or self._is_whole(number, line, found)):
+                    self._last, deadline = found, number + _MAX_BETWEEN_ROWS
+                    yield self._header, number, found, self._stamp
+                is_plain = self._last and not (self._stamped or self.lists_processes)
+                header = self._header if is_plain else None
+                width = len(self._header.columns)
+        if self._open_quote[1]:
+            self._notes.skip(*self._open_quote)
+        if self._header is None:
+            raise self._no_header()
+
+    def _unusual(self, number: int, line: str) -> list[str] | None:
+        """The cells of a line that is not plainly a row, if it turns out to be one."""
+        if self._header and line.count('"') % 2:
+            line = self._join_quote(number, line)
+        stamp, rest = peel_time(line)
+        if _NOTHING.fullmatch(line) or _DMON_UNITS.match(rest):
+            return None
+        if stamp and not rest.strip() and not (self._header and self._header.has("time")):
+            self._stamp, self._stamp_shape = stamp, _shape(line) if line == stamp else b""
+            return None
+        if self._take_header(rest):
+            self._stamp = stamp or self._stamp
+            self._stamped = (bool(stamp) and self.header_count == 1) or self._stamped
+            return None
+        if self._header is None and not self._take_names(number, line, rest):
+            return None
+        cells = self._fit(line, stamp, rest)
+        if cells is None:
+            self._notes.skip(number, line)
+            self._take_header(_after_a_cut(line))
+        return None if cells is None or self._take_units(cells) else cells
+
+    def _join_quote(self, number: int, line: str) -> str:
+        """A cell in quotes may hold a line break. Its first half waits here, and reads as a blank line."""
+        (start, before), self._open_quote = self._open_quote, (number, line)
+        if before and start == number - 1:
+            self._open_quote = (0, "")
+            return f"{before} {line}"
+        if before:
+            self._notes.skip(start, before)
+        return ""
+
+    def _take_header(self, line: str) -> bool:
+        if line != self._header_line or not line:
+            header = None if _HAS_NUMBER.search(line) else _parse_header(line, self._header is None)
+            if header is None:
+                return False
+            if self._names and not header.has("pid"):
+                if len(self._names) != len(header.columns):
+                    raise self._wrong_count(len(header.columns))
+                header = Header(_renamed(header.columns, self._names), header.separator)
+            self._begin(header)
+            self._header_line = line
+        self.header_count += 1
+        return True
+
+    def _take_names(self, number: int, line: str, rest: str) -> bool:
+        """Before any header: starts the table if `--columns` fits the line, and otherwise sets it aside."""
+        if self._names and _HAS_NUMBER.search(line) and not line.startswith("#"):
+            columns = tuple(understand(self._names))
+            peeled = rest != line and columns[0].field == "time"
+            for text, more in ((rest, peeled), (line, 0)):
+                separator = _separator(text)
+                if len(_split(text, separator)) + more == len(columns):
+                    self._begin(Header(columns, separator))
+                    self._stamped = text is not line and not peeled
+                    return True
+        self._preamble.append((number, line[:4096]))
+        if len(self._preamble) > _MAX_PREAMBLE:
+            raise self._no_header()
+        return False
+
+    def _begin(self, header: Header) -> None:
+        if len(header.columns) > MAX_COLUMNS:
+            raise _too_wide(len(header.columns))
+        for number, line in self._preamble:
+            if _is_data(line):
+                self._notes.tally("Skipped {} above the first header", "row", number, line)
+        self._header, self._preamble, self._last, self._stamp_shape = header, [], [], b""
+
+    def _fit(self, line: str, stamp: str, rest: str) -> list[str] | None:
+        assert self._header
+        columns, separator = self._header.columns, self._header.separator
+        if self.lists_processes:
+            return None
+        timed_first = columns[0].field in ("time", "date")
+        if stamp and not (self._last or timed_first) and re.search(re.escape(stamp) + r"[:|]?\s", line):
+            # The first row tells whether a time that the header lacks shares the first cell.
+            self._stamped |= len(_split(rest, separator)) == len(_split(line, separator))
+        for text in (rest, line) if self._stamped else (line, rest):
+            cells = _split(text, separator)
+            if len(cells) > MAX_COLUMNS:
+                raise _too_wide(len(cells))
+            while len(cells) > len(columns) and not cells[-1].strip():
+                cells.pop()
+            if len(cells) != len(columns) and separator in (",", None):
+                # A decimal comma, or a name with spaces, inside a cell.
+                cells = re.split(", " if separator else r"\s{2,}", _ENTITY.sub("", text).strip())
+            if len(cells) == len(columns) and (text is line or self._stamped or not timed_first):
+                self._stamp = stamp if stamp and text is rest else self._stamp
+                return cells
+        cells = _split(rest, separator)
+        if len(cells) == len(columns) - 1 and _HAS_NUMBER.search(rest):
+            # `echo "$(date), $(nvidia-smi ...)"` puts the time before the first GPU's row only.
+            if timed_first and not stamp and self._last and _is_alike(cells, self._last[1:]):
+                return [self._last[0], *cells]
+            if timed_first and stamp and len(_split(line, separator)) != len(columns):
+                return [stamp, *cells]
+        cells = _split(line, separator)
+        if len(cells) < len(columns) and not any(column.name for column in columns[len(cells) :]):
+            return cells + [""] * (len(columns) - len(cells))
+        return None
+
+    def _take_units(self, cells: list[str]) -> bool:
+        """A spreadsheet may have the units in a row of their own."""
+        assert self._header
+        units = [plain(cell).strip("-[]()") for cell in cells]
+        if self._last or not all(unit in ALL_UNITS or not unit for unit in units):
+            return False
+        columns = zip(self._header.columns, units, strict=True)
+        self._header = Header(tuple(c._replace(unit=c.unit or u) for c, u in columns), self._header.separator)
+        return True
+
+    def _is_whole(self, number: int, line: str, cells: list[str]) -> bool:
+        """Whether a last line with no line end looks complete. A number cut short is still a number."""
+        assert self._header
+        cell, before = cells[-1].strip(), (self._last or cells)[-1].strip()
+        has_unit = re.search(r"\d ?(?:%|W|MiB|MHz)$|\]$", cell)
+        if has_unit or (line.endswith((" ", '"')) and cell) or not self._header.columns[-1].field:
+            return True
+        if len(cell) >= len(before) and cell[-1:].isdigit() == before[-1:].isdigit():
+            self._notes.say(
+                f"The last line has no line end. Its last cell, {quoted(cell)}, is taken as whole."
+            )
+            return True
+        self._notes.skip(number, line)
+        return False
+
+    def _no_header(self) -> LogError:
+        lines = [line for _, line in self._preamble]
+        if not lines:
+            return LogError("it is empty. Check that the command which wrote it ran.")
+        if any(("NVIDIA-SMI" in line and "|" in line) or "NVSMI LOG" in line for line in lines):
+            return LogError(f"it is nvidia-smi's display, not a log. {_HOW_TO_LOG}.")
+        rows = [line for line in lines if _is_data(line)]
+        if not rows:
+            return LogError(f"it is not a GPU log: it starts with {quoted(lines[0])}. {_HOW_TO_LOG}.")
+        width = len(_split(rows[0], _separator(rows[0])))
+        if width > MAX_COLUMNS:
+            return _too_wide(width)
+        if self._names:
+            return self._wrong_count(width)
+        return LogError(
+            f"no header that gputop knows names the {count(width, 'column')} of {quoted(rows[0])}. Add "
+            "--columns with the list given to --query-gpu, such as timestamp,utilization.gpu,memory.used."
+        )
+
+    def _wrong_count(self, width: int) -> LogError:
+        return LogError(
+            f"it has {count(width, 'column')}, and --columns names {len(self._names or ())}. "
+            "Name each in order, with _ for one to ignore."
+        )
+
+
+def _too_wide(width: int) -> LogError:
+    return LogError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Cut out those you need.")
+
+
+def _split(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        return _ENTITY.sub("", line).split()
+    if '"' in line:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return line.split(separator)
+
+
+def _whole_cells(line: str, separator: str | None) -> list[str]:
+    """Empty if a quote is left open."""
+    return [] if line.count('"') % 2 else _split(line, separator)
+
+
+def _shape(line: str) -> bytes:
+    return line.encode(errors="replace").translate(_DIGITS_AS_ZERO)
+
+
+def _separator(line: str) -> str | None:
+    found = next((separator for separator in _SEPARATORS if separator and separator in line), None)
+    return found or (None if len(line.split()) > 2 else ",")
+
+
+def _is_data(line: str) -> bool:
+    cells = _split(line, _separator(line))
+    return sum(bool(re.match(r"\s*(?:-?\d|\[?N)", cell)) for cell in cells) * 2 > len(cells)
+
+
+def _is_alike(cells: list[str], others: list[str]) -> bool:
+    """Whether two rows have their numbers, with the same units, in the same places."""
+
+    def shape(cell: str) -> str | None:
+        return match[1] if (match := re.fullmatch(r"\s*[\d.]+\s*(\S{0,3})\s*", cell)) else None
+
+    return all(shape(a) == shape(b) or "[" in a + b for a, b in zip(cells, others, strict=True))
+
+
+def _after_a_cut(line: str) -> str:
+    """The header, if any, that a new run appended to the last, unfinished row of one that was killed."""
+    cells = line.split(", ")
+    if _HAS_NUMBER.search(line) and not _HAS_NUMBER.search(cells[-1]):
+        for position, column in enumerate(understand(cells[1:]), 1):
+            if column.field and (first := trailing_name(cells[position - 1])):
+                return ", ".join([first, *cells[position:]])
+    return ""
+
+
+def _parse_header(line: str, is_first: bool) -> Header | None:
+    text = line.strip(" ").removeprefix("#")
+    separator = _separator(text)
+    if separator == "," and is_dmon(text.split()):
+        separator = None
+    names = _split(text, separator)
+    if len(names) > MAX_COLUMNS:
+        raise _too_wide(len(names))
+    if separator is None and not is_dmon(names):
+        names, separator = [text], ","
+    header = Header(tuple(understand(names)), separator)
+    known = [column for column in header.columns if column.field]
+    if not header.has(*quantities(Gpu), "pid", "throttle_reasons"):
+        return header if len(known) > 1 else None
+    # One known word alone may be a title, or the name of a group of columns.
+    return header if len(known) > 1 or is_first or "." in known[0].name else None
+
+
+def _renamed(columns: Sequence[Column], names: Sequence[str]) -> tuple[Column, ...]:
+    pairs = zip(columns, understand(names), strict=True)
+    return tuple(new._replace(unit=new.unit or old.unit) for old, new in pairs)

@@ -1,0 +1,171 @@
+"""Times as nvidia-smi, `date`, PowerShell and spreadsheets write them."""
+
+import datetime
+import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from gputop.sources.logs.notes import LogError, quoted
+
+# Unix seconds, and the seconds that the clock on the wall showed. They part at a change to summer time.
+Moment = tuple[float, float]
+DATE_ORDERS = ("day-first", "month-first")
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+_NO_YEAR = 1972  # a leap year, so that every date fits
+_SERIAL_OF_EPOCH = 25_569  # as spreadsheets count days
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+_DATE = (
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{8}"
+    rf"|\d\d?[ -]{_MONTH},?[ -]\d{{2,4}}|{_MONTH} +\d\d?(?:,? \d{{4}})?"
+)
+_TEXT = re.compile(
+    rf"\[?(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?:(?P<date>{_DATE})(?:,? +|[T_-]))?"
+    r"(?P<hour>\d\d?)(?::|(?<=[T_ ]\d\d)-?)(?P<minute>\d\d)"
+    r"(?:(?::|(?<!:\d\d)-?)(?P<second>\d\d(?:\.\d+|,\d{3,9}(?=$|[-+Z]))?))?"
+    r"(?: ?(?P<half>[ap])m\b)?"
+    r"(?: ?(?P<zone>(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?|Z\b|(?-i:UTC|[A-Z]{1,4}T)\b))?"
+    r"(?: (?P<year>(?:19|20)\d\d)\b(?! ?M))?\]?",
+    re.IGNORECASE,
+)
+_is_second = re.compile(r"[0-5]\d(?:\.\d+)?").fullmatch
+_UNIX = re.compile(r"[12]\d{9}(?:\.\d+|\d{3})?\b")
+_MINUTES = re.compile(r"(\d\d):(\d\d[.,]\d+)")  # all that Excel shows, and saves, of nvidia-smi's timestamp
+_AFTER_TIME = re.compile(r"^ *[,;|:\t]?[ =*]*(?:-{2,}$)?")
+_NUMBER = re.compile(r"\d{1,20}(?:[.,]\d+)?")
+_YEAR_LAST = re.compile(r"(?<![\d/.-])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+
+
+def peel_time(line: str) -> tuple[str, str]:
+    """The time that a script put at the start of a line, if any, and the rest of the line."""
+    text = line.lstrip("#=-* \t")
+    match = _TEXT.match(text) or _UNIX.match(text)
+    if not match:
+        return "", line
+    return match[0], _AFTER_TIME.sub("", text[match.end() :])
+
+
+def find_date_order(texts: Iterable[str]) -> str | None:
+    """Whether dates like 01/02/2024 have the day first. None if nothing in `texts` tells."""
+    last = None
+    for text in texts:
+        if match := _YEAR_LAST.search(text):
+            first, second = int(match[1]), int(match[3])
+            if first > 12 or match[2] == "." or last == (first - 1, second):
+                return "day-first"
+            if second > 12 or last == (first, second - 1):
+                return "month-first"
+            last = first, second
+    return None
+
+
+class TimeReader:
+    """Reads one column of times. `samples` are its first cells, and `unit_s` is for bare numbers."""
+
+    def __init__(self, samples: Sequence[str], unit_s: float, date_order: Callable[[], str | None]) -> None:
+        self._date_order = functools.cache(date_order)
+        self._minute, self._base = ("", ""), (0.0, 0.0)
+        self._unit_s, self._origin_s = unit_s, 0.0
+        self.dated = True
+        self.period_s = 0  # after which an undated clock starts again
+        self.resolution_s = 0
+        self.read: Callable[[str], Moment | None] = self._read_text
+        texts = [text.strip() for text in samples]
+        if matches := [match for text in texts if (match := _TEXT.fullmatch(text))]:
+            self.dated = any(m["year"] or re.search(r"\d\D+\d|\d{8}", m["date"] or "") for m in matches)
+            self.period_s = 0 if matches[0]["date"] else 86_400
+            self.resolution_s = 0 if any(match["second"] for match in matches) else 60
+        elif any(map(_MINUTES.fullmatch, texts)):
+            self.read, self.dated, self.period_s = self._read_minutes, False, 3600
+        elif numbers := [float(text.replace(",", ".")) for text in texts if _NUMBER.fullmatch(text)]:
+            self._learn_numbers(numbers)
+
+    def _learn_numbers(self, numbers: list[float]) -> None:
+        self.read = self._read_number
+        first = numbers[0]
+        if 1.99e13 < first < 2.1e13:
+            self.read = lambda text: self._read_text(f"{text.strip()[:8]}T{text.strip()[8:]}")
+        elif first > 5e8:
+            self._unit_s = next(unit for unit in (1, 1e-3, 1e-6, 1e-9, 1e-12) if first * unit < 1e11)
+        elif 36_000 < first < 73_000 and numbers[-1] - first < len(numbers) / 20:
+            self._unit_s, self._origin_s = 86_400, _SERIAL_OF_EPOCH * 86_400
+        else:
+            self.dated = False
+
+    def _read_number(self, text: str) -> Moment | None:
+        if not _NUMBER.fullmatch(text := text.strip()):
+            return None
+        seconds = float(text.replace(",", ".")) * self._unit_s - self._origin_s
+        if not (5e8 if self.dated else 0) <= seconds < 1e10:
+            return None
+        if self._origin_s:
+            seconds = round(seconds, 3)
+            return seconds - _local_offset(seconds // 60 * 60), seconds
+        return seconds, seconds
+
+    def _read_minutes(self, text: str) -> Moment | None:
+        match = _MINUTES.fullmatch(text.strip())
+        return (int(match[1]) * 60 + float(match[2].replace(",", ".")),) * 2 if match else None
+
+    def _read_text(self, text: str) -> Moment | None:
+        before, _, rest = text.rpartition(":")
+        second, _, after = rest.partition(" ")  # `date` puts the zone and the year last
+        if (minute := (before, after)) == self._minute and _is_second(second):
+            seconds, (unix, wall) = float(second), self._base
+            return unix + seconds, wall + seconds
+        match = _TEXT.fullmatch(text.strip())
+        if not match or (not match["date"] and not self.period_s):
+            return None
+        seconds = float((match["second"] or "0").replace(",", "."))
+        base = self._start_of_minute(match)
+        if base is None or seconds >= 61:
+            return None
+        if second == match["second"]:
+            self._minute, self._base = minute, base
+        return base[0] + seconds, base[1] + seconds
+
+    def _start_of_minute(self, match: re.Match[str]) -> Moment | None:
+        hour, minute, zone = int(match["hour"]), int(match["minute"]), (match["zone"] or "").upper()
+        if match["half"]:
+            hour = hour % 12 + 12 * (match["half"] in "pP")
+        day = _midnight(match["date"], match["year"], self._date_order) if match["date"] else 0
+        if day is None or hour > 23 or minute > 59:
+            return None
+        wall = day + hour * 3600 + minute * 60
+        if not self.dated or zone in ("Z", "UTC", "GMT"):
+            return wall, wall
+        if offset := re.search(r"([-+])(\d\d):?(\d*)", zone):
+            unix = wall - int(offset[1] + "1") * (int(offset[2]) * 3600 + int(offset[3] or 0) * 60)
+            return unix, unix
+        return wall - _local_offset(wall), wall
+
+
+def _local_offset(wall: float) -> float:
+    return wall - (_EPOCH + datetime.timedelta(seconds=wall)).timestamp()
+
+
+@functools.lru_cache(maxsize=16)
+def _midnight(date: str, late_year: str | None, date_order: Callable[[], str | None]) -> float | None:
+    numbers = [int(number) for number in re.findall(r"\d+", date)]
+    if name := re.search("[a-z]{3}", date.lower()):
+        day, month = numbers[0], _MONTHS.index(name[0]) + 1
+        year = numbers[1] if len(numbers) > 1 else int(late_year or _NO_YEAR)
+    elif len(numbers) == 1:
+        year, month, day = int(date[:4]), int(date[4:6]), int(date[6:])
+    elif numbers[0] > 31:
+        year, month, day = numbers
+    else:
+        day, month, year = numbers
+        if day != month and not date_order():
+            raise LogError(
+                f"the date {quoted(date)} may have the day or the month first. "
+                "Add --dates day-first or --dates month-first."
+            )
+        if day != month and date_order() == "month-first":
+            day, month = month, day
+    year += 2000 * (year < 100)
+    try:
+        return (datetime.datetime(year, month, day) - _EPOCH).total_seconds() if 1971 < year < 2200 else None
+    except ValueError:
+        return None
