@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 
 from gputop.errors import GputopError
 from gputop.formatting.text import clean
-from gputop.model import GROUP, Process, Snapshot, build, group_key, quantities
+from gputop.model import GROUP, ErrorKind, Event, Process, Snapshot, build, group_key, quantities
 
 VERSION = 1
 _LATEST_TIME = 10**11  # the year 5138; it bounds every number that has no Quantity
@@ -73,7 +74,18 @@ def from_plain(record: type[_Record], plain: Any) -> _Record | None:
             values[name] = value
     if record is Process and values.get("kind") == GROUP:
         values["pid"] = group_key(values.get("user"), values.get("job"))
+    elif record is Event or "error" in values:
+        _add_kinds(values)
     return build(record, values) if required <= values.keys() else None
+
+
+def _add_kinds(values: dict[str, Any]) -> None:
+    """Migrates what the first release stored or sends. It had these facts only as the start of a text."""
+    for kind in (ErrorKind.LOST, ErrorKind.STALE):
+        if values.get("error", "").startswith(kind):
+            values.setdefault("error_kind", kind)
+    if values.get("kind") == "state" and (entered := re.match(r"Now (\w+),", values.get("text", ""))):
+        values.setdefault("state", entered[1])
 
 
 @functools.cache

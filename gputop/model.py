@@ -10,25 +10,25 @@ import functools
 import math
 import zlib
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, Final, NamedTuple, TypeVar
 
-# In order of precedence. Snapshots from a newer release may carry other words.
-STATE_MEANINGS = {
-    "lost": "Off the bus, or not answering",
-    "fault": "A recent hardware Xid, uncorrected ECC errors or a failed row remap",
-    "hot": "Slowed by heat or by the hardware brake",
-    "stalled": "Utilisation near 100%, but power near idle and next to no traffic: a deadlock or a dead peer",
-    "light": "Working well below what it could: idle between kernels, or kernels that fill few SMs",
-    "busy": "Working",
-    "parked": "Memory is held and nothing runs",
-    "free": "No compute job, and no more memory in use than a desktop explains",
-    "unknown": "The card does not report enough to tell",
-}
-STATES = tuple(STATE_MEANINGS)
-PROBLEM_STATES = STATES[:4]
+from gputop import states
+
+STATE_MEANINGS = {name: state.meaning for name, state in states.STATES.items()}
+STATES, PROBLEM_STATES = tuple(states.STATES), states.PROBLEMS
 # The `kind` of a row for all of a user's processes in one job. Its `pid` is a `group_key`, null in JSON.
 GROUP = "group"
 FIRST_GROUP_KEY = 2**31  # far above any PID
+
+
+class ErrorKind:
+    """The values of `error_kind`, which says what sort of `error` a GPU or a host has."""
+
+    LOST: Final = "lost"  # the driver reports the GPU gone, so nothing runs on it
+    SILENT: Final = "silent"  # the GPU does not answer, and may still be working
+    UNREADABLE: Final = "unreadable"  # the driver refuses every call about the GPU
+    STALE: Final = "stale"  # figures came from the GPU or the host, and have stopped
+    DOWN: Final = "down"  # the host cannot be read
 
 
 class Quantity(NamedTuple):
@@ -137,6 +137,7 @@ class Event:
     gpu_uuid: str | None = None
     pid: int | None = None
     user: str | None = None  # whose process started or ended
+    state: str | None = None  # for the kind `state`: the one that the GPU entered
 
 
 @dataclass(frozen=True)
@@ -149,8 +150,9 @@ class Gpu:
     sampled_at: float | None = None  # when it last answered
     _: KW_ONLY
     error: str | None = None
+    error_kind: str | None = None  # an ErrorKind, where the source knows it
 
-    state: str = "unknown"
+    state: str = states.UNKNOWN  # a snapshot from a newer release may carry another name
     reason: str | None = None
     state_since: float | None = None
     state_began_earlier: bool = False  # it was already in this state when we first looked
@@ -254,6 +256,7 @@ class Snapshot:
     driver: str | None = None
     cuda: str | None = None
     error: str | None = None
+    error_kind: str | None = None  # an ErrorKind, where the source knows it
     demo: bool = False
     # How far the wall clock has jumped while we watched. A `start_time` is an identity, so it stays behind.
     clock_jump_s: int = 0
@@ -265,6 +268,11 @@ class Snapshot:
     load: Annotated[Reading, Quantity("Load", "", "Load average over one minute")] = None
     events: tuple[Event, ...] = ()
     gpus: tuple[Gpu, ...] = ()
+
+
+def error_cause(record: Gpu | Snapshot) -> str:
+    """The `error`, to show after its kind: without that word, if it begins with it."""
+    return (record.error or "").removeprefix(record.error_kind or "").lstrip(": ")
 
 
 def gpu_key(gpu: Gpu) -> str:

@@ -2,6 +2,7 @@
 
 import math
 
+from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.heuristics import (
     Scale,
@@ -13,8 +14,7 @@ from gputop.analysis.heuristics import (
 )
 from gputop.model import Gpu
 
-WORKING = ("busy", "light")
-_RESTING = ("parked", "free")
+_RESTING = (states.PARKED, states.FREE)
 
 
 class Activity:
@@ -54,7 +54,10 @@ class Activity:
             self._measured_at = now
             if gpu.encoder_utilization or gpu.decoder_utilization:
                 utilization = max(utilization, video_utilization(gpu))
-            if utilization <= limits.IDLE_UTILIZATION_TO_STAY and resting_state(gpu, self.state) != "free":
+            if (
+                utilization <= limits.IDLE_UTILIZATION_TO_STAY
+                and resting_state(gpu, self.state) != states.FREE
+            ):
                 utilization = max(utilization, min(work_since_last_sample(gpu), limits.UNSEEN_UTILIZATION))
         elif now - self._measured_at < limits.WINDOW_S:
             return False  # a reading that came late, or failed once, is no evidence
@@ -74,10 +77,10 @@ class Activity:
         """The state that this sample suggests, unless it shows work."""
         rest = resting_state(gpu, self.state)
         if utilization is None:
-            return rest if rest == "free" else "unknown"
-        stays = rest == "free" or self.state in _RESTING
+            return rest if rest == states.FREE else states.UNKNOWN
+        stays = rest == states.FREE or self.state in _RESTING
         most = limits.IDLE_UTILIZATION_TO_STAY if stays else limits.IDLE_UTILIZATION
-        is_desktop = rest == "free" and gpu.processes
+        is_desktop = rest == states.FREE and gpu.processes
         return rest if utilization <= most or is_desktop else None
 
     def _stand_in(self, gpu: Gpu) -> float | None:
@@ -94,33 +97,33 @@ class Activity:
         state, idle_s = self.state, now - self._idle_from
         if idle_s >= limits.WINDOW_S:
             self._samples = 0
-        elif self._samples and rest != "unknown":
+        elif self._samples and rest != states.UNKNOWN:
             self._average(0, None if self.filled is None else 0)
 
         if rest == state:
             self._crossed_at = None
-        elif state in WORKING:
-            vacated = rest == "free" and gpu.processes_listed
+        elif state in states.WORKING:
+            vacated = rest == states.FREE and gpu.processes_listed
             if idle_s >= (limits.CLEAR_S if vacated else limits.WINDOW_S):
                 self._enter(rest, self._idle_from)
                 self._samples = 0
-        elif state == "stalled":
+        elif state == states.STALLED:
             if self._stall_is_over(now):
                 self._enter(rest, self._idle_from)
-        elif not state or (state == "free" and rest == "parked"):  # people act on `free`, so it ends at once
-            self._enter(rest, now)
+        elif not state or (state == states.FREE and rest == states.PARKED):
+            self._enter(rest, now)  # people act on `free`, so it ends at once
         else:
             self._switch(rest, now, limits.CLEAR_S)
 
     def _run(self, gpu: Gpu, now: float, utilization: float) -> bool:
         self._idle_from = None
-        power_share = limits.STALL_POWER_TO_STAY if self.state == "stalled" else limits.STALL_POWER
+        power_share = limits.STALL_POWER_TO_STAY if self.state == states.STALLED else limits.STALL_POWER
         if utilization < limits.STALL_UTILIZATION or not is_spinning(gpu, self._scale, power_share):
             self._spins = 0
-        elif self._spin(gpu, now) or self.state in WORKING:
-            return self.state == "stalled"
+        elif self._spin(gpu, now) or self.state in states.WORKING:
+            return self.state == states.STALLED
         self._work(gpu, now, utilization)
-        return self.state in WORKING
+        return self.state in states.WORKING
 
     def _work(self, gpu: Gpu, now: float, utilization: float) -> None:
         if not self._samples:
@@ -129,12 +132,12 @@ class Activity:
         state, verdict = self.state, self._verdict()
         if verdict == state:
             self._crossed_at = None
-        elif state in WORKING:
+        elif state in states.WORKING:
             self._switch(verdict, now, 0 if now - self._woke_at < limits.SETTLE_S else limits.SWITCH_S)
-        elif state == "stalled":
+        elif state == states.STALLED:
             if self._stall_is_over(now):
                 self._enter(verdict, self._woke_at)
-        elif state != "parked":
+        elif state != states.PARKED:
             self._enter(verdict, now)
         elif max(now - self._woke_at, self.step_s) >= limits.WAKE_S:  # a sparse sample is long in itself
             self._enter(verdict, self._woke_at)
@@ -149,17 +152,17 @@ class Activity:
         self._reading, self._spin_last = reading, now
         needed_s = limits.STALL_S if self._spins >= limits.STALL_SAMPLES else limits.STALL_REPEATS_S
         sure = now - self._spin_from >= needed_s
-        if self.state != "stalled":
+        if self.state != states.STALLED:
             if not (sure or (self._may_presume and self._is_first_reading(now))):
                 return False
-            self._enter("stalled", self._spin_from)
+            self._enter(states.STALLED, self._spin_from)
             self.confirmed = False
         self.confirmed |= sure
         self._samples = 0
         return True
 
     def _is_first_reading(self, now: float) -> bool:
-        return not self.state or (self.state == "unknown" and now - self.started_at < limits.WINDOW_S)
+        return not self.state or (self.state == states.UNKNOWN and now - self.started_at < limits.WINDOW_S)
 
     def _stall_is_over(self, now: float) -> bool:
         return not self.confirmed or now - self._spin_last >= limits.CLEAR_S
@@ -177,12 +180,12 @@ class Activity:
             self.filled += (filled - self.filled) * weight
 
     def _verdict(self) -> str:
-        if self.state == "light":
+        if self.state == states.LIGHT:
             utilization, filled = limits.LIGHT_UTILIZATION_TO_STAY, limits.LIGHT_ACTIVITY_TO_STAY
         else:
             utilization, filled = limits.LIGHT_UTILIZATION, limits.LIGHT_ACTIVITY
         is_light = self.utilization < utilization or (self.filled is not None and self.filled < filled)
-        return "light" if is_light else "busy"
+        return states.LIGHT if is_light else states.BUSY
 
     def _switch(self, state: str, now: float, after_s: float) -> None:
         if self._crossed_at is None:

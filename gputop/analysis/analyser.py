@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
+from gputop import states
 from gputop.analysis import thresholds as limits
-from gputop.analysis.activity import WORKING, Activity
+from gputop.analysis.activity import Activity
 from gputop.analysis.health import Health
 from gputop.analysis.heuristics import Scale
 from gputop.analysis.locks import LockWatch
@@ -31,7 +32,7 @@ class Analyser:
     def add(self, snapshot: Snapshot) -> Snapshot:
         """A copy with states and events. A GPU that has a state, from a recording or a peer, keeps it."""
         for gpu in snapshot.gpus:
-            if gpu.reason is None and gpu.state == "unknown":
+            if gpu.reason is None and gpu.state == states.UNKNOWN:
                 return self.complete(changed(snapshot, gpus=tuple(map(changed, snapshot.gpus))))
         return snapshot
 
@@ -67,7 +68,7 @@ class _Host:
             self._epoch = snapshot.time - now
         news: list[News] = []
         for gpu in gpus:
-            if gpu.reason is not None or gpu.state != "unknown":
+            if gpu.reason is not None or gpu.state != states.UNKNOWN:
                 continue
             key = gpu.uuid or gpu.index
             watch = watches.get(key) or watches.setdefault(key, _Watch())
@@ -84,7 +85,7 @@ class _Host:
 
 
 def _events(news: list[News], gpu: Gpu, time: float) -> tuple[Event, ...]:
-    return tuple(Event(time, n.kind, n.text, gpu.index, gpu.uuid, n.pid, n.user) for n in news)
+    return tuple(Event(time, n.kind, n.text, gpu.index, gpu.uuid, n.pid, n.user, n.state) for n in news)
 
 
 class _Watch:
@@ -136,10 +137,10 @@ class _Watch:
         """The state, its reason, and when it began. An alarm that is not yet sure is marked in `values`."""
         if gpu.error is not None:
             self._activity = None
-            return "lost", gpu.error.removeprefix("lost").lstrip(": "), now
+            return states.LOST, gpu.error.removeprefix(states.LOST).lstrip(": "), now
         activity = self._activity
         if activity is None:
-            presume = self._state in ("", "stalled")
+            presume = self._state in ("", states.STALLED)
             activity = self._activity = Activity(now, self._scale, may_presume_stall=presume)
             self._reason_due = now
         shown = activity.add(gpu, now)
@@ -150,12 +151,12 @@ class _Watch:
         short = now - activity.started_at < limits.WINDOW_S
         if trouble := self._health.trouble(gpu, now, not self._state):
             state, reason = trouble
-            if state == "hot" and not self._health.confirmed:
+            if state == states.HOT and not self._health.confirmed:
                 values["state_unconfirmed"] = True
-            return state, reason + SHORT_SAMPLE if short and state == "hot" else reason, now
+            return state, reason + SHORT_SAMPLE if short and state == states.HOT else reason, now
         if not activity.confirmed:
             values["state_unconfirmed"] = short = True
-        elif activity.state == "stalled":
+        elif activity.state == states.STALLED:
             short = False
         return activity.state, self._evidence + SHORT_SAMPLE if short else self._evidence, activity.since
 
@@ -163,15 +164,19 @@ class _Watch:
         before, self._state = self._state, state
         if self._interrupted:
             if before and before != state:
-                news.append(News("state", f"Now {state}, was {before}: {reason}"))
+                news.append(News("state", f"Now {state}, was {before}: {reason}", state=state))
             self._since, self._began_earlier, self._interrupted = now, True, False
             return
         is_first_guess = self._began_earlier and now - self._since < limits.SETTLE_S
-        if state in WORKING and (self._unconfirmed or (is_first_guess and before in WORKING)):
+        if state in states.WORKING and (self._unconfirmed or (is_first_guess and before in states.WORKING)):
             return  # a first look was wrong, and nothing has happened
-        if before in ("lost", "fault", "hot"):  # whatever the GPU did beneath that, this word is new
-            since = now
+        if before in (
+            states.LOST,
+            states.FAULT,
+            states.HOT,
+        ):
+            since = now  # whatever the GPU did beneath that state, this one is new
         since = max(since, self._since)
         lasted = f"{'at least ' if self._began_earlier else ''}{format_time(since - self._since)}"
-        news.append(News("state", f"Now {state}, after {lasted} {before}: {reason}"))
+        news.append(News("state", f"Now {state}, after {lasted} {before}: {reason}", state=state))
         self._since, self._began_earlier = since, False

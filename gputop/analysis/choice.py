@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from gputop import states
 from gputop.model import Gpu, Snapshot
 
-_SHAREABLE = ("free", "parked", "light", "busy")
+_SHAREABLE = (states.FREE, states.PARKED, states.LIGHT, states.BUSY)
 
 
 def room_mib(gpu: Gpu, host: Snapshot) -> float | None:
@@ -25,8 +26,8 @@ def could_hold(gpu: Gpu, memory_mib: float) -> bool:
 
 def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collection[str]) -> str | None:
     """Why this GPU will not do, to follow its number: `busy`, `locked`. None if it will."""
-    if gpu.state not in (("free",) if memory_mib is None else _SHAREABLE):
-        return "in an unknown state" if gpu.state == "unknown" else gpu.state
+    if gpu.state not in ((states.FREE,) if memory_mib is None else _SHAREABLE):
+        return "in an unknown state" if gpu.state == states.UNKNOWN else gpu.state
     if gpu.mig:  # CUDA cannot use such a GPU whole
         return "split by MIG"
     if gpu.lock:
@@ -42,5 +43,5 @@ def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collect
 def best_first(gpus: Sequence[Gpu], host: Snapshot) -> list[Gpu]:
     """Free GPUs in the order given, then shared ones by their room."""
     return sorted(
-        gpus, key=lambda gpu: (False, 0) if gpu.state == "free" else (True, -(room_mib(gpu, host) or 0))
+        gpus, key=lambda gpu: (False, 0) if gpu.state == states.FREE else (True, -(room_mib(gpu, host) or 0))
     )

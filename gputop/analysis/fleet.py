@@ -6,13 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from gputop import states
 from gputop.formatting.text import short_command
 from gputop.model import Gpu, Process, Snapshot
 
 # A member that left longer than this before the stall began did not cause it.
 _RELATED_S = 600
 _RANK = re.compile(r"\s--?(?:[a-z]+[-_])?rank[= ]\d+")
-_ODD_STATES = {"lost": "is lost", "fault": "has a fault", "parked": "is idle", "free": "is idle"}
+_ODD_STATES = {
+    states.LOST: "is lost",
+    states.FAULT: "has a fault",
+    states.PARKED: "is idle",
+    states.FREE: "is idle",
+}
 
 
 class Seat(NamedTuple):
@@ -44,7 +50,7 @@ def odd_members(nodes: Mapping[str, Snapshot], seats: Mapping[str, Seats]) -> li
     stalls: dict[str, list[float]] = defaultdict(list)
     for node in nodes.values():
         for gpu in node.gpus:
-            if gpu.state == "stalled":
+            if gpu.state == states.STALLED:
                 for job in _jobs(gpu):
                     stalls[job].append(gpu.state_since or node.time)
     if not stalls:
@@ -89,7 +95,7 @@ def _left_before_we_looked(node: Snapshot, members: set[int], missing: int) -> l
     if missing <= 0:
         return []
     empty = [gpu for gpu in node.gpus if gpu.index not in members and not _jobs(gpu)]
-    broken = [gpu for gpu in empty if gpu.state in ("lost", "fault")]
+    broken = [gpu for gpu in empty if gpu.state in (states.LOST, states.FAULT)]
     return broken or (empty if len(empty) == missing else [])
 
 

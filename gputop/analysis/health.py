@@ -2,6 +2,7 @@
 
 import math
 
+from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.xids import describe_xid, is_hardware_xid
 from gputop.formatting.text import count
@@ -35,11 +36,11 @@ class Health:
     def trouble(self, gpu: Gpu, now: float, first_look: bool) -> tuple[str, str] | None:
         """The state and its reason, if it is `fault` or `hot`."""
         if now < self._xid_until:
-            return "fault", self._xid
+            return states.FAULT, self._xid
         if gpu.remap_failed:
-            return "fault", "bad memory could not be remapped. Have the GPU replaced"
+            return states.FAULT, "bad memory could not be remapped. Have the GPU replaced"
         if gpu.ecc_uncorrected:
-            return "fault", f"{count(int(gpu.ecc_uncorrected), 'uncorrected ECC error')}. Reset the GPU"
+            return states.FAULT, f"{count(int(gpu.ecc_uncorrected), 'uncorrected ECC error')}. Reset the GPU"
         flags = gpu.throttle_reasons
         if flags and not _ALARMS.isdisjoint(flags):
             self._add_flags(gpu, flags, now, first_look)
@@ -47,7 +48,7 @@ class Health:
             self._add_heat(f"{gpu.temperature_c:.0f}°C, at which cards slow down", now)
         elif self._slow_from is not None:
             self._slow_from, self.confirmed = None, True
-        return ("hot", self._heat) if now < self._hot_until or not self.confirmed else None
+        return (states.HOT, self._heat) if now < self._hot_until or not self.confirmed else None
 
     def _add_flags(self, gpu: Gpu, flags: tuple[str, ...], now: float, first_look: bool) -> None:
         flag = next((flag for flag in _HEAT if flag in flags), _SLOWDOWN)

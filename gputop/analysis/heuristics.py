@@ -1,5 +1,6 @@
 """What a single sample of a GPU suggests. Time is judged in `activity`."""
 
+from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.ratings import Rating, rating
 from gputop.model import Gpu, Process
@@ -112,10 +113,10 @@ def resting_state(gpu: Gpu, state: str) -> str:
     desktop_mib = 0.0
     for process in gpu.processes:
         if process.kind != "graphics":
-            return "parked"
+            return states.PARKED
         desktop_mib += process.memory_mib or 0
     if gpu.memory_used_mib is None:
-        return "unknown"
-    unlisted_mib = limits.UNLISTED_MIB_TO_STAY if state == "free" else limits.UNLISTED_MIB
+        return states.UNKNOWN
+    unlisted_mib = limits.UNLISTED_MIB_TO_STAY if state == states.FREE else limits.UNLISTED_MIB
     explained = unlisted_mib + min(desktop_mib, limits.DESKTOP_MIB)
-    return "free" if gpu.memory_used_mib <= explained else "parked"
+    return states.FREE if gpu.memory_used_mib <= explained else states.PARKED

@@ -20,6 +20,7 @@ class News(NamedTuple):
     text: str
     pid: int | None = None
     user: str | None = None
+    state: str | None = None
 
 
 class _Track:

@@ -1,5 +1,6 @@
 """The evidence for a state, in few enough words to share an 80-column line with it."""
 
+from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.activity import Activity
 from gputop.analysis.heuristics import jobs, video_utilization
@@ -71,10 +72,10 @@ def _unknown(gpu: Gpu, _: Activity) -> str:
 
 
 _EXPLANATIONS = {
-    "stalled": _stalled,
-    "light": _light,
-    "busy": _busy,
-    "parked": _parked,
-    "free": _free,
-    "unknown": _unknown,
+    states.STALLED: _stalled,
+    states.LIGHT: _light,
+    states.BUSY: _busy,
+    states.PARKED: _parked,
+    states.FREE: _free,
+    states.UNKNOWN: _unknown,
 }

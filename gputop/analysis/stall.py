@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gputop.analysis.activity import WORKING, Activity
+from gputop import states
+from gputop.analysis.activity import Activity
 from gputop.analysis.heuristics import Scale
 from gputop.analysis.reasons import explain
 from gputop.analysis.thresholds import IDLE_UTILIZATION
@@ -62,7 +63,7 @@ class JobStall:
         stalled = [watch for watch, shown in evidence.items() if shown is _Evidence.STALLED]
         doubts = (_Evidence.MISSING,) if stalled else (_Evidence.MISSING, _Evidence.UNATTRIBUTED)
         unread = [watch.index for watch, shown in evidence.items() if shown in doubts]
-        suspected = any(watch.activity.state == "stalled" for watch in evidence)
+        suspected = any(watch.activity.state == states.STALLED for watch in evidence)
 
         self.stalled, self.unread = [], []
         if _Evidence.WORKING in evidence.values() or not (stalled or unread):
@@ -123,7 +124,7 @@ class _GpuWatch:
         self._gpu = gpu
         if gpu.processes_listed:
             self._note_processes(gpu.processes, now, job_has_begun)
-        if (gpu.error or "").startswith("lost"):
+        if (gpu.error or "").startswith(states.LOST):
             self._lost_since = self._lost_since or now
             return _Evidence.NOT_WORKING if self._is_jobs else None
         self._lost_since = None
@@ -132,14 +133,14 @@ class _GpuWatch:
         if self._is_jobs:
             return self._evidence(gpu, shows_state) if is_read else _Evidence.MISSING
         # Work whose owner could never be listed may be the job's.
-        is_in_doubt = self._is_jobs is None and job_has_begun and self.activity.state in WORKING
+        is_in_doubt = self._is_jobs is None and job_has_begun and self.activity.state in states.WORKING
         return _Evidence.MISSING if is_in_doubt else None
 
     def quiet_since(self) -> float:
         """Since when the job has done no work here. Before its processes came, a stall was another job's."""
         if self._lost_since is not None:
             return self._lost_since
-        if self.activity.state in WORKING:  # the work is another job's
+        if self.activity.state in states.WORKING:  # the work is another job's
             return self._pids_since
         return max(self.activity.since, self._pids_since)
 
@@ -160,13 +161,13 @@ class _GpuWatch:
 
     def _evidence(self, gpu: Gpu, shows_state: bool) -> _Evidence:
         state = self.activity.state
-        if state in WORKING:
+        if state in states.WORKING:
             if self._is_shared and not gpu.processes_listed:
                 return _Evidence.MISSING
             return _Evidence.NOT_WORKING if self._only_others_work(gpu) else _Evidence.WORKING
         if not shows_state:  # the start of a change, or one odd sample
             return _Evidence.MISSING
-        if state == "stalled" and self.activity.confirmed and self._others_are_idle(gpu):
+        if state == states.STALLED and self.activity.confirmed and self._others_are_idle(gpu):
             return _Evidence.STALLED if gpu.processes_listed else _Evidence.UNATTRIBUTED
         return _Evidence.NOT_WORKING
 

@@ -8,13 +8,14 @@ import threading
 import time
 from collections.abc import Iterator
 
+from gputop import states
 from gputop.analysis.analyser import Analyser
 from gputop.codec import to_json
 from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
 from gputop.commands.shared.source import for_user, open_source, warmed_up
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
-from gputop.model import PROBLEM_STATES, Gpu, Snapshot
+from gputop.model import Gpu, Snapshot
 from gputop.output.plain import encoded_as, wants_colour
 from gputop.sources import FleetSource, Source
 
@@ -56,7 +57,7 @@ def print_status(args: argparse.Namespace, *, as_json: bool = False, check: bool
     if problem := _problem(source):
         warn(problem)
     down = [snapshot.error is not None for snapshot in snapshots]
-    unwell = any(gpu.state in PROBLEM_STATES for snapshot in snapshots for gpu in snapshot.gpus)
+    unwell = any(gpu.state in states.PROBLEMS for snapshot in snapshots for gpu in snapshot.gpus)
     unread = [
         (snapshot.host, gpu.index) for snapshot in snapshots for gpu in snapshot.gpus if _is_unread(gpu)
     ]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from gputop import states
 from gputop.analysis.search import MAX_TRIALS, Search, Trial
 from gputop.analysis.summary import was_shared
 from gputop.control.client.interface import Control
@@ -158,7 +159,7 @@ class Sweep:
             if (
                 not gpu.energy_j
                 or gpu.energy_method != self.energy_method
-                or "lost" in (gpu.seconds_by_state or ())
+                or states.LOST in (gpu.seconds_by_state or ())
             ):
                 raise GputopError(
                     f"the energy of GPU {gpu.index} could not be read throughout the run, so tuning stopped. "

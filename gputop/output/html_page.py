@@ -9,10 +9,11 @@ from html import escape
 from importlib import resources
 from typing import Any
 
+from gputop import states
 from gputop.extras import require
 from gputop.formatting.text import clean, count, short_command
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading
-from gputop.model import PROBLEM_STATES, STATES, Gpu, quantities
+from gputop.model import Gpu, quantities
 from gputop.output.report import Report
 from gputop.output.report_overview import CHARTED, MAX_GPUS, Track
 from gputop.output.summary import at_least, format_duration
@@ -43,7 +44,7 @@ def page(report: Report, plotly: str) -> Iterator[str]:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{name} · gputop</title>
 <link rel="icon" href="data:,">
-<style>{_asset("html_page.css")}</style>
+<style>{_asset("html_page.css")}{_state_colours()}</style>
 <main>
 <header><p class="brand">gputop report</p><h1>{name}</h1><p>{escape(" · ".join(report.facts()))}</p></header>
 <div class="tiles">{"".join(_tiles(report))}</div>
@@ -58,6 +59,15 @@ def page(report: Report, plotly: str) -> Iterator[str]:
     for script in scripts:
         yield from ("<script>", script, "</script>\n")
     yield "</html>\n"
+
+
+def _state_colours() -> str:
+    """CSS with a variable and a class for each state."""
+    declared = states.STATES.values()
+    light = " ".join(f"--{state.name}: {state.light_colour};" for state in declared)
+    dark = " ".join(f"--{state.name}: {state.dark_colour};" for state in declared)
+    classes = "".join(f".{name} {{ --state: var(--{name}); }}\n" for name in states.STATES)
+    return f":root {{ {light} }}\n@media (prefers-color-scheme: dark) {{ :root {{ {dark} }} }}\n{classes}"
 
 
 def _asset(name: str) -> str:
@@ -87,7 +97,7 @@ def _tiles(report: Report) -> Iterator[str]:
         figures.append((label, _watt_hours(sum(joules)), format_reading(sum(joules), "J")))
     for label, value, detail in figures:
         yield f"<div><p>{label}</p><strong>{value}</strong><p>{escape(detail)}</p></div>"
-    for state in PROBLEM_STATES:
+    for state in states.PROBLEMS:
         if spells := [seconds for gpu in gpus if (seconds := (gpu.seconds_by_state or {}).get(state))]:
             yield (
                 f'<div class="problem {state}"><p>{state.title()}</p><strong>{format_duration(sum(spells))}'
@@ -132,7 +142,7 @@ def _states(seconds: dict[str, float]) -> str:
 
 def _known(state: str) -> str:
     """A newer release may have recorded a word that has no colour here."""
-    return state if state in STATES else "unknown"
+    return states.named(state).name
 
 
 def _processes(report: Report) -> str:
@@ -204,7 +214,7 @@ def _chart_data(report: Report) -> dict[str, Any]:
         "start": moment and moment.replace(tzinfo=datetime.timezone.utc).timestamp(),
         "zone": moment and f"UTC{moment.isoformat()[-6:]}",
         "panels": {field: "{0.label}, {0.unit}".format(quantities(Gpu)[field]) for field in CHARTED},
-        "problems": PROBLEM_STATES,
+        "problems": states.PROBLEMS,
         "gpus": [_track_data(report, track) for track in report.overview.tracks()],
         "events": [
             {

@@ -5,7 +5,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from gputop.model import PROBLEM_STATES, Event, Gpu, Snapshot, is_gap, state_age_s
+from gputop import states
+from gputop.model import Event, Gpu, Snapshot, is_gap, state_age_s
 
 CHARTED = (
     "memory_used_mib",
@@ -67,7 +68,7 @@ class Overview:
         for gpu in snapshot.gpus:
             if track := self._tracks.get((host, gpu.index)) or self._admit(snapshot, gpu):
                 track.add(gpu, snapshot, now, len(self._tracks))
-                if track.unannounced and gpu.state in PROBLEM_STATES and not gpu.state_unconfirmed:
+                if track.unannounced and gpu.state in states.PROBLEMS and not gpu.state_unconfirmed:
                     self._mark_first_problem(track, gpu, snapshot)
         for event in snapshot.events:
             self._mark(event, snapshot, now)
@@ -91,7 +92,7 @@ class Overview:
 
     def _mark(self, event: Event, snapshot: Snapshot, now: float) -> None:
         self.event_count += 1
-        troubled = any(g.index == event.gpu_index and g.state in PROBLEM_STATES for g in snapshot.gpus)
+        troubled = any(g.index == event.gpu_index and g.state in states.PROBLEMS for g in snapshot.gpus)
         grave = event.kind in ("xid", "lock") or (event.kind == "state" and troubled)
         if len(self._marks[grave]) < MAX_EVENTS:
             self._marks[grave].append(Mark(now, snapshot.host, event, grave))
@@ -153,7 +154,7 @@ class Track:
         span = Span(at - self.since, self.since, self._state)
         self.unannounced &= state == self._state
         self._state, self.since = state, at
-        if span.state in PROBLEM_STATES:
+        if span.state in states.PROBLEMS:
             _keep_longest(self._problems, span, _SPANS // sharers)
             return
         self._spans.append(span)

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Callable
 
+from gputop import states
 from gputop.formatting.locks import describe_lock
 from gputop.formatting.text import model_name, short_name
 from gputop.formatting.units import UNKNOWN, format_reading, format_time
-from gputop.model import PROBLEM_STATES, Gpu, Lock, Process, Snapshot
+from gputop.model import Gpu, Lock, Process, Snapshot
 
-_COLOURS = dict.fromkeys(PROBLEM_STATES, "1;31") | {"light": "33", "busy": "32", "parked": "35", "free": "36"}
-_PLAIN_TO_SEE = ("busy", "free")  # their reasons would only repeat the figures
+# The words of a state's style that plain text uses. Loading Rich for them would slow `status` down.
+_ANSI = {"bold": "1", "red": "31", "green": "32", "yellow": "33", "blue": "34", "magenta": "35", "cyan": "36"}
+_PLAIN_TO_SEE = (states.BUSY, states.FREE)  # their reasons would only repeat the figures
 _STATE, _FIRST_FIGURE = 2, 3  # columns
 
 
@@ -17,7 +19,9 @@ def status_lines(snapshot: Snapshot, *, colour: bool = False, width: int | None 
     """Where a GPU's line would be wider than `width`, the cards get their shortest names."""
     if snapshot.error is not None:
         word = "stale" if snapshot.error.startswith("stale: ") else "down"
-        return [f"{snapshot.host}  {_paint(word, 'lost', colour)}: {snapshot.error.removeprefix('stale: ')}"]
+        return [
+            f"{snapshot.host}  {_paint(word, states.LOST, colour)}: {snapshot.error.removeprefix('stale: ')}"
+        ]
     wraps = width and any(len(line) > width for line in _table(snapshot.gpus, short_name, colour=False))
     table = _table(snapshot.gpus, model_name if wraps else short_name, colour)
     return [_header(snapshot), *table, *_notes(snapshot, colour)]
@@ -87,7 +91,7 @@ def _notes(snapshot: Snapshot, colour: bool) -> list[str]:
 def state_age(gpu: Gpu, now: float) -> str:
     if gpu.state_since is None or (gpu.state_began_earlier and now - gpu.state_since < 1):
         return ""
-    return "≥" * gpu.state_began_earlier + format_time(now - gpu.state_since)
+    return ("≥" if gpu.state_began_earlier else "") + format_time(now - gpu.state_since)
 
 
 def _lock(lock: Lock, index: int) -> str:
@@ -97,4 +101,5 @@ def _lock(lock: Lock, index: int) -> str:
 
 
 def _paint(text: str, state: str, colour: bool) -> str:
-    return f"\x1b[{_COLOURS[state]}m{text}\x1b[0m" if colour and state in _COLOURS else text
+    codes = ";".join(_ANSI[word] for word in states.named(state).style.split() if word in _ANSI)
+    return f"\x1b[{codes}m{text}\x1b[0m" if colour and codes else text

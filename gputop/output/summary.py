@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from gputop import states
 from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary, was_shared
 from gputop.formatting.text import clean, count, short_command
 from gputop.formatting.units import UNKNOWN, format_energy, format_pid, format_reading
@@ -65,7 +66,7 @@ def format_duration(seconds: float | None) -> str:
 
 def at_least(*gpus: GpuSummary) -> str:
     """Goes before their energy if one of them could not be read for a while."""
-    return "at least " if any("lost" in (gpu.seconds_by_state or ()) for gpu in gpus) else ""
+    return "at least " if any(states.LOST in (gpu.seconds_by_state or ()) for gpu in gpus) else ""
 
 
 def _rows(gpu: GpuSummary, width: int) -> Iterator[tuple[str, str]]:
