@@ -32,3 +32,13 @@ def test_nonsense_is_dropped_and_text_is_cleaned():
 def test_other_text_is_refused(line, complaint):
     with pytest.raises(FormatError, match=complaint):
         from_json(line)
+
+
+def test_what_the_first_release_sent_gets_its_kinds():
+    snapshot = from_json(
+        """{"version": 1, "host": "a", "time": 1, "error": "stale for 5m: no figures",
+        "events": [{"time": 1, "kind": "state", "text": "Now hot, after 5m busy: slowed by heat"}],
+        "gpus": [{"index": 0, "error": "lost until it is reset"}, {"index": 1, "error": "not answering"}]}"""
+    )
+    assert (snapshot.error_kind, snapshot.events[0].state) == ("stale", "hot")
+    assert [gpu.error_kind for gpu in snapshot.gpus] == ["lost", None]

@@ -3,11 +3,9 @@
 import heapq
 import math
 
-from gputop.model import Gpu, Process
+from gputop.model import Process
 
 MAX_PROCESSES = 100  # for each GPU; the largest are kept
-_COUNTER_COVERAGE = 0.98  # a counter that missed more of the time than this allows gives way to samples
-_SHORTEST_COUNT_S = 0.2  # the counter jumps every 0.1 s, so a shorter span can read several times too much
 
 
 class Mean:
@@ -33,37 +31,6 @@ class Mean:
         if not self.weight:
             return None, None, None
         return tidy(self.low), tidy(self.total / self.weight), tidy(self.high)
-
-
-class Energy:
-    """Joules by the card's counter and by its power samples, side by side, so that the two never mix."""
-
-    def __init__(self) -> None:
-        self.counted_j = self.counted_s = self.sampled_j = self.sampled_s = 0.0
-        self.last_counter: tuple[float, float] | None = None
-        self.last_power: tuple[float, float] | None = None
-
-    def add(self, gpu: Gpu, now: float) -> None:
-        if (joules := gpu.energy_j) is not None:
-            if self.last_counter and joules >= self.last_counter[1]:  # less means that the driver reloaded
-                self.counted_j += joules - self.last_counter[1]
-                self.counted_s += now - self.last_counter[0]
-            self.last_counter = now, joules
-        if (watts := gpu.power_w) is not None:
-            if self.last_power:
-                step = now - self.last_power[0]
-                self.sampled_j += (watts + self.last_power[1]) / 2 * step
-                self.sampled_s += step
-            self.last_power = now, watts
-        else:
-            self.last_power = None
-
-    def figures(self, use_counter: bool) -> tuple[float, str] | tuple[None, None]:
-        # A counter that stood still has not been updated yet: no GPU runs on nothing.
-        least_s = max(_COUNTER_COVERAGE * self.sampled_s, _SHORTEST_COUNT_S if self.sampled_s else 0)
-        if use_counter and self.counted_j and self.counted_s >= least_s:
-            return tidy(self.counted_j), "counter"
-        return (tidy(self.sampled_j), "samples") if self.sampled_s else (None, None)
 
 
 class StateTimes:

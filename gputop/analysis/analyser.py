@@ -23,9 +23,13 @@ _SPARE = 64  # hosts, or GPUs of a host, that are gone before we bother to forge
 
 
 class Analyser:
-    """Takes the snapshots of any number of hosts, each host's in order."""
+    """Adds states and events to the snapshots of any number of hosts, each host's in order.
 
-    def __init__(self) -> None:
+    With `mark_short_samples`, a reason says so when it rests on only a few seconds of readings.
+    """
+
+    def __init__(self, *, mark_short_samples: bool = True) -> None:
+        self._short_mark = SHORT_SAMPLE if mark_short_samples else ""
         self._hosts: dict[str, _Host] = {}
         self._sweep_at = _SPARE
 
@@ -46,15 +50,15 @@ class Analyser:
             oldest = snapshot.time - _FORGET_S
             self._hosts = {name: host for name, host in self._hosts.items() if host.last.time > oldest}
             self._sweep_at = 2 * len(self._hosts) + _SPARE
-        host = self._hosts[snapshot.host] = _Host(snapshot)
+        host = self._hosts[snapshot.host] = _Host(snapshot, self._short_mark)
         return host
 
 
 class _Host:
-    __slots__ = ("_epoch", "_watches", "last")
+    __slots__ = ("_epoch", "_short_mark", "_watches", "last")
 
-    def __init__(self, first: Snapshot) -> None:
-        self.last = first
+    def __init__(self, first: Snapshot, short_mark: str) -> None:
+        self.last, self._short_mark = first, short_mark
         self._watches: dict[str | int, _Watch] = {}
         self._epoch = first.time - first.monotonic_s  # turns monotonic seconds into Unix ones
 
@@ -71,7 +75,7 @@ class _Host:
             if gpu.reason is not None or gpu.state != states.UNKNOWN:
                 continue
             key = gpu.uuid or gpu.index
-            watch = watches.get(key) or watches.setdefault(key, _Watch())
+            watch = watches.get(key) or watches.setdefault(key, _Watch(self._short_mark))
             watch.complete(gpu, now, self._epoch, news)
             if news:
                 vars(snapshot)["events"] = snapshot.events + _events(news, gpu, snapshot.time)
@@ -93,10 +97,11 @@ class _Watch:
 
     __slots__ = (
         "_activity", "_began_earlier", "_evidence", "_explained", "_health", "_interrupted", "_locks",
-        "_processes", "_reason_due", "_scale", "_since", "_state", "_unconfirmed",
+        "_processes", "_reason_due", "_scale", "_short_mark", "_since", "_state", "_unconfirmed",
     )  # fmt: skip
 
-    def __init__(self) -> None:
+    def __init__(self, short_mark: str) -> None:
+        self._short_mark = short_mark
         self._state = self._explained = self._evidence = ""
         self._since = self._reason_due = -math.inf
         self._began_earlier = self._interrupted = True
@@ -153,12 +158,12 @@ class _Watch:
             state, reason = trouble
             if state == states.HOT and not self._health.confirmed:
                 values["state_unconfirmed"] = True
-            return state, reason + SHORT_SAMPLE if short and state == states.HOT else reason, now
+            return state, reason + self._short_mark if short and state == states.HOT else reason, now
         if not activity.confirmed:
             values["state_unconfirmed"] = short = True
         elif activity.state == states.STALLED:
             short = False
-        return activity.state, self._evidence + SHORT_SAMPLE if short else self._evidence, activity.since
+        return activity.state, self._evidence + self._short_mark if short else self._evidence, activity.since
 
     def _change(self, state: str, reason: str, since: float, now: float, news: list[News]) -> None:
         before, self._state = self._state, state

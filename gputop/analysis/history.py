@@ -6,6 +6,7 @@ import math
 from array import array
 from collections.abc import Sequence
 
+from gputop.analysis.energy import Energy
 from gputop.model import Gpu, Process, Snapshot, gpu_key, is_gap
 
 SPANS_S = (60, 300, 900, 3600, 6 * 3600, 24 * 3600)
@@ -27,14 +28,12 @@ class History:
         now = snapshot.monotonic_s
         if before and now < before.monotonic_s:
             self._gpus, self._processes = {}, {}
-        elapsed = (
-            now - before.monotonic_s if before and before.gpus and not is_gap(before, snapshot) else None
-        )
+        continuous = bool(before and before.gpus and not is_gap(before, snapshot))
         for gpu in snapshot.gpus:
             key = gpu_key(gpu)
             if key not in self._gpus:
                 self._gpus[key] = _GpuTrack()
-            self._gpus[key].add(gpu, now, elapsed)
+            self._gpus[key].add(gpu, now, continuous)
             if gpu.processes_listed or gpu.processes:
                 self._processes[key] = _follow(self._processes.get(key, {}), gpu.processes, now)
 
@@ -52,7 +51,7 @@ class History:
     def energy_j(self, gpu: Gpu) -> float | None:
         """What the GPU has used while we watched."""
         track = self._gpus.get(gpu_key(gpu))
-        return track.energy_j if track else None
+        return track.energy.joules() if track else None
 
     def process_memory(self, gpu: Gpu, process: Process) -> list[tuple[float, float]]:
         """Each change of a process's memory, as seconds ago and MiB, oldest first."""
@@ -126,19 +125,15 @@ def _edges(last_column: int, step: float, columns: int, bucket_s: int) -> list[t
 class _GpuTrack:
     def __init__(self) -> None:
         self.tiers = [_Tier(*tier) for tier in _TIERS]
-        self.energy_j: float | None = None
-        self._counter_j: float | None = None
+        self.energy = Energy()
 
-    def add(self, gpu: Gpu, now: float, elapsed: float | None) -> None:
+    def add(self, gpu: Gpu, now: float, continuous: bool) -> None:
         readings = [getattr(gpu, name) for name in CHARTED]
         for tier in self.tiers:
-            tier.add(readings, now, continuous=elapsed is not None)
-        if gpu.energy_j is not None:
-            if self._counter_j is not None and gpu.energy_j >= self._counter_j:
-                self.energy_j = (self.energy_j or 0) + gpu.energy_j - self._counter_j
-            self._counter_j = gpu.energy_j
-        elif self._counter_j is None and gpu.power_w is not None and elapsed is not None:
-            self.energy_j = (self.energy_j or 0) + gpu.power_w * elapsed
+            tier.add(readings, now, continuous)
+        if not continuous:
+            self.energy.skip_gap(keep_counter=True)
+        self.energy.add(now, gpu.energy_j, gpu.power_w)
 
 
 class _ProcessTrack:

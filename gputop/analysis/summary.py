@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from gputop.analysis.accumulators import Energy, Largest, Mean, StateTimes, tidy
+from gputop.analysis.accumulators import Largest, Mean, StateTimes, tidy
+from gputop.analysis.energy import Energy
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
 from gputop.formatting.secrets import mask
@@ -179,13 +180,11 @@ class _GpuTotals:
         elif self._snapshot is not follows and is_gap(self._snapshot, snapshot):
             self._gap_s += now - self._now
             self._states.resume(gpu.state, self._now, now)
-            self._energy.last_power = None
-            if not unbroken:
-                self._energy.last_counter = None
+            self._energy.skip_gap(keep_counter=unbroken)
         if gpu.state != self._states.current:
             self._states.change(gpu.state, now - state_age_s(gpu, snapshot))
         self._snapshot, self._now = snapshot, now
-        self._energy.add(gpu, now)
+        self._energy.add(now, gpu.energy_j, gpu.power_w)
 
     def add_readings(self, gpu: Gpu, weight: float) -> None:
         self._samples += 1
@@ -216,7 +215,7 @@ class _GpuTotals:
     def summary(self, host: str, timed: bool, use_counter: bool) -> GpuSummary:
         _, utilization_mean, utilization_max = self._utilization.figures()
         power_min, power_mean, power_max = self._power.figures()
-        energy, method = self._energy.figures(use_counter) if timed else (None, None)
+        energy = self._energy.used(use_counter=use_counter) if timed else None
         peak = self._memory_peak if self._memory_peak >= 0 else None
         return GpuSummary(
             host=host,
@@ -235,8 +234,8 @@ class _GpuTotals:
             power_min_w=power_min,
             power_mean_w=power_mean,
             power_max_w=power_max,
-            energy_j=energy,
-            energy_method=method,
+            energy_j=tidy(energy.joules) if energy else None,
+            energy_method=energy.method if energy else None,
             seconds_by_state=self._states.figures(self._now) if timed else None,
             processes=_processes(self._processes),
             other_processes=_processes(self._other_processes),

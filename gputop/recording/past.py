@@ -7,6 +7,7 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
+from gputop.analysis.energy import Energy
 from gputop.analysis.history import SPANS_S, History
 from gputop.model import Gpu, Process, gpu_key
 from gputop.recording.stretch import BUCKET_S, STRETCH_S, Points, Stretch, summed_up
@@ -25,7 +26,7 @@ class Past(History):
         super().__init__()
         self._timeline, self._moment, self._on_backlog = timeline, moment, on_backlog
         self._stretches: dict[int, Stretch] = {}
-        self._energy: dict[int, dict[str, float]] = {}  # of each finished stretch, by GPU
+        self._energy: dict[int, dict[str, Energy]] = {}  # of each finished stretch, by GPU
         self._occupied: list[int] = []  # the stretches that have snapshots, once someone asks
         self._process_points: dict[tuple[Any, ...], list[tuple[int, float, float]]] = {}
         self._seen_last = timeline.last
@@ -75,9 +76,8 @@ class Past(History):
         unread = [number for number in earlier if number not in self._energy and not self._stretch(number)]
         if unread or latest is None:
             return None
-        parts = [latest.energy_j(self._moment.row), *(self._energy.get(number, {}) for number in earlier)]
-        used = [part[key] for part in parts if key in part]
-        return sum(used) if used else None
+        parts = (self._energy.get(number, {}).get(key) for number in earlier)
+        return sum(filter(None, parts), latest.energy(key, self._moment.row)).joules()
 
     def process_memory(self, gpu: Gpu, process: Process) -> list[tuple[float, float]]:
         key = (self._moment.host, gpu.index, process.pid, process.start_time, process.mig_uuid)
@@ -121,7 +121,7 @@ class Past(History):
             del self._stretches[max(self._stretches, key=lambda kept: abs(kept - middle))]
         stretch = self._stretches[number] = Stretch(self._timeline, self._moment.host, number)
         if stretch.finished:
-            self._energy[number] = stretch.energy_j(self._timeline.last)
+            self._energy[number] = stretch.energies(self._timeline.last)
         self._allowance_s -= time.monotonic() - began
         return stretch
 

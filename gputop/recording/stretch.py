@@ -6,6 +6,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from typing import Any, NamedTuple
 
+from gputop.analysis.energy import Energy
 from gputop.analysis.history import CHARTED
 from gputop.model import Gpu, build, gpu_key
 from gputop.recording.timeline import GPU_SAMPLES, SNAPSHOTS, Timeline
@@ -40,16 +41,18 @@ class Stretch:
             by_gpu = _by_gpu(timeline, samples, rows)
         self._rows = array("q", rows[skip:])
         self._positions = array("d", [snapshot[1] for snapshot in snapshots[skip:]])
-        self._steps = array("f", steps[skip:])
-        self._readings = {key: _arrays(own, steps, skip) for key, own in by_gpu.items()}
+        self._steps = array("f", steps)
+        self._skip = skip  # the steps and the readings begin with the snapshot before
+        self._readings = {key: _arrays(own) for key, own in by_gpu.items()}
         self._buckets: dict[tuple[str, str, int], Points] = {}
 
     def points(self, key: str, quantity: str, last_row: int) -> Points:
-        """A GPU's readings up to a row. For energy, they are what each step used."""
+        """A GPU's readings up to a row."""
         if key not in self._readings:
             return Points.none()
         stop = bisect_right(self._rows, last_row)
-        return Points(self._positions[:stop], self._steps[:stop], self._readings[key][quantity][:stop])
+        own = slice(self._skip, self._skip + stop)
+        return Points(self._positions[:stop], self._steps[own], self._readings[key][quantity][own])
 
     def buckets(self, key: str, quantity: str, last_row: int) -> Points:
         """The same, with a point for every BUCKET_S seconds."""
@@ -61,10 +64,24 @@ class Stretch:
                 self._buckets[wanted] = found
         return found
 
-    def energy_j(self, last_row: int) -> dict[str, float]:
-        """Of each GPU for which any of it is known."""
-        used = {key: known(self.points(key, "energy_j", last_row).values) for key in self._readings}
-        return {key: sum(joules) for key, joules in used.items() if joules}
+    def energy(self, key: str, last_row: int) -> Energy:
+        """What a GPU used, from the snapshot before the stretch up to a row."""
+        energy, now = Energy(), 0.0
+        if readings := self._readings.get(key):
+            stop = self._skip + bisect_right(self._rows, last_row)
+            for step, joules, watts in zip(
+                self._steps[:stop], readings["energy_j"], readings["power_w"], strict=False
+            ):
+                if math.isnan(step):
+                    energy.skip_gap()
+                else:
+                    now += step
+                energy.add(now, None if math.isnan(joules) else joules, None if math.isnan(watts) else watts)
+        return energy
+
+    def energies(self, last_row: int) -> dict[str, Energy]:
+        """The same for every GPU."""
+        return {key: self.energy(key, last_row) for key in self._readings}
 
 
 def known(values: "array[float]") -> "array[float]":
@@ -111,17 +128,10 @@ def _by_gpu(timeline: Timeline, samples: list[Any], rows: list[int]) -> dict[str
     return by_gpu
 
 
-def _arrays(samples: list[Any], steps: list[float], skip: int) -> dict[str, "array[float]"]:
+def _arrays(samples: list[Any]) -> dict[str, "array[float]"]:
+    """One GPU's readings, by name. The energy counter is too large for single precision."""
     _, _, *columns = zip(*samples, strict=True)
-    found = {
-        name: [MISSING if value is None else value for value in column]
+    return {
+        name: array("d" if name == "energy_j" else "f", [MISSING if one is None else one for one in column])
         for name, column in zip(_READ, columns, strict=True)
     }
-    counter = found["energy_j"]
-    found["energy_j"] = [
-        now - before if step == step and now >= before else power * step
-        for before, now, power, step in zip(
-            [MISSING, *counter], counter, found["power_w"], steps, strict=False
-        )
-    ]
-    return {name: array("f", values[skip:]) for name, values in found.items()}

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from gputop.formatting.text import clean
+from gputop.model import ErrorKind
 
 _SSH_FAILED, _NOT_FOUND, _NOT_EXECUTABLE = 255, 127, 126
 _LOGIN_REFUSALS = {
@@ -20,14 +21,17 @@ _TURNED_AWAY = re.compile(r"(kex|ssh)_exchange_identification")
 _PROXY_ENDED = "closed by UNKNOWN port 65535"
 # Lines that follow the one with the cause.
 _AFTERTHOUGHT = re.compile(
-    r"Connection closed by UNKNOWN|kex_exchange_identification|stdio forwarding failed|To look around"
+    r"Connection closed by UNKNOWN|kex_exchange_identification|stdio forwarding failed"
 )
 
 
 class Failure(NamedTuple):
+    """Why a host gives no snapshots."""
+
     text: str
     login_refused: bool = False  # trying often could get the account or the address banned
     turned_away: bool = False  # before login, as a busy sshd does
+    kind: str = ErrorKind.DOWN
 
 
 def diagnose(host: str, status: int, stderr: bytes, stray_line: str, *, was_up: bool) -> Failure:

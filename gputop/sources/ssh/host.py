@@ -6,7 +6,7 @@ import selectors
 import time
 
 from gputop.formatting.units import format_time
-from gputop.model import Snapshot, changed
+from gputop.model import ErrorKind, Snapshot, changed
 from gputop.sources.ssh.connection import Connection
 from gputop.sources.ssh.diagnosis import Failure, diagnose, not_json
 from gputop.sources.ssh.reaper import Reaper
@@ -27,7 +27,7 @@ class Host:
         self._connection: Connection | None = None
         self.connect_at = -math.inf  # never, while it is connected
         self._failures = 0
-        self._error: str | None = None
+        self._error: Failure | None = None
         self._error_due = -math.inf
         self._clock = -math.inf  # `monotonic_s` of the last snapshot that we gave out
         self._offset: float | None = None  # from the host's monotonic clock to ours
@@ -59,9 +59,8 @@ class Host:
         if self._error and now >= self._error_due:
             self._error_due = now + self._interval
             self._clock = max(self._clock, now)
-            snapshots.append(
-                Snapshot(self._name, time.time(), self._clock, self._interval, error=self._error)
-            )
+            bare = Snapshot(self._name, time.time(), self._clock, self._interval)
+            snapshots.append(changed(bare, error=self._error.text, error_kind=self._error.kind))
         return snapshots
 
     def _adopt(self, arrived: float, snapshot: Snapshot) -> Snapshot:
@@ -85,11 +84,11 @@ class Host:
             if now - heard < patience:
                 return None
             silence = f"stale: no answer for {format_time(patience)}; reconnecting"
-            return Failure(not_json(stray_line) if stray_line else silence)
+            return Failure(not_json(stray_line)) if stray_line else Failure(silence, kind=ErrorKind.STALE)
         if now - connection.started < SLOW_S:
             return None
         slow = not_json(stray_line) if stray_line else f"no answer in {format_time(SLOW_S)}; still trying"
-        self._say(slow)
+        self._say(Failure(slow))
         return Failure(slow) if now - connection.started > GIVE_UP_S else None
 
     def _fail(self, failure: Failure, now: float) -> None:
@@ -101,8 +100,8 @@ class Host:
         self.connect_at = now + wait * random.uniform(0.75, 1)  # or a fleet comes back all at once
         self._failures += 1
         if not (failure.turned_away and self._error is None and self._failures <= _QUIET_TRIES):
-            self._say(failure.text)
+            self._say(failure)
 
-    def _say(self, error: str) -> None:
+    def _say(self, error: Failure) -> None:
         if error != self._error:
             self._error, self._error_due = error, -math.inf
