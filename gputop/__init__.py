@@ -3,12 +3,10 @@
 Only the names in `__all__` are public. Every submodule is private, and may change in any release.
 """
 
-import importlib
-import os
-import threading
 from typing import TYPE_CHECKING
 
 from gputop.errors import GputopError
+from gputop.imports import import_late as _import_late
 from gputop.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -51,28 +49,12 @@ _NAMES = {
 }
 _MODULES = {name: f"gputop.{module}" for module, names in _NAMES.items() for name in names}
 
-_importing = threading.RLock()
-
-
-def _make_forks_wait_for_imports() -> None:
-    """A child forked halfway through another thread's import would wait for that import for ever."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
-        )
-
-
-_make_forks_wait_for_imports()
-
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'gputop' has no attribute {name!r}")
-        with _importing:
-            # Again, since the latest hook runs first: `logging`'s takes a lock that the import may need.
-            _make_forks_wait_for_imports()
-            value = globals()[name] = getattr(importlib.import_module(_MODULES[name]), name)
+        value = globals()[name] = getattr(_import_late(_MODULES[name]), name)
         return value
 
 

@@ -149,6 +149,7 @@ class Gpu:
     name: str | None = None
     sampled_at: float | None = None  # when it last answered
     _: KW_ONLY
+    vendor: str = "nvidia"  # the default is right for files and hosts of releases that knew no other
     error: str | None = None
     error_kind: str | None = None  # an ErrorKind, where the source knows it
 

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         if args.record:
             warn("with no terminal this prints the status once. To record, use `gputop record FILE`.")
         return print_status(args)
-    with open_source(args) as source, _recorder(args.record) as recorder:
+    with open_source(args, screen_only=not args.record) as source, _recorder(args.record) as recorder:
         if isinstance(source, FleetSource):
             return _show_fleet(source, recorder, args)
         from gputop.ui.screens.live import LiveDashboard  # the source is sampling while these load

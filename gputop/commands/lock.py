@@ -88,7 +88,7 @@ def _check_usage(args: argparse.Namespace, asked: Settings) -> None:
 
 
 def _choose(args: argparse.Namespace) -> list[Gpu]:
-    with LocalSource(gpm=False) as source:
+    with LocalSource(gpm=False, host="never") as source:
         everything = source.sample().gpus
     gpus = select_gpus(args.gpu, everything)
     for gpu in gpus:

@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _choose(text: str, force: bool) -> list[Gpu]:
-    with LocalSource(gpm=False) as source:
+    with LocalSource(gpm=False, host="never") as source:
         everything = source.sample().gpus
     gpus = select_gpus(text, everything)
     check_visible(gpus, everything)

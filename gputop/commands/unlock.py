@@ -67,7 +67,7 @@ def _say(text: str) -> None:
 
 def _named(args: argparse.Namespace) -> tuple[list[_Target], bool]:
     """The GPUs that can be tried, and whether there were others."""
-    with LocalSource(gpus=args.gpu, gpm=False) as source:
+    with LocalSource(gpus=args.gpu, gpm=False, host="never") as source:
         gpus = source.sample().gpus
     obstacles = {gpu.index: _obstacle(gpu, args.force) for gpu in gpus}
     for obstacle in filter(None, obstacles.values()):

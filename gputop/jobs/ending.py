@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import psutil
 
-from gputop.sources.local import procfs
+from gputop.sources.local.proc import procfs
 
 _GRACE_S = 10
 _DEATH_S = 5

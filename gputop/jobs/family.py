@@ -5,7 +5,7 @@ import pwd
 import time
 
 from gputop.model import Process
-from gputop.sources.local import procfs
+from gputop.sources.local.proc import procfs
 
 # A daemonised worker has lost its place in the tree, but it keeps its environment.
 _MARK = "GPUTOP_RUN"

@@ -230,7 +230,7 @@ class FrequencyController:
         if self._force:
             self._looked_at = math.inf
             return
-        with LocalSource(gpus=str(self._index), gpm=False) as source:
+        with LocalSource(gpus=str(self._index), gpm=False, host="never") as source:
             affected = others_affected(source.sample().gpus, caller().name)
         if affected:
             raise GputopError(f"{affected[0]} To change it all the same, pass force=True.")

@@ -11,7 +11,8 @@ from gputop.analysis.summary import Summariser
 from gputop.errors import GputopError, UsageError
 from gputop.library.arguments import seconds, whole_number
 from gputop.model import Snapshot
-from gputop.sources.local import LocalSource, procfs
+from gputop.sources.local import LocalSource
+from gputop.sources.local.proc import procfs
 
 _SYMBOLS = {"uW": 1e-6, "mW": 1e-3, "W": 1.0, "kW": 1e3, "MW": 1e6}
 _NAMES = {"microwatt": 1e-6, "milliwatt": 1e-3, "watt": 1.0, "kilowatt": 1e3, "megawatt": 1e6}
@@ -71,7 +72,7 @@ class NvidiaGPUPowerUtilization:
         interval = seconds(poll_interval, "poll_interval")
         tally = _Tally(str(unit))
         process = _Lifetime(whole_number(pid, "a PID", 1))
-        with LocalSource(interval, gpus=",".join(map(str, self.gpu_ids)), gpm=False) as source:
+        with LocalSource(interval, gpus=",".join(map(str, self.gpu_ids)), gpm=False, host="never") as source:
             snapshot, running = source.sample(), True
             while running:
                 tally.add(snapshot)

@@ -53,7 +53,9 @@ class CommandRun:
             only = ",".join(map(str, self._only)) if self._only else None
             listeners.append(lambda snapshot: record(narrowed(snapshot, only)))
         watched = None if self._only else gpus
-        self._meter = Meter(self._summariser, watched, interval, gpm=gpm, listeners=listeners)
+        self._meter = Meter(
+            self._summariser, watched, interval, gpm=gpm, with_host=record is not None, listeners=listeners
+        )
 
     def run(
         self,

@@ -24,7 +24,8 @@ class Meter:
     """Takes the first sample before it returns, and the last one in `stop`.
 
     `listeners` get each analysed snapshot, once the summariser has it. A `detailed` meter watches memory
-    between samples, reads SM activity unless `gpm` is off, and samples more often at first.
+    between samples, reads SM activity unless `gpm` is off, and samples more often at first. The host's
+    own figures are read only `with_host`.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Meter:
         *,
         detailed: bool = True,
         gpm: bool = True,
+        with_host: bool = False,
         listeners: Sequence[Callable[[Snapshot], None]] = (),
     ) -> None:
         self.problem: str | None = None  # why it stopped measuring early
@@ -44,7 +46,13 @@ class Meter:
         self._stopping = threading.Event()
         self._work_has_ended = False
         memory_interval = MEMORY_INTERVAL_S if detailed else None
-        self._source = LocalSource(interval, gpus=gpus, gpm=gpm and detailed, memory_interval=memory_interval)
+        self._source = LocalSource(
+            interval,
+            gpus=gpus,
+            gpm=gpm and detailed,
+            memory_interval=memory_interval,
+            host="now" if with_host else "never",
+        )
         try:
             # Readings describe the moment just gone, so the first ones are not about the work.
             self.first = self._last = self._add(self._source.sample(), weight=0)

@@ -45,7 +45,7 @@ class Child:
 
     def hurried(self):
         """Shortens the waits of the driver's thread."""
-        self.run("from gputop.sources.local import driver; driver._COUNT_EVERY_S = 0.05")
+        self.run("from gputop.sources.local.nvidia import driver; driver._COUNT_EVERY_S = 0.05")
         return self
 
     def gpus(self):

@@ -64,7 +64,7 @@ def test_figures_read_before_a_long_hang_are_not_given_after_it(machine, source)
     code = """
 import pynvml, threading
 stream = iter(source); next(stream)
-sys.modules['gputop.sources.local.reader']._STALE_S = 0.2
+sys.modules['gputop.sources.local.worker']._STALE_S = 0.2
 entered, gate = threading.Semaphore(0), threading.Semaphore(0)
 pynvml.nvmlDeviceGetPowerUsage = lambda handle: entered.release() or gate.acquire()
 while not entered.acquire(blocking=False):
@@ -152,7 +152,7 @@ def test_gpus_that_are_slow_to_open_are_not_held_up_by_the_watch_for_xids(machin
 def test_the_next_snapshot_has_every_xid_that_came_before_it(machine, child):
     rig = machine("h100")
     local = child(rig)
-    local.run("from gputop.sources.local import driver; driver._COLLECT_S = 30")
+    local.run("from gputop.sources.local.nvidia import driver; driver._COLLECT_S = 30")
     local.start().gpu()
     rig.fault(calls="nvmlEventSetWait", delay_ms=50)
     for number in (13, 43, 13, 45):
@@ -223,6 +223,6 @@ def test_a_driver_that_hangs_at_the_start_is_not_waited_for_for_ever(machine, ch
     rig = machine("h100")
     rig.fault(calls="nvmlInit", delay_ms=HANG_MS)
     program = child(rig)
-    program.run("sys.modules['gputop.sources.local.driver']._OPEN_TIMEOUT_S = 0.1")
+    program.run("sys.modules['gputop.sources.local.nvidia.driver']._OPEN_TIMEOUT_S = 0.1")
     with pytest.raises(NoGpuError, match="has not answered"):
         program.start()

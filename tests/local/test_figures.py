@@ -129,7 +129,7 @@ def test_nonsense_is_dropped_and_never_clamped(machine, source):
         rig.process(0, pid, mib)
     local = source(rig)
     local.run(  # the stand-in never gives a share above 100
-        "from gputop.sources.local.process_lists import _SHARE, ProcessLists;"
+        "from gputop.sources.local.nvidia.process_lists import _SHARE, ProcessLists;"
         "ProcessLists._fetch_shares = lambda self: _SHARE.pack(pid, 0, 250)",
         pid=pid,
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputop.sources.local.jobs import job_and_container
+from gputop.sources.local.proc.jobs import job_and_container
 
 ID = "3f2a9c81d07e" + "5b" * 26
 POD = "8dbc5577-d0e2-4706-8787-57d52c03ddf2"

@@ -13,7 +13,7 @@ import pytest
 from gputop.codec import from_json, to_json
 from gputop.errors import GputopError
 from gputop.model import changed
-from gputop.sources.local.procfs import in_pid_namespace
+from gputop.sources.local.proc.procfs import in_pid_namespace
 from tests.helpers import eventually
 from tests.rig.machine import COMPUTE, GRAPHICS, MPS, UNKNOWN
 

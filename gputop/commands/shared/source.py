@@ -13,8 +13,11 @@ _DEFAULT_INTERVAL_S = 1.0
 _COUNTER_SPAN_S = 0.102  # the driver gives activity only between two readings over 0.1 s apart
 
 
-def open_source(args: argparse.Namespace) -> Source:
-    """Imports only the source that it opens, since start-up time counts."""
+def open_source(args: argparse.Namespace, *, screen_only: bool = False) -> Source:
+    """Imports only the source that it opens, since start-up time counts.
+
+    With `screen_only` the snapshots are neither stored nor exported, so what no screen needs is left out.
+    """
     _check_flags(args)
     interval = args.interval or _DEFAULT_INTERVAL_S
     if args.demo:
@@ -37,7 +40,7 @@ def open_source(args: argparse.Namespace) -> Source:
         return PrometheusSource(args.prometheus, interval=args.interval, gpus=args.gpu)
     from gputop.sources.local import LocalSource
 
-    return LocalSource(interval, gpus=args.gpu, gpm=not args.no_gpm)
+    return LocalSource(interval, gpus=args.gpu, gpm=not args.no_gpm, host="later" if screen_only else "now")
 
 
 def warmed_up(source: Source) -> Iterator[Snapshot]:

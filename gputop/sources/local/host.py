@@ -1,74 +1,79 @@
-"""The host's CPU, RAM, swap and load. Importing psutil for these would delay every command by a tenth."""
+"""The host's CPU, RAM, swap and load."""
 
 import contextlib
 import math
 import os
-import re
 import time
+import warnings
+from typing import NamedTuple
 
+from gputop.imports import import_late
 from gputop.model import Snapshot, quantities
-from gputop.sources.local.threads import Errands
+from gputop.sources.local.threads import TaskQueue
 
 _QUANTITIES = quantities(Snapshot)
+_CPU_EVERY_S, _MEMORY_EVERY_S = 0.09, 1.8
 _GRACE_S = 3
-_MEMORY_LINE = re.compile(r"^((?:Mem|Swap)\w+): +(\d+)", re.MULTILINE)
+# psutil would print this over the dashboard, in sandboxes that hide figures which we do not use.
+warnings.filterwarnings("ignore", ".* memory stats couldn't be determined", RuntimeWarning, "psutil")
 
 
-class Host:
-    """Read on the /proc thread, because in a container these files can be served by a daemon that hangs."""
+class _HostFigures(NamedTuple):
+    due_at: float
+    values: dict[str, float]
 
-    def __init__(self, errands: Errands) -> None:
-        self._errands = errands
+
+class HostReader:
+    """Reads on the /proc thread, because in a container these files can be served by a daemon that hangs.
+
+    psutil is imported there too, at the first `ask`, since that would delay a start by 20 ms.
+    """
+
+    def __init__(self, tasks: TaskQueue) -> None:
+        self._tasks = tasks
         self._queued = False
-        self._cpu_ticks: tuple[int, int] | None = None  # all the time, and the idle part
-        self._every_s = {self._cpu: 0.09, _load: 1.8, _memory: 1.8}
-        # When each is due, and its figures.
-        self._parts: dict[object, tuple[float, dict[str, float]]] = dict.fromkeys(
-            self._every_s, (-math.inf, {})
-        )
+        self._cpu_s: tuple[float, float] | None = None  # all the time, and the idle part
+        self._every_s = {self._cpu: _CPU_EVERY_S, _memory_and_load: _MEMORY_EVERY_S}
+        self._parts = dict.fromkeys(self._every_s, _HostFigures(-math.inf, {}))
 
     def ask(self) -> None:
         if not self._queued:
             self._queued = True
-            self._errands.add([self._read])
+            self._tasks.add([self._read])
 
     def figures(self) -> dict[str, float]:
         """Fields of Snapshot, less those that are overdue."""
-        parts = [figures for due, figures in self._parts.values() if time.monotonic() < due + _GRACE_S]
+        parts = [part.values for part in self._parts.values() if time.monotonic() < part.due_at + _GRACE_S]
         return {
             name: value for part in parts for name, value in part.items() if _QUANTITIES[name].allows(value)
         }
 
     def _read(self) -> None:
-        now = time.monotonic()
         for read, every_s in self._every_s.items():
-            if now >= self._parts[read][0]:
-                figures = {}
-                with contextlib.suppress(OSError, ValueError, KeyError):
-                    figures = read()
-                self._parts[read] = (now + every_s, figures)
+            if time.monotonic() >= self._parts[read].due_at:
+                values = {}
+                with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # an odd /proc
+                    values = read()
+                self._parts[read] = _HostFigures(time.monotonic() + every_s, values)
         self._queued = False
 
     def _cpu(self) -> dict[str, float]:
-        with open("/proc/stat", "rb") as file:
-            ticks = [int(word) for word in file.readline().split()[1:9]]  # the guests' time is in `user` too
-        before = self._cpu_ticks
-        every, idle = self._cpu_ticks = sum(ticks), sum(ticks[3:5])
+        """Not psutil.cpu_percent, which gives 0 where it has nothing to compare with."""
+        times, before = import_late("psutil").cpu_times(), self._cpu_s
+        # The guests' time is in `user` too.
+        every, idle = self._cpu_s = sum(times) - times.guest - times.guest_nice, times.idle + times.iowait
         if before is None or every <= before[0]:
             return {}
         return {"cpu_percent": round(1000 * (1 - (idle - before[1]) / (every - before[0]))) / 10}
 
 
-def _memory() -> dict[str, float]:
-    with open("/proc/meminfo") as file:
-        kib = {name: int(value) for name, value in _MEMORY_LINE.findall(file.read())}
+def _memory_and_load() -> dict[str, float]:
+    psutil = import_late("psutil")
+    ram, swap = psutil.virtual_memory(), psutil.swap_memory()
     return {
-        "ram_used_mib": (kib["MemTotal"] - kib["MemAvailable"]) // 1024,
-        "ram_total_mib": kib["MemTotal"] // 1024,
-        "swap_used_mib": (kib["SwapTotal"] - kib["SwapFree"]) // 1024,
-        "swap_total_mib": kib["SwapTotal"] // 1024,
+        "ram_used_mib": (ram.total - ram.available) // 2**20,
+        "ram_total_mib": ram.total // 2**20,
+        "swap_used_mib": swap.used // 2**20,
+        "swap_total_mib": swap.total // 2**20,
+        "load": round(os.getloadavg()[0], 2),
     }
-
-
-def _load() -> dict[str, float]:
-    return {"load": round(os.getloadavg()[0], 2)}

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gputop.control import journal
 from gputop.errors import GputopError, UsageError
@@ -13,36 +13,35 @@ from gputop.formatting.text import clean
 from gputop.model import Gpu, Process, Snapshot, build
 from gputop.selection import check_list, select_gpus
 from gputop.sources import HostSource, ProcessDetails
-from gputop.sources.local.card import Reading
-from gputop.sources.local.details import details, send_signal
-from gputop.sources.local.driver import Driver
-from gputop.sources.local.host import Host
-from gputop.sources.local.process_lists import Listing
-from gputop.sources.local.processes import UPDATES_PER_S, Processes
-from gputop.sources.local.procfs import clock_jump_s
-from gputop.sources.local.reader import SILENT_S, Reader, read_all
-from gputop.sources.local.threads import Crew
-from gputop.sources.local.watch import MemoryWatch
+from gputop.sources.local.backend import Backend, Device, DeviceReading, Listing, ReadOptions
+from gputop.sources.local.host import HostReader
+from gputop.sources.local.memory_watch import MemoryWatch
+from gputop.sources.local.proc.processes import UPDATES_PER_S, ProcessTracker
+from gputop.sources.local.proc.procfs import clock_jump_s
+from gputop.sources.local.proc.signals import send_signal
+from gputop.sources.local.reader import SILENT_S, GpuReader, read_all
+from gputop.sources.local.threads import ThreadGroup
+from gputop.sources.local.vendors import open_backends
+from gputop.sources.local.worker import GpuWorker
 
 if TYPE_CHECKING:
     from gputop.control.client.interface import Control
 
 _LEAST_PATIENCE_S = 0.5
 _FIRST_READING_S = 0.25
+_FIRST_FRAME_S = 0.3
 
 
 def list_gpus() -> list[Gpu]:
-    """Each GPU's index, UUID, name and MIG instances, or its error."""
-    crew = Crew()
+    """Each GPU's index, vendor, UUID, name and MIG instances, or its error."""
+    threads = ThreadGroup()
     try:
-        driver = Driver(crew)
-        driver.open(listen=False)
-        readers = [Reader(index, crew, driver) for index in range(driver.count)]
-        readings = read_all(readers, SILENT_S).readings
-        crew.check()
-        return [build(Gpu, reading.values) for reading in readings]
+        devices = _devices(open_backends(threads, ReadOptions(identity_only=True)))
+        readings = read_all([GpuReader(GpuWorker(device, threads)) for device in devices], SILENT_S).readings
+        threads.check()
+        return [build(Gpu, reading.values | {"index": index}) for index, reading in enumerate(readings)]
     finally:
-        crew.stop()
+        threads.stop()
 
 
 class LocalSource(HostSource):
@@ -50,6 +49,8 @@ class LocalSource(HostSource):
 
     With `memory_interval`, memory is also read that often between snapshots. `Gpu.memory_spike_mib` and
     `Process.memory_peak_mib` are then the most seen since the snapshot before.
+
+    `host` says when to begin reading the host's CPU and RAM; "later" is after the stream's first snapshot.
     """
 
     def __init__(
@@ -59,62 +60,69 @@ class LocalSource(HostSource):
         gpus: str | None = None,
         gpm: bool = True,
         memory_interval: float | None = None,
+        host: Literal["now", "later", "never"] = "now",
     ) -> None:
         for seconds in (interval, memory_interval):
             if seconds is not None and not 0 < seconds < math.inf:
                 raise UsageError(f"{seconds} is not an interval. Give a number of seconds above zero.")
-        self._interval, self._gpm = interval, gpm
+        self._interval, self._read_host = interval, host
         self._pid = os.getpid()
         self._name = clean(os.uname().nodename)
-        self._crew = Crew()
-        self._closed = self._crew.bell()
+        self._threads = ThreadGroup()
+        self._closed = self._threads.wakeup()
         self._sampling = threading.Lock()
-        self._readers: dict[int, Reader] = {}
+        self._readers: dict[Device, GpuReader] = {}
         try:
-            self._start(None if gpus in (None, "all") else gpus, memory_interval)
+            self._start(None if gpus in (None, "all") else gpus, ReadOptions(gpm=gpm), memory_interval)
         except BaseException:
             self.close()
             raise
 
-    def _start(self, gpus: str | None, memory_interval: float | None) -> None:
+    def _start(self, gpus: str | None, options: ReadOptions, memory_interval: float | None) -> None:
         if gpus is not None:
             check_list(gpus)
-        self._driver = Driver(self._crew)
-        self._driver.open(listen=True)
-        self._chosen = None if gpus is None else _choose(gpus, self._driver.count)
-        self._watch = MemoryWatch(self._crew, self._driver, memory_interval) if memory_interval else None
-        self._processes = Processes(self._crew)
-        self._host = Host(self._processes.errands)
-        self._host.ask()
-        for reader in self._current_readers():
-            reader.ask()
-            reader.wake()
+        self._backends = open_backends(self._threads, options)
+        self._chosen = None if gpus is None else _choose(gpus, _devices(self._backends))
+        self._watch = MemoryWatch(self._threads, memory_interval) if memory_interval else None
+        device_files = tuple(path for backend in self._backends for path in backend.device_files)
+        self._processes = ProcessTracker(self._threads, device_files)
+        self._host = HostReader(self._processes.tasks)
+        if self._read_host == "now":
+            self._host.ask()
+        for reader in self._current_readers().values():
+            reader.worker.ask()
+            reader.worker.wake()
         self._first_reading_by = time.monotonic() + _FIRST_READING_S
 
     def __iter__(self) -> Iterator[Snapshot]:
         due, first = time.monotonic(), True
         # A slow call is not waited for where the next snapshot will soon say what became of it.
         patience_s = min(max(self._interval / 2, _LEAST_PATIENCE_S), SILENT_S)
-        while not self._crew.stopped:
+        while not self._threads.stopped:
             snapshot = self._sample(SILENT_S, UPDATES_PER_S) if first else self._sample(patience_s)
-            if self._crew.stopped:
+            if self._threads.stopped:
                 break
             yield snapshot
             due, first = due + self._interval, False
             if due < time.monotonic():  # beats that were missed are not made up for
                 due = time.monotonic() + self._interval / 2
+            if self._read_host == "later":
+                if self._closed.wait(min(_FIRST_FRAME_S, due - time.monotonic())):
+                    break
+                self._read_host = "now"
+                self._host.ask()
             self._closed.wait(due - time.monotonic())
-        self._crew.check()
+        self._threads.check()
 
     def sample(self) -> Snapshot:
         """A fresh snapshot, from any thread. A GPU that does not answer delays it by a few seconds, once."""
-        self._crew.check()
-        if self._crew.stopped:
+        self._threads.check()
+        if self._threads.stopped:
             raise GputopError("this GPU monitor has been stopped. Start another.")
         return self._sample(SILENT_S)
 
     def close(self) -> None:
-        self._crew.stop()
+        self._threads.stop()
 
     def viewer(self) -> str:
         from gputop.control.users import caller
@@ -130,68 +138,82 @@ class LocalSource(HostSource):
         self._processes.preferred = frozenset(pids)
 
     def details(self, process: Process) -> ProcessDetails:
+        from gputop.sources.local.proc.details import details  # loads psutil
+
         return details(process)
 
     def signal(self, process: Process, number: int) -> None:
         send_signal(process, number)
 
-    def _current_readers(self) -> list[Reader]:
-        for index in range(self._driver.count) if self._chosen is None else self._chosen:
-            if index not in self._readers:
-                self._readers[index] = Reader(
-                    index, self._crew, self._driver, self._processes.notice, self._gpm, self._watch
-                )
-        return list(self._readers.values())
+    def _current_readers(self) -> dict[int, GpuReader]:
+        """A reader for each chosen GPU, by its index."""
+        current = {}
+        for index, device in enumerate(_devices(self._backends)):
+            if self._chosen is None or device in self._chosen:
+                if device not in self._readers:
+                    worker = GpuWorker(device, self._threads, self._processes.notice, self._watch)
+                    self._readers[device] = GpuReader(worker)
+                current[index] = self._readers[device]
+        return current
 
     def _sample(self, patience_s: float, most_names: int | None = None) -> Snapshot:
         if os.getpid() != self._pid:
             raise GputopError("this GPU monitor was started before a fork. Start another in this process.")
         with self._sampling:
             readers = self._current_readers()
-            self._let_first_reading_end(readers)
-            self._driver.collect_xids()
-            began, wall_time, readings = read_all(readers, patience_s)
-            peaks = [
-                (None, {}) if "error" in reading.values else reader.peaks.take()
-                for reader, reading in zip(readers, readings, strict=True)
-            ]
-            self._host.ask()
+            # The first reading is a long one, and a snapshot's time must be that of its energy counters.
+            for reader in readers.values():
+                reader.worker.wait(self._first_reading_by, SILENT_S)
+            for backend in self._backends:
+                backend.before_sample()
+            began, wall_time, readings = read_all(list(readers.values()), patience_s)
+            peaks = list(map(_take_peaks, readers.values(), readings))
+            if self._read_host == "now" or any(reading.values.get("memory_shared") for reading in readings):
+                self._host.ask()
             listed = [key for reading in readings for key in reading.listing]
             passed = [key for _, listing in peaks for key in listing]
             self._processes.update(listed, passed, began, most_names)
-            self._crew.check()
+            self._threads.check()
             host, locks = self._host.figures(), journal.read_locks()
             gpus = tuple(
-                self._gpu(reading, *peak, host, locks) for reading, peak in zip(readings, peaks, strict=True)
+                self._gpu(index, reading, *peak, host, locks)
+                for index, reading, peak in zip(readers, readings, peaks, strict=True)
             )
         values = {"host": self._name, "time": wall_time, "monotonic_s": began, "interval_s": self._interval}
-        versions = {"driver": self._driver.version, "cuda": self._driver.cuda}
-        return build(Snapshot, values | host | versions | {"clock_jump_s": clock_jump_s(), "gpus": gpus})
-
-    def _let_first_reading_end(self, readers: list[Reader]) -> None:
-        """It is a long one, and a snapshot's time must be that of its energy counters."""
-        for reader in readers:
-            reader.wait(self._first_reading_by, SILENT_S)
+        for backend in self._backends:
+            values = backend.versions | values
+        return build(Snapshot, values | host | {"clock_jump_s": clock_jump_s(), "gpus": gpus})
 
     def _gpu(
         self,
-        reading: Reading,
+        index: int,
+        reading: DeviceReading,
         spike_mib: float | None,
         peaks: Listing,
         host: dict[str, Any],
         locks: dict[str, Any],
     ) -> Gpu:
         values = reading.values
-        values["memory_spike_mib"] = spike_mib
+        values["index"], values["memory_spike_mib"] = index, spike_mib
         values["lock"] = locks.get(values.get("uuid", ""))
-        values["processes"] = self._processes.rows(values["index"], reading, peaks)
+        values["processes"] = self._processes.rows(index, reading, peaks)
         if values.get("memory_shared") and "error" not in values:
-            values["memory_total_mib"] = host.get("ram_total_mib")
+            values.setdefault("memory_total_mib", host.get("ram_total_mib"))
         return build(Gpu, values)
 
 
-def _choose(text: str, count: int) -> list[int]:
-    """Plain numbers need no word from the GPUs, so one that hangs delays no other."""
+def _devices(backends: list[Backend]) -> list[Device]:
+    """Every GPU. Its place in this list is its index."""
+    return [device for backend in backends for device in backend.devices]
+
+
+def _take_peaks(reader: GpuReader, reading: DeviceReading) -> tuple[float | None, Listing]:
+    peaks = reader.worker.peaks
+    return peaks.take() if peaks and "error" not in reading.values else (None, {})
+
+
+def _choose(text: str, devices: list[Device]) -> list[Device]:
+    """The GPUs that a LIST names. Plain numbers need no word from them, so one that hangs delays no other."""
     by_name = any(word in text for word in ("GPU-", "MIG-", "visible"))
-    gpus = list_gpus() if by_name else [Gpu(index) for index in range(count)]
-    return sorted(gpu.index for gpu in select_gpus(text, gpus))
+    gpus = list_gpus() if by_name else [Gpu(index, vendor=one.vendor) for index, one in enumerate(devices)]
+    return [devices[gpu.index] for gpu in select_gpus(text, gpus[: len(devices)])]

@@ -1,4 +1,4 @@
-"""Sorts a GPU's failed calls into three kinds: not supported, passing, and fatal to the GPU."""
+"""Makes NVML calls, and sorts their failures: not supported, temporary, or fatal to the GPU."""
 
 import math
 import time
@@ -7,7 +7,9 @@ from typing import Any
 
 import pynvml as nvml
 
-UNSUPPORTED = (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+from gputop.sources.local.backend import DeviceFailure
+
+_UNSUPPORTED = (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 # Asked again this rarely, because turning MIG or ECC on or off changes what a card supports.
 _UNSUPPORTED_S = 60
 _FATAL = {
@@ -19,12 +21,24 @@ _FATAL = {
 }
 
 
-class GpuFailure(Exception):
-    """The whole GPU cannot be read. The message says why."""
+def exports(name: str) -> bool:
+    return hasattr(nvml.nvmlLib, name)
 
 
-class Calls:
-    """The door for every call about one GPU. Only its own thread uses it."""
+def symbol(name: str) -> Any:
+    """The C function itself, since the binding's wrappers cannot reuse a buffer."""
+    if not exports(name):
+        raise nvml.NVMLError(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    return getattr(nvml.nvmlLib, name)
+
+
+def check(status: int) -> None:
+    if status:
+        raise nvml.NVMLError(status)
+
+
+class NvmlCalls:
+    """Makes one thread's calls about one GPU, and remembers which are not supported."""
 
     def __init__(self) -> None:
         self.progress_at = time.monotonic()  # another thread tells a slow driver from a hung one by this
@@ -33,7 +47,7 @@ class Calls:
         self._unsupported_until: dict[Callable[..., Any], float] = {}
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The function's result, or None. Raises GpuFailure if nothing else will work either."""
+        """The function's result, or None. Raises DeviceFailure if nothing else will work either."""
         if self._unsupported_until.get(function, -math.inf) > self.progress_at:
             return None
         try:
@@ -55,14 +69,14 @@ class Calls:
         self._answered, self._error = False, None
 
     def require_an_answer(self) -> None:
-        """Raises GpuFailure if every call since `begin` has failed."""
+        """Raises DeviceFailure if every call since `begin` has failed."""
         if self._error and not self._answered:
-            raise GpuFailure(self._error)
+            raise DeviceFailure(self._error)
 
     def _note(self, function: Callable[..., Any], error: Any) -> None:
         if error.value in _FATAL:
-            raise GpuFailure(_FATAL[error.value])
-        if error.value in UNSUPPORTED:
+            raise DeviceFailure(_FATAL[error.value])
+        if error.value in _UNSUPPORTED:
             self._unsupported_until[function] = time.monotonic() + _UNSUPPORTED_S
         elif error.value == nvml.NVML_ERROR_NO_PERMISSION:
             self._error = "no permission to read it"

@@ -6,8 +6,8 @@ from typing import Any
 
 import pynvml as nvml
 
-from gputop.sources.local.calls import Calls
-from gputop.sources.local.readings import GPM_METRICS
+from gputop.sources.local.nvidia.calls import NvmlCalls
+from gputop.sources.local.nvidia.readings import GPM_METRICS
 
 _SHORTEST_SPAN_S = 0.1  # the driver computes nothing from samples that are closer
 _UNKNOWN: dict[str, float | None] = dict.fromkeys(GPM_METRICS)
@@ -16,10 +16,10 @@ _status = nvml.c_nvmlGpmMetric_t.nvmlReturn.__get__
 _value = nvml.c_nvmlGpmMetric_t.value.__get__
 
 
-class Gpm:
-    """Two sample buffers that swap at each reading, so that nothing sleeps."""
+class GpmReader:
+    """Reads one GPU's counters. Its two sample buffers swap at each reading, so that nothing sleeps."""
 
-    def __init__(self, calls: Calls, handle: Any) -> None:
+    def __init__(self, calls: NvmlCalls, handle: Any) -> None:
         self._calls, self._handle = calls, handle
         self._supported: bool | None = None
         self._buffers: list[Any] = []

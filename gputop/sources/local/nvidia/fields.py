@@ -7,9 +7,8 @@ from typing import Any
 
 import pynvml as nvml
 
-from gputop.sources.local.calls import Calls
-from gputop.sources.local.driver import check, symbol
-from gputop.sources.local.readings import Field
+from gputop.sources.local.nvidia.calls import NvmlCalls, check, symbol
+from gputop.sources.local.nvidia.readings import NvmlField
 
 _RESULT = struct.Struct("24xII8s")  # of an nvmlFieldValue_t: valueType, nvmlReturn and value
 _VALUE_TYPES = dict(enumerate(map(struct.Struct, "dILQqiH")))
@@ -17,7 +16,9 @@ _SHORTEST_SPAN_S = 0.1  # a rate over less than this is mostly noise
 
 
 class FieldBatch:
-    def __init__(self, calls: Calls, handle: Any, fields: Iterable[Field]) -> None:
+    """A reusable request for nvmlDeviceGetFieldValues. It turns running totals into rates."""
+
+    def __init__(self, calls: NvmlCalls, handle: Any, fields: Iterable[NvmlField]) -> None:
         self._calls, self._handle = calls, handle
         self._fields = tuple(fields)
         self._entries = (nvml.c_nvmlFieldValue_t * len(self._fields))()

@@ -7,12 +7,10 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from gputop.model import Process, build
-from gputop.sources.local import procfs
-from gputop.sources.local.card import Reading
-from gputop.sources.local.process_lists import Key, Listing
-from gputop.sources.local.threads import Crew, Errands
-from gputop.sources.local.tracked import Tracked
-from gputop.sources.local.users import Users
+from gputop.sources.local.backend import DeviceReading, ListedProcess, Listing, ProcessKey
+from gputop.sources.local.proc import procfs
+from gputop.sources.local.proc.tracked import TrackedProcess, UserNames
+from gputop.sources.local.threads import TaskQueue, ThreadGroup
 
 UPDATES_PER_S = 64
 _SHARE_FOR_PREFERRED = 7 / 8  # the rest keeps the others from starving
@@ -22,25 +20,30 @@ _FOREIGN = {"foreign": True}
 _LAST_UPDATE = operator.attrgetter("updated_at")
 
 
-class Processes:
-    def __init__(self, crew: Crew) -> None:
-        self.errands = Errands(crew, "/proc")
+class ProcessTracker:
+    """Keeps what /proc says about each listed PID fresh, at a bounded cost, and builds their rows."""
+
+    def __init__(self, threads: ThreadGroup, device_files: tuple[str, ...]) -> None:
+        self.tasks = TaskQueue(threads, "/proc")
         self.preferred: Collection[int] = ()
-        self._users = Users(crew)
+        self._users = UserNames(threads)
         self._in_namespace = procfs.in_pid_namespace()
+        self._device_files = device_files
         self._host_pids = False
-        self._tracked: dict[int, Tracked] = {}
-        self._rows: dict[int, dict[Key, tuple[tuple[Any, ...], Process]]] = {}
+        self._tracked: dict[int, TrackedProcess] = {}
+        self._rows: dict[int, dict[ProcessKey, tuple[tuple[Any, ...], Process]]] = {}
         self._allowance, self._allowed_at = float(UPDATES_PER_S), time.monotonic()
 
-    def notice(self, keys: Iterable[Key]) -> None:
-        """From any thread. Has newcomers looked up at once, while they live."""
+    def notice(self, keys: Iterable[ProcessKey]) -> None:
+        """Has new PIDs looked up at once, while they live. Any thread may call it."""
         tracked = self._tracked
-        new = [Tracked(pid, self._users, self._in_namespace) for pid, _ in keys if pid not in tracked]
-        self.errands.add([one.update for one in new if tracked.setdefault(one.pid, one) is one])
+        new = [self._track(pid) for pid, _ in keys if pid not in tracked]
+        self.tasks.add([one.update for one in new if tracked.setdefault(one.pid, one) is one])
 
-    def update(self, listed: list[Key], passed: list[Key], began: float, at_most: int | None) -> None:
-        """Forgets all but these, and waits a little for the /proc thread. See `Errands.finish`.
+    def update(
+        self, listed: list[ProcessKey], passed: list[ProcessKey], began: float, at_most: int | None
+    ) -> None:
+        """Forgets all but these, and waits a little for the /proc thread. See `TaskQueue.finish`.
 
         The driver has given `listed` since `began`, and `passed` at some time since the update before.
         """
@@ -51,28 +54,30 @@ class Processes:
             if self._tracked[pid].noticed_at < began:
                 del self._tracked[pid]
         current = [self._tracked[pid] for pid in pids]
-        self.errands.add([one.update for one in self._due(current)])
-        self.errands.finish(deadline, at_most)
-        self._users.errands.finish(deadline)
+        self.tasks.add([one.update for one in self._due(current)])
+        self.tasks.finish(deadline, at_most)
+        self._users.tasks.finish(deadline)
         if missing := [one for one in current if one.missing_at is not None and not one.foreign]:
             self._judge_missing(missing, {pid for pid, _ in listed}, began)
-        # One PID that is not ours casts doubt on all that cannot be vouched for.
+        # One PID that is not ours casts doubt on all that are not verified.
         self._host_pids = self._in_namespace and any(one.foreign for one in current)
 
-    def rows(self, gpu: int, reading: Reading, peaks: Listing) -> tuple[Process, ...]:
-        """An unchanged process is the same object as before. One that came and went has only a peak."""
+    def rows(self, gpu: int, reading: DeviceReading, peaks: Listing) -> tuple[Process, ...]:
+        """A GPU's processes. An unchanged one is the same object; one that came and went has only a peak."""
         listing, shares, names = reading.listing, reading.sm_shares, self._users.names
         if peaks:
-            listing = listing | {key: (kind, None) for key, (kind, _) in peaks.items() if key not in listing}
+            gone = {key: ListedProcess(peak.kind, None) for key, peak in peaks.items() if key not in listing}
+            listing = listing | gone
         before = self._rows.get(gpu, {})
         rows = self._rows[gpu] = {}
         for key, record in listing.items():
-            one = self._tracked[key[0]]
-            foreign = one.foreign or (self._host_pids and not one.vouched)
+            pid, _ = key
+            one = self._tracked[pid]
+            foreign = one.foreign or (self._host_pids and not one.verified)
             inputs = (
                 record,
-                None if shares is None else shares.get(key[0], 0),
-                peaks[key][1] if key in peaks else None,
+                None if shares is None else shares.get(pid, 0),
+                peaks[key].memory_mib if key in peaks else None,
                 None if foreign else names.get(one.uid),
                 _FOREIGN if foreign else one.facts,
             )
@@ -80,17 +85,20 @@ class Processes:
             rows[key] = row if row and row[0] == inputs else (inputs, _process(key, *inputs))
         return tuple([process for _, process in rows.values()])
 
-    def _judge_missing(self, missing: list[Tracked], listed: set[int], began: float) -> None:
-        """A PID that does not exist has only just ended, unless the driver goes on listing it.
+    def _track(self, pid: int) -> TrackedProcess:
+        return TrackedProcess(pid, self._users, self._in_namespace, self._device_files)
+
+    def _judge_missing(self, missing: list[TrackedProcess], listed: set[int], began: float) -> None:
+        """Marks a PID that does not exist as foreign if the driver goes on listing it, and not just ended.
 
         In a container there is no waiting for that, or a bystander could be named meanwhile.
         """
-        doubted = self._in_namespace and not any(one.vouched for one in list(self._tracked.values()))
+        doubted = self._in_namespace and not any(one.verified for one in list(self._tracked.values()))
         for one in missing:
             found_earlier = one.missing_at is not None and one.missing_at < began
             one.foreign = one.pid in listed and (found_earlier or doubted)
 
-    def _due(self, current: list[Tracked]) -> list[Tracked]:
+    def _due(self, current: list[TrackedProcess]) -> list[TrackedProcess]:
         now = time.monotonic()
         self._allowance = min(UPDATES_PER_S, self._allowance + (now - self._allowed_at) * UPDATES_PER_S)
         self._allowed_at, room = now, int(self._allowance)
@@ -112,18 +120,19 @@ class Processes:
 
 
 def _process(
-    key: Key,
-    record: tuple[str, float | None],
+    key: ProcessKey,
+    record: ListedProcess,
     share: int | None,
     peak_mib: float | None,
     user: str | None,
     facts: dict[str, Any],
 ) -> Process:
+    pid, mig_uuid = key
     values = {
-        "pid": key[0],
-        "mig_uuid": key[1],
-        "kind": record[0],
-        "memory_mib": record[1],
+        "pid": pid,
+        "mig_uuid": mig_uuid,
+        "kind": record.kind,
+        "memory_mib": record.memory_mib,
         "memory_peak_mib": peak_mib,
         "sm_percent": share,
         "user": user,

@@ -10,8 +10,8 @@ _MOST_WAITING = 32  # a failing GPU can send thousands
 _MOST_AT_ONCE = 1024
 
 
-class Xids:
-    """One GPU's. Its own thread registers, and the driver's thread collects, even while the first hangs.
+class XidQueue:
+    """One GPU's Xids. Its own thread registers, and the NVML thread collects, even while the first hangs.
 
     A call seems to hold its event set, so that another call on it spins until the first returns. So a set
     is never waited on, never shared between GPUs, and not collected from until its registration is over.
@@ -42,7 +42,7 @@ class Xids:
         return tuple(self._waiting.popleft() for _ in range(len(self._waiting))) if self._waiting else ()
 
     def close(self) -> None:
-        """Only once no other thread uses it."""
+        """Frees the event sets. No other thread may still be using them."""
         while self._sets:
             _free(self._sets.pop())
 

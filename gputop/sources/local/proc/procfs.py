@@ -10,11 +10,12 @@ from gputop.formatting.text import MAX_LENGTH, clean
 
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _KERNEL_THREAD = 0x200000
-_GPU_DEVICES = ("/dev/nvidia", "/dev/dxg")
 _CHUNK = 16384
 
 
 class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that we use."""
+
     name: bytes
     start_time: float
     cpu_s: float
@@ -46,7 +47,7 @@ def _boot_time() -> float:
 
 @functools.cache
 def _scales() -> tuple[float, int, float]:
-    """Read once: the boot time moves when the wall clock jumps, and a process's identity must not."""
+    """Boot time, ticks a second and MiB a page. Cached, so that a jump of the clock changes no identity."""
     return _boot_time(), os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
@@ -73,7 +74,7 @@ def stat(pid: int) -> Stat | None:
 
 
 def leader_and_uid(pid: int) -> tuple[int, int] | None:
-    """The leader is another number when `pid` is only a thread."""
+    """Its thread group's leader, which differs from `pid` if that is only a thread, and its real UID."""
     status = read(pid, "status") or b""
     leader, uid = (status.partition(key)[2].split(None, 1) for key in (b"\nTgid:", b"\nUid:"))
     return (int(leader[0]), int(uid[0])) if leader and uid else None
@@ -91,7 +92,7 @@ def environment(pid: int) -> dict[bytes, bytes] | None:
 
 
 def exists(pid: int) -> bool:
-    """True also for a process that hidepid keeps out of /proc."""
+    """Whether the process exists, even if hidepid keeps it out of /proc."""
     try:
         os.getpgid(pid)
     except OSError as error:
@@ -106,13 +107,14 @@ def in_pid_namespace() -> bool:
         return False
 
 
-def has_gpu_open(pid: int) -> bool | None:
+def has_open(pid: int, prefixes: tuple[str, ...]) -> bool | None:
+    """Whether it holds a file whose path begins so. None if we may not look."""
     try:
         descriptors = os.listdir(f"/proc/{pid}/fd")
     except OSError:
         return None
     for descriptor in descriptors:
         with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/{pid}/fd/{descriptor}").startswith(_GPU_DEVICES):
+            if os.readlink(f"/proc/{pid}/fd/{descriptor}").startswith(prefixes):
                 return True
     return False

@@ -12,7 +12,7 @@ MIB = 2**20
 _ALL_LINKS = 0xFFFFFFFF
 
 
-class Query(NamedTuple):
+class NvmlQuery(NamedTuple):
     """One call. `read` takes the handle, and gives a value for each of `names`, or one bare value."""
 
     names: str
@@ -21,7 +21,7 @@ class Query(NamedTuple):
     older: Callable[[Any], Any] | None = None  # for drivers that lack `read`
 
 
-class Field(NamedTuple):
+class NvmlField(NamedTuple):
     """One entry of the field batch, which costs one call in all."""
 
     name: str
@@ -57,44 +57,44 @@ def _remapped_rows(handle: Any) -> tuple[int, bool, bool]:
     return correctable + uncorrectable, bool(pending), bool(failed)
 
 
-MEMORY = Query("memory_used_mib memory_total_mib memory_reserved_mib", _memory, older=_memory_v1)
+MEMORY = NvmlQuery("memory_used_mib memory_total_mib memory_reserved_mib", _memory, older=_memory_v1)
 
 # A figure that GPM or the field batch has given is not asked for again.
 QUERIES = (
-    Query("energy_j", lambda gpu: nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000),
+    NvmlQuery("energy_j", lambda gpu: nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000),
     MEMORY,
-    Query("utilization memory_utilization", _utilization),
-    Query("power_w", lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
-    Query("power_limit_w", lambda gpu: nvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000),
-    Query(
+    NvmlQuery("utilization memory_utilization", _utilization),
+    NvmlQuery("power_w", lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
+    NvmlQuery("power_limit_w", lambda gpu: nvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000),
+    NvmlQuery(
         "temperature_c",
         lambda gpu: nvml.nvmlDeviceGetTemperatureV(gpu, nvml.NVML_TEMPERATURE_GPU),
         older=lambda gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
     ),
-    Query("clock_mhz", lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_GRAPHICS)),
-    Query(
+    NvmlQuery("clock_mhz", lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_GRAPHICS)),
+    NvmlQuery(
         "throttle_reasons",
         lambda gpu: throttle_reasons(nvml.nvmlDeviceGetCurrentClocksEventReasons(gpu)),
         older=lambda gpu: throttle_reasons(nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)),
     ),
-    Query("fan_percent", nvml.nvmlDeviceGetFanSpeed, 2),
-    Query("memory_clock_mhz", lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM), 2),
-    Query("pstate", nvml.nvmlDeviceGetPerformanceState, 5),
-    Query("encoder_utilization", lambda gpu: nvml.nvmlDeviceGetEncoderUtilization(gpu)[0], 5),
-    Query("decoder_utilization", lambda gpu: nvml.nvmlDeviceGetDecoderUtilization(gpu)[0], 5),
-    Query("pcie_generation", nvml.nvmlDeviceGetCurrPcieLinkGeneration, 10),
-    Query("pcie_width", nvml.nvmlDeviceGetCurrPcieLinkWidth, 10),
-    Query("remapped_rows remap_pending remap_failed", _remapped_rows, 10),
-    Query(
+    NvmlQuery("fan_percent", nvml.nvmlDeviceGetFanSpeed, 2),
+    NvmlQuery("memory_clock_mhz", lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM), 2),
+    NvmlQuery("pstate", nvml.nvmlDeviceGetPerformanceState, 5),
+    NvmlQuery("encoder_utilization", lambda gpu: nvml.nvmlDeviceGetEncoderUtilization(gpu)[0], 5),
+    NvmlQuery("decoder_utilization", lambda gpu: nvml.nvmlDeviceGetDecoderUtilization(gpu)[0], 5),
+    NvmlQuery("pcie_generation", nvml.nvmlDeviceGetCurrPcieLinkGeneration, 10),
+    NvmlQuery("pcie_width", nvml.nvmlDeviceGetCurrPcieLinkWidth, 10),
+    NvmlQuery("remapped_rows remap_pending remap_failed", _remapped_rows, 10),
+    NvmlQuery(
         "clock_max_mhz", lambda gpu: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_GRAPHICS), math.inf
     ),
     # These block for 20 ms each. The byte counters would not, but they can wrap several times a second.
-    Query(
+    NvmlQuery(
         "pcie_tx_mib_s",
         lambda gpu: nvml.nvmlDeviceGetPcieThroughput(gpu, nvml.NVML_PCIE_UTIL_TX_BYTES) / 1024,
         5,
     ),
-    Query(
+    NvmlQuery(
         "pcie_rx_mib_s",
         lambda gpu: nvml.nvmlDeviceGetPcieThroughput(gpu, nvml.NVML_PCIE_UTIL_RX_BYTES) / 1024,
         5,
@@ -102,14 +102,14 @@ QUERIES = (
 )
 
 FIELDS = (
-    Field("energy_j", nvml.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION, 1000),
-    Field("power_limit_w", nvml.NVML_FI_DEV_POWER_CURRENT_LIMIT, 1000),
-    Field("memory_temperature_c", nvml.NVML_FI_DEV_MEMORY_TEMP),
-    Field("ecc_corrected", nvml.NVML_FI_DEV_ECC_SBE_VOL_TOTAL),
-    Field("ecc_uncorrected", nvml.NVML_FI_DEV_ECC_DBE_VOL_TOTAL),
-    Field("nvlink_count", nvml.NVML_FI_DEV_NVLINK_LINK_COUNT),
-    Field("nvlink_tx_mib_s", nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, 1024, _ALL_LINKS, rate=True),
-    Field("nvlink_rx_mib_s", nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, 1024, _ALL_LINKS, rate=True),
+    NvmlField("energy_j", nvml.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION, 1000),
+    NvmlField("power_limit_w", nvml.NVML_FI_DEV_POWER_CURRENT_LIMIT, 1000),
+    NvmlField("memory_temperature_c", nvml.NVML_FI_DEV_MEMORY_TEMP),
+    NvmlField("ecc_corrected", nvml.NVML_FI_DEV_ECC_SBE_VOL_TOTAL),
+    NvmlField("ecc_uncorrected", nvml.NVML_FI_DEV_ECC_DBE_VOL_TOTAL),
+    NvmlField("nvlink_count", nvml.NVML_FI_DEV_NVLINK_LINK_COUNT),
+    NvmlField("nvlink_tx_mib_s", nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, 1024, _ALL_LINKS, rate=True),
+    NvmlField("nvlink_rx_mib_s", nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, 1024, _ALL_LINKS, rate=True),
 )
 
 GPM_METRICS = {

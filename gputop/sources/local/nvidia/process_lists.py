@@ -11,12 +11,9 @@ from typing import Any
 import pynvml as nvml
 
 from gputop.model import Process, quantities
-from gputop.sources.local.calls import Calls
-from gputop.sources.local.driver import check, exports, symbol
-from gputop.sources.local.readings import MIB
-
-Key = tuple[int, str | None]  # PID and MIG instance
-Listing = dict[Key, tuple[str, float | None]]  # kind and MiB
+from gputop.sources.local.backend import ListedProcess, Listing, larger
+from gputop.sources.local.nvidia.calls import NvmlCalls, check, exports, symbol
+from gputop.sources.local.nvidia.readings import MIB
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
 _RECORD = struct.Struct("I4xQ8x")  # nvmlProcessInfo_v2_t: pid and usedGpuMemory
@@ -29,7 +26,7 @@ _EMPTY_LIST_S = 5
 _SHARE_WINDOW_S = 1.1  # cards take up to a second over one sample
 
 
-class _Records:
+class _RecordBuffer:
     """A buffer that is kept between calls, so that a list costs one call instead of two."""
 
     def __init__(self) -> None:
@@ -63,9 +60,9 @@ def _list_function(kind: str) -> Any:
 class ProcessLists:
     """The compute, graphics and MPS lists of a GPU or MIG instance, merged."""
 
-    def __init__(self, calls: Calls, handle: Any, mig_uuid: str | None = None) -> None:
+    def __init__(self, calls: NvmlCalls, handle: Any, mig_uuid: str | None = None) -> None:
         self._calls, self._handle, self._mig_uuid = calls, handle, mig_uuid
-        self._records = _Records()
+        self._records = _RecordBuffer()
         self._fetchers = {kind: functools.partial(self._fetch, kind) for kind in _LISTS}
         self._raw: dict[str, bytes | None] = {}
         self._listing: Listing = {}
@@ -74,7 +71,7 @@ class ProcessLists:
 
     def read(self, now: float, used_mib: float | None) -> tuple[Listing, bool]:
         """The processes, and whether that is all of them."""
-        # Lists are dear, and a newcomer to an empty one shows in the memory first.
+        # Lists are costly, and a newcomer to an empty one shows in the memory first.
         read_all = used_mib is None or used_mib != self._used_mib or now - self._all_read_at > _EMPTY_LIST_S
         if read_all:
             self._used_mib, self._all_read_at = used_mib, now
@@ -107,21 +104,16 @@ class ProcessLists:
         return self._records.fetch(lambda count, out: function(self._handle, out, count, since), _SHARE.size)
 
     def _merge(self, raw: dict[str, bytes | None]) -> Listing:
-        """Each list gives a process's whole memory, so the figures are never added."""
+        """One listing. Each list gives a process's whole memory, so the figures are never added."""
         listing: Listing = {}
         for kind, records in raw.items():
             for pid, used in _RECORD.iter_unpack(records or b""):
                 if not 0 < pid <= _HIGHEST_PID:
                     continue
                 mib = used / MIB if _MEMORY.allows(used / MIB) else None
-                earlier_kind, earlier_mib = listing.get((pid, self._mig_uuid), (kind, None))
-                both = earlier_kind != kind and kind == "graphics"
-                listing[pid, self._mig_uuid] = (
-                    "compute+graphics" if both else kind,
-                    larger(mib, earlier_mib),
+                earlier = listing.get((pid, self._mig_uuid), ListedProcess(kind, None))
+                both = earlier.kind != kind and kind == "graphics"
+                listing[pid, self._mig_uuid] = ListedProcess(
+                    "compute+graphics" if both else kind, larger(mib, earlier.memory_mib)
                 )
         return listing
-
-
-def larger(one: float | None, other: float | None) -> float | None:
-    return other if one is None or (other is not None and other > one) else one

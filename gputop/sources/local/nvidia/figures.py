@@ -1,44 +1,46 @@
-"""Reads one GPU's figures, each as often as it deserves, and drops those that cannot be true."""
+"""Reads one GPU's figures, each at its own rate, and drops those that cannot be true."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 from gputop.model import Gpu, quantities
-from gputop.sources.local.calls import Calls
-from gputop.sources.local.fields import FieldBatch
-from gputop.sources.local.gpm import Gpm
-from gputop.sources.local.readings import FIELDS, GPM_METRICS, MEMORY, QUERIES, ZERO_IS_UNKNOWN, Query
+from gputop.sources.local.backend import ReadOptions, possible
+from gputop.sources.local.nvidia.calls import NvmlCalls
+from gputop.sources.local.nvidia.fields import FieldBatch
+from gputop.sources.local.nvidia.gpm import GpmReader
+from gputop.sources.local.nvidia.readings import (
+    FIELDS,
+    GPM_METRICS,
+    MEMORY,
+    QUERIES,
+    ZERO_IS_UNKNOWN,
+    NvmlQuery,
+)
 
-_ALLOWS = {name: quantity.allows for name, quantity in quantities(Gpu).items()}
+_MEMORY = quantities(Gpu)["memory_total_mib"]
 _COUNTERS = [name for name, quantity in quantities(Gpu).items() if quantity.counter]
 _EACH_TIME = [(query, query.names.split()) for query in QUERIES if not query.every_s]
 _NOW_AND_THEN = [(query, query.names.split()) for query in QUERIES if query.every_s]
 _EARLY_S = 0.2  # so that a period of whole intervals does not slip by one
 
 
-def ask(calls: Calls, query: Query, handle: Any) -> Any:
+def ask(calls: NvmlCalls, query: NvmlQuery, handle: Any) -> Any:
     result = calls.ask(query.read, handle)
     if result is None and query.older and not calls.supports(query.read):
         return calls.ask(query.older, handle)
     return result
 
 
-def possible(figures: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Those that a Gpu can really have."""
-    return {
-        name: value
-        for name, value in figures
-        if value is not None
-        and (name not in _ALLOWS or _ALLOWS[name](value))
-        and (value or name not in ZERO_IS_UNKNOWN)
-    }
+def _believable(figures: dict[str, Any]) -> dict[str, Any]:
+    return possible((name, value) for name, value in figures.items() if value or name not in ZERO_IS_UNKNOWN)
 
 
-class Figures:
-    def __init__(self, calls: Calls, handle: Any, gpm: bool) -> None:
+class FigureReader:
+    """Reads the figures of one open GPU, and keeps those that are read only now and then."""
+
+    def __init__(self, calls: NvmlCalls, handle: Any, options: ReadOptions) -> None:
         self._calls, self._handle = calls, handle
-        self._gpm = Gpm(calls, handle) if gpm else None
+        self._gpm = GpmReader(calls, handle) if options.gpm else None
         self._batches: dict[bool, FieldBatch] = {}
         self._due = [-math.inf] * len(_NOW_AND_THEN)
         self._kept: dict[str, Any] = {}
@@ -54,7 +56,7 @@ class Figures:
             if names[0] not in raw:
                 self._ask(query, names, raw)
         self._refresh_kept(now, raw)
-        figures = self._kept | possible(raw.items())
+        figures = self._kept | _believable(raw)
         self._drop_counters_that_fell(figures)
         return figures
 
@@ -68,7 +70,7 @@ class Figures:
             self._batches[with_gpm] = FieldBatch(self._calls, self._handle, fields)
         return self._batches[with_gpm]
 
-    def _ask(self, query: Query, names: list[str], figures: dict[str, Any]) -> bool:
+    def _ask(self, query: NvmlQuery, names: list[str], figures: dict[str, Any]) -> bool:
         result = ask(self._calls, query, self._handle)
         if len(names) == 1:
             figures[names[0]] = result
@@ -88,10 +90,10 @@ class Figures:
                     or not self._calls.supports(query.read)
                 ):
                     self._due[position] = now + query.every_s - _EARLY_S
-                self._kept |= possible(fresh.items())
+                self._kept |= _believable(fresh)
 
     def _drop_counters_that_fell(self, figures: dict[str, Any]) -> None:
-        """The next reading counts again, because a counter also falls when the GPU is reset."""
+        """Drops only this reading, because a counter also falls when the GPU is reset."""
         for name in _COUNTERS:
             if (value := figures.get(name)) is not None:
                 if value < self._counters.get(name, 0):
@@ -99,7 +101,7 @@ class Figures:
                 self._counters[name] = value
 
 
-def read_memory(calls: Calls, handle: Any) -> tuple[float | None, float | None]:
+def read_memory(calls: NvmlCalls, handle: Any) -> tuple[float | None, float | None]:
     """Used and total MiB, of a GPU or a MIG instance."""
     used, total, _ = ask(calls, MEMORY, handle) or (None, None, None)
-    return (used, total) if total and _ALLOWS["memory_total_mib"](total) else (None, None)
+    return (used, total) if total and _MEMORY.allows(total) else (None, None)

@@ -7,31 +7,36 @@ import pynvml as nvml
 
 from gputop.formatting.text import clean
 from gputop.model import MigInstance, changed
-from gputop.sources.local.calls import Calls
-from gputop.sources.local.figures import read_memory
-from gputop.sources.local.process_lists import Listing, ProcessLists
+from gputop.sources.local.backend import Listing
+from gputop.sources.local.nvidia.calls import NvmlCalls
+from gputop.sources.local.nvidia.figures import read_memory
+from gputop.sources.local.nvidia.process_lists import ProcessLists
 
 _WALK_EVERY_S = 10
 _MOST_INSTANCES = 64
 
 
-class _Instance:
-    def __init__(self, calls: Calls, identity: MigInstance, handle: Any) -> None:
+class _MigState:
+    """One instance's handle, and what was last read from it."""
+
+    def __init__(self, calls: NvmlCalls, identity: MigInstance, handle: Any) -> None:
         self.identity = self.figures = identity
         self.handle, self.lists = handle, ProcessLists(calls, handle, identity.uuid)
         self.listing: Listing = {}
         self.complete = self.is_empty = False
 
 
-class Mig:
-    def __init__(self, calls: Calls, handle: Any) -> None:
+class MigReader:
+    """Finds and reads the MIG instances of one GPU."""
+
+    def __init__(self, calls: NvmlCalls, handle: Any) -> None:
         self._calls, self._handle = calls, handle
-        self._instances: list[_Instance] = []
+        self._instances: list[_MigState] = []
         self._walk_at = -math.inf
         self._rest_mib: float | None = None  # the GPU's memory in use, less that of its instances
 
     def instances(self, now: float) -> tuple[MigInstance, ...]:
-        """Without their memory. Handles go stale when the GPU is cut up anew, so they are fetched again."""
+        """The instances, without their memory. They are found anew at times, since handles go stale."""
         if now >= self._walk_at:
             mode = self._calls.ask(nvml.nvmlDeviceGetMigMode, self._handle)
             if mode or not self._calls.supports(nvml.nvmlDeviceGetMigMode):
@@ -62,7 +67,7 @@ class Mig:
         parts = [instance.figures.memory_used_mib or 0 for instance in self._instances]
         return None if gpu_used_mib is None else gpu_used_mib - sum(parts)
 
-    def _read(self, instance: _Instance, now: float) -> None:
+    def _read(self, instance: _MigState, now: float) -> None:
         used, total = read_memory(self._calls, instance.handle)
         if total is None:
             self._walk_at = min(self._walk_at, now + 1)
@@ -73,7 +78,7 @@ class Mig:
     def handles(self) -> list[Any]:
         return [instance.handle for instance in self._instances]
 
-    def _walk(self) -> list[_Instance]:
+    def _walk(self) -> list[_MigState]:
         ask = self._calls.ask
         known = {instance.identity.uuid: instance.identity.name for instance in self._instances}
         found = []
@@ -81,5 +86,5 @@ class Mig:
             handle = ask(nvml.nvmlDeviceGetMigDeviceHandleByIndex, self._handle, index)
             if handle and (uuid := clean(ask(nvml.nvmlDeviceGetUUID, handle) or "")):
                 name = known.get(uuid) or clean(ask(nvml.nvmlDeviceGetName, handle) or "") or None
-                found.append(_Instance(self._calls, MigInstance(index, uuid, name), handle))
+                found.append(_MigState(self._calls, MigInstance(index, uuid, name), handle))
         return found

@@ -1,21 +1,42 @@
 """What /proc says about one PID that the driver lists."""
 
+import contextlib
+import functools
 import os
+import pwd
 import time
 from typing import Any
 
 from gputop.formatting.text import clean
-from gputop.sources.local import procfs
-from gputop.sources.local.jobs import job_and_container
-from gputop.sources.local.users import Users
+from gputop.sources.local.proc import procfs
+from gputop.sources.local.proc.jobs import job_and_container
+from gputop.sources.local.threads import TaskQueue, ThreadGroup
 
 _SHORTEST_CPU_SPAN_S = 0.1
 
 
-class Tracked:
-    """`update` runs on the /proc thread. Others read `facts`, which is replaced and never changed."""
+class UserNames:
+    """User names by UID. They have their own thread, since a directory server may never answer."""
 
-    def __init__(self, pid: int, users: Users, in_namespace: bool) -> None:
+    def __init__(self, threads: ThreadGroup) -> None:
+        self.tasks = TaskQueue(threads, "users")
+        self.names: dict[int | None, str] = {}
+
+    def look_up(self, uid: int) -> None:
+        """Starts a lookup. Until the answer comes, and for a user with no entry, the name is the number."""
+        if uid not in self.names:
+            self.names[uid] = str(uid)
+            self.tasks.add([functools.partial(self._fetch, uid)])
+
+    def _fetch(self, uid: int) -> None:
+        with contextlib.suppress(KeyError, OSError):
+            self.names[uid] = clean(pwd.getpwuid(uid).pw_name) or str(uid)
+
+
+class TrackedProcess:
+    """One listed PID. `update` runs on the /proc thread; others read `facts`, which is only ever replaced."""
+
+    def __init__(self, pid: int, users: UserNames, in_namespace: bool, device_files: tuple[str, ...]) -> None:
         self.pid = pid
         self.facts: dict[str, Any] = {}  # fields of Process
         self.uid: int | None = None
@@ -23,8 +44,8 @@ class Tracked:
         self.queued = True
         self.foreign = False
         self.missing_at: float | None = None  # when we first found no such process, having never seen one
-        self.vouched = not in_namespace  # it is certain that the driver means this process
-        self._users, self._in_namespace = users, in_namespace
+        self.verified = not in_namespace  # it is certain that the driver means this process
+        self._users, self._in_namespace, self._device_files = users, in_namespace, device_files
         self._identity: tuple[float, bytes] | None = None
         self._cpu: tuple[float, float] | None = None  # when, and the seconds used by then
 
@@ -43,7 +64,7 @@ class Tracked:
 
     def _identify(self, stat: procfs.Stat) -> None:
         leader, uid = procfs.leader_and_uid(self.pid) or (self.pid, None)
-        if stat.ended and self._in_namespace:  # its files are closed, so nothing can vouch for it
+        if stat.ended and self._in_namespace:  # its files are closed, so it cannot be verified
             self.missing_at = self.missing_at or self.updated_at
             return
         if stat.kernel or leader != self.pid or not self._may_use_a_gpu():
@@ -64,15 +85,15 @@ class Tracked:
             self._identity = (stat.start_time, stat.name)
 
     def _may_use_a_gpu(self) -> bool:
-        """In a container the driver may give the host's PIDs, which can name a bystander here.
+        """False for a bystander: in a container the driver may give the host's PIDs.
 
         Where we hold a GPU device open ourselves, so does every real user of a GPU.
         """
         if not self._in_namespace:
             return True
-        has_gpu_open = procfs.has_gpu_open(self.pid)
-        self.vouched = bool(has_gpu_open)
-        return has_gpu_open is not False or not procfs.has_gpu_open(os.getpid())
+        has_gpu_open = procfs.has_open(self.pid, self._device_files)
+        self.verified = bool(has_gpu_open)
+        return has_gpu_open is not False or not procfs.has_open(os.getpid(), self._device_files)
 
     def _measure(self, stat: procfs.Stat) -> None:
         if self._cpu and (span := self.updated_at - self._cpu[0]) >= _SHORTEST_CPU_SPAN_S:

@@ -1,0 +1,1 @@
+"""The back end for NVIDIA GPUs. It is the only reader that imports pynvml."""

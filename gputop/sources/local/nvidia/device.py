@@ -1,0 +1,112 @@
+"""One NVIDIA GPU."""
+
+import re
+import threading
+from typing import Any
+
+import pynvml as nvml
+
+from gputop.formatting.text import clean
+from gputop.sources.local.backend import Device, DeviceFailure, DeviceReading, ReadOptions
+from gputop.sources.local.nvidia.calls import NvmlCalls
+from gputop.sources.local.nvidia.figures import FigureReader, read_memory
+from gputop.sources.local.nvidia.mig import MigReader
+from gputop.sources.local.nvidia.process_lists import ProcessLists
+from gputop.sources.local.nvidia.xids import XidQueue
+
+# By name, since a memory call that fails proves nothing.
+_SHARES_HOST_MEMORY = re.compile(r"\b(GB10|Thor|Orin|Xavier)\b")
+# Such a card has no memory or PCIe link of its own, whatever it answers.
+_NOT_WHEN_SHARED = re.compile(r"pcie_|memory_(used|total|reserved)_mib")
+
+
+class NvidiaDevice(Device):
+    """A GPU by its NVML index. After a failure it is opened afresh, as it may support other things."""
+
+    vendor = "nvidia"
+
+    def __init__(self, index: int, options: ReadOptions) -> None:
+        self.xids = XidQueue()
+        self._index, self._options = index, options
+        self._calls, self._watch_calls = NvmlCalls(), NvmlCalls()
+        self._handle: Any = None
+        self._identity: dict[str, Any] = {}
+
+    def _open(self) -> None:
+        handle = self._calls.ask(nvml.nvmlDeviceGetHandleByIndex, self._index)
+        if handle is None:
+            self._calls.require_an_answer()
+            raise DeviceFailure("the driver cannot open it")
+        self._figures = FigureReader(self._calls, handle, self._options)
+        self._lists = ProcessLists(self._calls, handle)
+        self._mig = MigReader(self._calls, handle)
+        self._handle, self._identity, self._registered = handle, {}, False
+        self._own_thread = threading.get_ident()
+
+    def identify(self) -> dict[str, Any]:
+        if self._handle is None:
+            self._open()
+        self._calls.begin()  # a handle alone is no sign of life
+        identity = self._identity
+        for name, function in (("uuid", nvml.nvmlDeviceGetUUID), ("name", nvml.nvmlDeviceGetName)):
+            if name not in identity and (text := self._calls.ask(function, self._handle)):
+                identity[name] = clean(text)
+                identity["memory_shared"] = bool(_SHARES_HOST_MEMORY.search(identity.get("name", "")))
+        return identity
+
+    def read(self, now: float) -> DeviceReading:
+        if self._options.identity_only:
+            instances = self._mig.instances(now)
+            self._calls.require_an_answer()
+            return DeviceReading({"mig": instances}, {})
+        values = self._figures.read(now)
+        if self._identity.get("memory_shared"):
+            values = {name: value for name, value in values.items() if not _NOT_WHEN_SHARED.match(name)}
+        if values.get("nvlink_count") == 0:
+            values.pop("nvlink_tx_mib_s", None)
+            values.pop("nvlink_rx_mib_s", None)
+        listed = self.list_processes(now, values.get("memory_used_mib"))
+        values |= listed.values
+        shares = self._lists.sm_shares() if listed.listing and "mig" not in values else None
+        self._calls.require_an_answer()
+        if not self._registered:
+            self._registered = bool(self._calls.ask(self.xids.register, self._handle))
+        return DeviceReading(values, listed.listing, shares)
+
+    def list_processes(self, now: float, used_mib: float | None) -> DeviceReading:
+        values: dict[str, Any] = {}
+        if self._mig.instances(now):
+            values["mig"], listing, complete = self._mig.read(now, used_mib)
+            if used_mib is None:
+                used_mib = _sum([instance.memory_used_mib for instance in values["mig"]])
+        else:
+            listing, complete = self._lists.read(now, used_mib)
+        if self._identity.get("memory_shared") and complete:
+            used_mib = _sum([listed.memory_mib for listed in listing.values()])
+        return DeviceReading(values | {"memory_used_mib": used_mib, "processes_listed": complete}, listing)
+
+    def memory_used(self) -> float | None:
+        handle = self._handle
+        if handle is None or self._identity.get("memory_shared"):
+            return None
+        # Another thread's calls must not pass for progress of ours.
+        calls = self._calls if threading.get_ident() == self._own_thread else self._watch_calls
+        used, _ = read_memory(calls, handle)
+        if used is None and (instances := self._mig.handles()):
+            return _sum([read_memory(calls, instance)[0] for instance in instances])
+        return used
+
+    def close(self) -> None:
+        if self._handle is not None:
+            self._figures.close()
+        self._handle, self._calls = None, NvmlCalls()
+
+    def progress_at(self) -> float:
+        return self._calls.progress_at
+
+    def take_xids(self) -> tuple[int, ...]:
+        return self.xids.take()
+
+
+def _sum(parts: list[float | None]) -> float | None:
+    return None if None in parts else sum(filter(None, parts))
