@@ -52,7 +52,8 @@ class HostReader:
         for read, every_s in self._every_s.items():
             if time.monotonic() >= self._parts[read].due_at:
                 values = {}
-                with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # an odd /proc
+                # /proc may be odd, and a program that has given up root may be unable to import.
+                with contextlib.suppress(OSError, ValueError, LookupError, TypeError, ImportError):
                     values = read()
                 self._parts[read] = _HostFigures(time.monotonic() + every_s, values)
         self._queued = False
