@@ -14,15 +14,15 @@ HANG_MS = 600_000
 
 
 @pytest.mark.parametrize(
-    ("fault", "error"),
+    ("fault", "kind", "error"),
     [
-        ({"code": GPU_IS_LOST}, "lost: it has fallen off the bus"),
-        ({"code": UNKNOWN}, "every call fails with: Unknown Error"),
-        ({"code": NO_PERMISSION}, "no permission to read it"),
-        ({"delay_ms": HANG_MS}, r"not answering for \d+s"),
+        ({"code": GPU_IS_LOST}, "lost", "lost: it has fallen off the bus"),
+        ({"code": UNKNOWN}, "unreadable", "every call fails with: Unknown Error"),
+        ({"code": NO_PERMISSION}, "unreadable", "no permission to read it"),
+        ({"delay_ms": HANG_MS}, "silent", r"not answering for \d+s"),
     ],
 )
-def test_a_failed_gpu_has_an_error_and_no_figures_until_it_returns(machine, source, fault, error):
+def test_a_failed_gpu_has_an_error_and_no_figures_until_it_returns(machine, source, fault, kind, error):
     rig = machine("h100", "h100", "h100")
     rig.process(1, rig.spawn("job"), 100)
     local = source(rig)
@@ -30,7 +30,7 @@ def test_a_failed_gpu_has_an_error_and_no_figures_until_it_returns(machine, sour
 
     rig.fault(1, **fault)
     failed = local.gpu(1, until=lambda gpu: gpu.error)
-    assert re.fullmatch(error, failed.error)
+    assert re.fullmatch(error, failed.error) and failed.error_kind == kind
     assert (failed.uuid, failed.name, failed.sampled_at) == (healthy.uuid, healthy.name, healthy.sampled_at)
     assert [getattr(failed, name) for name in quantities(Gpu)] == [None] * len(quantities(Gpu))
     assert (failed.processes, failed.processes_listed) == ((), False)

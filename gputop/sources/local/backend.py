@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from gputop.model import Gpu, quantities
+from gputop.model import ErrorKind, Gpu, quantities
 
 ProcessKey = tuple[int, str | None]  # PID, and the UUID of its MIG instance
 _ALLOWS = {name: quantity.allows for name, quantity in quantities(Gpu).items()}
@@ -41,6 +41,10 @@ class ReadOptions(NamedTuple):
 
 class DeviceFailure(Exception):
     """The whole GPU cannot be read. The message says why, and becomes `Gpu.error`."""
+
+    def __init__(self, message: str, kind: str = ErrorKind.UNREADABLE) -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class Device(ABC):

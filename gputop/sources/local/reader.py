@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop.formatting.units import format_time
+from gputop.model import ErrorKind
 from gputop.sources.local.backend import DeviceReading
 from gputop.sources.local.worker import GpuWorker
 
@@ -45,6 +46,8 @@ class GpuReader:
             values["error"] = f"not answering for {format_time(blocked_s)}"
         elif (starved_s := now - self._starved_since) >= _STARVED_S:
             values["error"] = f"not answering in time: no figures for {format_time(starved_s)}"
+        if "error" in values:
+            values["error_kind"] = ErrorKind.SILENT
         return DeviceReading(values, {})
 
 

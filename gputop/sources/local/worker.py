@@ -77,7 +77,8 @@ class GpuWorker:
             elif self.peaks and self._is_open and (reading := self.peaks.poll_processes(now)):
                 self._note_processes(now, reading)
         except DeviceFailure as failure:
-            self.latest, self._is_open = DeviceReading({"error": str(failure)}, {}), False
+            self.latest = DeviceReading({"error": str(failure), "error_kind": failure.kind}, {})
+            self._is_open = False
             self.device.close()
         self._busy_since = None
         if ticket != self._served:

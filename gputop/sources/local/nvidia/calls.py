@@ -7,6 +7,7 @@ from typing import Any
 
 import pynvml as nvml
 
+from gputop.model import ErrorKind
 from gputop.sources.local.backend import DeviceFailure
 
 _UNSUPPORTED = (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
@@ -75,7 +76,7 @@ class NvmlCalls:
 
     def _note(self, function: Callable[..., Any], error: Any) -> None:
         if error.value in _FATAL:
-            raise DeviceFailure(_FATAL[error.value])
+            raise DeviceFailure(_FATAL[error.value], ErrorKind.LOST)
         if error.value in _UNSUPPORTED:
             self._unsupported_until[function] = time.monotonic() + _UNSUPPORTED_S
         elif error.value == nvml.NVML_ERROR_NO_PERMISSION:
