@@ -8,8 +8,9 @@ from typing import NamedTuple
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
+from gputop import states
 from gputop.formatting.text import clean
-from gputop.model import STATES, THROTTLE_REASONS, Gpu, Process, Snapshot, changed, gpu_key, is_gap
+from gputop.model import THROTTLE_REASONS, Gpu, Process, Snapshot, changed, gpu_key, is_gap
 from gputop.sources.prometheus import names
 from gputop.version import __version__
 
@@ -36,17 +37,19 @@ _Labels = dict[str, str | None]
 _Xids = dict[str, dict[int, float]]  # by GPU and by code: when it last arrived
 
 
-class _Latest(NamedTuple):
+class _LatestSnapshot(NamedTuple):
+    """The newest snapshot, when it arrived, and the Xid errors seen so far."""
+
     snapshot: Snapshot
     arrived_s: float
     xids: _Xids
 
 
 class SnapshotCollector(Collector):
-    """One thread adds snapshots and any number collect. Neither waits for the other."""
+    """A collector of the newest snapshot. One thread adds and any number collect, and none waits."""
 
     def __init__(self) -> None:
-        self._latest: _Latest | None = None
+        self._latest: _LatestSnapshot | None = None
 
     def add(self, snapshot: Snapshot) -> None:
         xids = dict(self._latest.xids) if self._latest else {}
@@ -54,7 +57,7 @@ class SnapshotCollector(Collector):
             if gpu.xids:
                 times = xids.get(gpu_key(gpu), {}) | dict.fromkeys(gpu.xids, snapshot.time)
                 xids[gpu_key(gpu)] = dict(sorted(times.items(), key=lambda xid: xid[1])[-_MOST_XIDS:])
-        self._latest = _Latest(snapshot, time.monotonic(), xids)
+        self._latest = _LatestSnapshot(snapshot, time.monotonic(), xids)
 
     def collect(self) -> Iterable[Family]:
         if (latest := self._latest) is None:
@@ -62,7 +65,7 @@ class SnapshotCollector(Collector):
         snapshot = latest.snapshot
         now = changed(snapshot, monotonic_s=snapshot.monotonic_s + time.monotonic() - latest.arrived_s)
         fresh = snapshot.error is None and not is_gap(snapshot, now)
-        page = _Page()
+        page = _MetricFamilies()
         host: _Labels = {"hostname": snapshot.host}
         page.put(names.HOST_INFO, 1, host, driver=snapshot.driver, cuda=snapshot.cuda, version=__version__)
         page.put(names.SAMPLER_UP, fresh, host)
@@ -81,8 +84,8 @@ class SnapshotCollector(Collector):
         return page.families.values()
 
 
-class _Page:
-    """Leaves out unknown values and unknown labels, and with them any family that would be empty."""
+class _MetricFamilies:
+    """The metrics of one scrape, without unknown values, unknown labels or empty families."""
 
     def __init__(self) -> None:
         self.families: dict[str, Family] = {}
@@ -90,7 +93,7 @@ class _Page:
     def put(self, name: str, value: float | None, labels: _Labels, /, **more: str | None) -> None:
         self._put(name, _MEANINGS[name], value, labels | more)
 
-    def put_fields(self, metrics: dict[str, names.Metric], record: object, labels: _Labels) -> None:
+    def put_fields(self, metrics: dict[str, names.FieldMetric], record: object, labels: _Labels) -> None:
         for metric in metrics.values():
             if (reading := getattr(record, metric.field)) is not None:
                 self._put(metric.name, metric.quantity.meaning, metric.write(reading), labels)
@@ -104,9 +107,9 @@ class _Page:
         self.families[name].add_sample(name, {key: text for key, text in labels.items() if text}, value)
 
 
-def _put_state(page: _Page, gpu: Gpu, labels: _Labels) -> None:
-    present = "unknown" if gpu.state_unconfirmed else gpu.state  # people alert on these
-    for state in STATES:
+def _put_state(page: _MetricFamilies, gpu: Gpu, labels: _Labels) -> None:
+    present = states.UNKNOWN if gpu.state_unconfirmed else gpu.state  # people alert on these
+    for state in states.STATES:
         page.put(names.STATE, state == present, labels, state=state)
     earlier = "true" if gpu.state_began_earlier else None
     page.put(names.STATE_SINCE, gpu.state_since, labels, state=present, began_earlier=earlier)
@@ -115,7 +118,7 @@ def _put_state(page: _Page, gpu: Gpu, labels: _Labels) -> None:
         page.put_fields(names.LOCK_METRICS, gpu.lock, labels)
 
 
-def _put_readings(page: _Page, gpu: Gpu, labels: _Labels) -> None:
+def _put_readings(page: _MetricFamilies, gpu: Gpu, labels: _Labels) -> None:
     if gpu.error:
         return
     page.put_fields(names.GPU_METRICS, gpu, labels)
@@ -129,8 +132,8 @@ def _put_readings(page: _Page, gpu: Gpu, labels: _Labels) -> None:
         page.put_fields(names.MIG_METRICS, part, part_labels)
 
 
-def _put_owners(page: _Page, processes: Iterable[Process], labels: _Labels) -> None:
-    """The owners that hold most memory by name, and the rest as one."""
+def _put_owners(page: _MetricFamilies, processes: Iterable[Process], labels: _Labels) -> None:
+    """Adds series for the users and jobs that hold most memory, and one for all the rest."""
     held: dict[tuple[str | None, str | None], list[float | None]] = defaultdict(list)
     for process in processes:
         held[_short(process.user), _short(process.job)].append(process.memory_mib)

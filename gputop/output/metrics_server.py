@@ -18,7 +18,7 @@ _ADVICE = {
 
 
 class MetricsServer(socketserver.ThreadingTCPServer):
-    """Unlike prometheus-client's own, it drops idle clients, and prints nothing when one hangs up."""
+    """A server for one collector. Unlike prometheus-client's, it drops idle clients and logs no hang-ups."""
 
     allow_reuse_address = True
     daemon_threads = True

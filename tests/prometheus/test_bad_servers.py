@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from gputop.errors import GputopError, UsageError
 from gputop.sources.prometheus import PrometheusSource, api
-from gputop.sources.prometheus.reply import Reply
+from gputop.sources.prometheus.reply import QueryReply
 from tests.helpers import PATIENCE_S, gputop
 from tests.prometheus.servers import Web, closed_port
 from tests.prometheus.stories import dcgm_node
@@ -50,6 +50,7 @@ FAULTS = {
     "is not from Prometheus": lambda r: r.send('{"hello": 1}'),
     "is cut short": lambda r: r.send(success([])[:-5]),
     "not from Prometheus's query API": lambda r: r.send(success([{"metric": {"a": 1}, "value": [1, "1"]}])),
+    "cut short, or is not HTTP": lambda r: r.send("{}", Content_Encoding="gzip"),
     "is not HTTP": lambda r: r.wfile.write(b"SSH-2.0-OpenSSH\r\n"),
     "remote end closed connection": lambda r: None,
     "no metrics from gputop serve or dcgm-exporter": lambda r: r.send(success([])),
@@ -156,7 +157,7 @@ def test_a_long_reply_is_read_in_pieces_whatever_its_labels_hold(texts, indent):
     texts = [',{"metric":', *texts] * 200
     result = [{"metric": {"metric": text}, "value": [1, str(n)]} for n, text in enumerate(texts)]
     body = json.dumps({"status": "success", "data": {"result": result}, "warnings": ["w"]}, indent=indent)
-    reply = Reply(bytearray(body.encode()))
+    reply = QueryReply(bytearray(body.encode()))
     assert list(reply.points()) == [({"metric": text}, 1, n) for n, text in enumerate(texts)]
     assert reply.warnings == ["w"]
 

@@ -1,4 +1,4 @@
-"""Where the server is, and what the environment offers to be let in with."""
+"""The server's URL, and the credentials, proxy and TLS settings that the environment gives for it."""
 
 import base64
 import ipaddress
@@ -20,11 +20,13 @@ _EXAMPLE = "Write it like http://prometheus:9090."
 
 
 class Credentials(NamedTuple):
+    """The Authorization header to send, and the secrets in it that must never be shown."""
+
     header: str | None = None
     secrets: tuple[str, ...] = ()
 
     def hide(self, text: str) -> str:
-        """A server may quote what it was sent."""
+        """Masks the secrets in `text`, since a server may quote what it was sent."""
         for secret in self.secrets:
             text = text.replace(secret, "***")
         return text
@@ -50,7 +52,7 @@ def check_url(text: str) -> str:
 
 
 def read_credentials() -> Credentials:
-    """Read anew for each refresh, since a token in a file may be replaced at any time."""
+    """The credentials as they are now. A token in a file may be replaced at any time."""
     token, user, password = _secret(TOKEN), os.environ.get(USER), _secret(PASSWORD)
     if token and (user or password):
         raise UsageError(f"both a token and a user or password are set. Unset {TOKEN}, or {USER}.")
@@ -67,7 +69,7 @@ def read_credentials() -> Credentials:
 
 
 def build_opener(url: str) -> urllib.request.OpenerDirector:
-    """It verifies TLS, and follows no redirect, so credentials go to `url` and nowhere else."""
+    """An opener that verifies TLS and follows no redirect, so credentials go only to `url`."""
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.HTTPHandler())
     opener.add_handler(urllib.request.UnknownHandler())

@@ -1,7 +1,12 @@
-"""Prometheus's HTTP API, with a bound on the time and the memory that a reply may take."""
+"""Prometheus's HTTP API, with a bound on the time and the memory that a reply may take.
+
+It uses the standard library's urllib. urllib3 would replace none of this module: its timeouts also apply to
+each read, so a trickling server outlasts them, and it leaves the proxy variables to its caller.
+"""
 
 import collections
 import contextlib
+import gzip
 import http.client
 import queue
 import ssl
@@ -16,7 +21,7 @@ from typing import NamedTuple
 
 from gputop.formatting.text import clean
 from gputop.sources.prometheus import access
-from gputop.sources.prometheus.reply import Reply, ServerError
+from gputop.sources.prometheus.reply import QueryReply, ServerError
 from gputop.version import __version__
 
 TIMEOUT_S = 20.0
@@ -27,7 +32,7 @@ _LONGEST_URL = 4000  # proxies refuse long ones, but some let only GET through
 _LONGEST_QUOTE = 160
 
 
-class Steps(NamedTuple):
+class QuerySteps(NamedTuple):
     """The moments at which to evaluate a query. One is an instant query, and more a range query."""
 
     end: float
@@ -39,8 +44,8 @@ class Steps(NamedTuple):
         return [round(self.end - back * self.step_s, 3) for back in reversed(range(self.number))]
 
 
-class Api:
-    """May be used by several threads."""
+class QueryApi:
+    """A client of one server's query API. Several threads may use it."""
 
     def __init__(self, url: str, closed: threading.Event) -> None:
         self.url = access.check_url(url)
@@ -49,10 +54,10 @@ class Api:
         self._closed = closed
 
     def ask(
-        self, queries: Sequence[str], steps: Steps | None, warnings: list[str]
-    ) -> Iterator[tuple[int, Reply]]:
+        self, queries: Sequence[str], steps: QuerySteps | None, warnings: list[str]
+    ) -> Iterator[tuple[int, QueryReply]]:
         """Gives each reply as it comes, with its query's position. No `steps` means now."""
-        batch = _Batch(self.url, self._opener, queries, steps)
+        batch = _QueryBatch(self.url, self._opener, queries, steps)
         try:
             for _ in queries[:_AT_ONCE]:
                 threading.Thread(target=batch.work, name="gputop-query", daemon=True).start()
@@ -64,11 +69,15 @@ class Api:
             batch.abandoned = True
 
 
-class _Batch:
-    """Requests are left to threads, because neither a name lookup nor a trickle of bytes can be timed out."""
+class _QueryBatch:
+    """Queries that are asked together, on threads, since name lookups and slow replies have no deadline."""
 
     def __init__(
-        self, url: str, opener: urllib.request.OpenerDirector, queries: Sequence[str], steps: Steps | None
+        self,
+        url: str,
+        opener: urllib.request.OpenerDirector,
+        queries: Sequence[str],
+        steps: QuerySteps | None,
     ) -> None:
         self.abandoned = False
         self._url = url
@@ -77,12 +86,12 @@ class _Batch:
         self._waiting = collections.deque(enumerate(queries))
         self._steps = steps
         self._bytes_left = _MOST_MIB * 2**20
-        self._arrived: queue.SimpleQueue[tuple[int, Reply] | Exception] = queue.SimpleQueue()
+        self._arrived: queue.SimpleQueue[tuple[int, QueryReply] | Exception] = queue.SimpleQueue()
 
     def quote(self, text: str) -> str:
         return clean(self._credentials.hide(text).strip(), _LONGEST_QUOTE).rstrip(".")
 
-    def next_reply(self, closed: threading.Event) -> tuple[int, Reply]:
+    def next_reply(self, closed: threading.Event) -> tuple[int, QueryReply]:
         deadline = time.monotonic() + TIMEOUT_S
         while not closed.is_set():
             try:
@@ -104,13 +113,13 @@ class _Batch:
     def _fetch(self, position: int, query: str) -> None:
         try:
             with self._opener.open(self._request(query, self._steps), timeout=TIMEOUT_S) as response:
-                self._arrived.put((position, self._understand(response)))
-        except (OSError, http.client.HTTPException, zlib.error, UnicodeError) as error:
+                self._arrived.put((position, self._read_reply(response)))
+        except (OSError, http.client.HTTPException, EOFError, zlib.error, UnicodeError) as error:
             self._arrived.put(self._unreachable(error))
         except Exception as error:  # the reader raises it, whether it is a ServerError or a bug
             self._arrived.put(error)
 
-    def _request(self, query: str, steps: Steps | None) -> urllib.request.Request:
+    def _request(self, query: str, steps: QuerySteps | None) -> urllib.request.Request:
         url = f"{self._url}/api/v1/query"
         fields: dict[str, object] = {"query": query, "timeout": TIMEOUT_S}
         if steps and steps.number > 1:
@@ -126,7 +135,7 @@ class _Batch:
             return urllib.request.Request(url, form.encode(), headers)
         return urllib.request.Request(f"{url}?{form}", headers=headers)
 
-    def _understand(self, response: http.client.HTTPResponse) -> Reply:
+    def _read_reply(self, response: http.client.HTTPResponse) -> QueryReply:
         status = f"HTTP {response.status} {http.client.responses.get(response.status, '')}".rstrip()
         if response.status in (401, 403):
             if self._credentials.header:
@@ -141,14 +150,14 @@ class _Batch:
             raise ServerError(f"{status}{self._cause(body)}. {advice}.")
         if _first_byte(body) == b"<":
             raise ServerError("the reply is a web page. Give Prometheus's own URL, not a login page's.")
-        reply = Reply(body)
+        reply = QueryReply(body)
         if reply.error:
             raise ServerError(f"the query failed: {self.quote(reply.error)}. Check the server's log.")
         return reply
 
     def _cause(self, body: bytearray) -> str:
         try:
-            cause = Reply(body).error
+            cause = QueryReply(body).error
         except ServerError:
             cause = None if _first_byte(body) in (b"<", b"{") else body.decode(errors="replace")
         return f": {self.quote(cause)}" if cause and cause.strip() else ""
@@ -156,7 +165,9 @@ class _Batch:
     def _download(self, response: http.client.HTTPResponse) -> bytearray:
         """All of a reply that looks like JSON, and only the start of any other."""
         body = bytearray()
-        for chunk in _chunks(response):
+        packed = response.headers.get("Content-Encoding") == "gzip"
+        stream = gzip.GzipFile(fileobj=response) if packed else response
+        while chunk := stream.read1(_CHUNK_BYTES):  # a small gzip stream can hold gigabytes
             body += chunk
             self._bytes_left -= len(chunk)
             if self._bytes_left < 0:
@@ -181,25 +192,10 @@ class _Batch:
             return _timed_out()
         if isinstance(error, ssl.SSLError):
             return ServerError(f"TLS failed ({error.reason}). Check whether the server wants http or https.")
-        if isinstance(error, OSError):
+        if isinstance(error, OSError) and not isinstance(error, gzip.BadGzipFile):
             cause = self.quote(error.strerror or str(error))
             return ServerError(f"{cause[:1].lower()}{cause[1:]}. Check the URL, and that the server is up.")
         return ServerError("the reply is cut short, or is not HTTP. Check the URL.")
-
-
-def _chunks(response: http.client.HTTPResponse) -> Iterator[bytes]:
-    """Unpacked a little at a time, since a small gzip stream can hold gigabytes."""
-    unpacker = zlib.decompressobj(wbits=31) if response.headers.get("Content-Encoding") == "gzip" else None
-    while chunk := response.read1(_CHUNK_BYTES):
-        if unpacker is None:
-            yield chunk
-            continue
-        while unpacked := unpacker.decompress(chunk, _CHUNK_BYTES):
-            yield unpacked
-            chunk = unpacker.unconsumed_tail
-        if unpacker.eof:
-            return
-        yield b""  # so that a stream which unpacks to nothing can be abandoned too
 
 
 def _first_byte(body: bytearray) -> bytes:

@@ -5,9 +5,17 @@ from typing import Any, ClassVar
 from gputop.analysis import thresholds as limits
 from gputop.analysis.analyser import Analyser
 from gputop.model import Gpu, MigInstance, Process, Snapshot, changed, quantities, throttle_reasons
-from gputop.sources.prometheus.exporter import Exporter, group, label, mig_figures, number, readings, sized
-from gputop.sources.prometheus.frames import Card, Cards, Fact, Query, aggregate
-from gputop.sources.prometheus.names import MIB, Metric
+from gputop.sources.prometheus.exporter import (
+    Exporter,
+    group,
+    label,
+    mig_figures,
+    number,
+    readings,
+    with_memory_totals,
+)
+from gputop.sources.prometheus.frames import GpuSamples, LabelledSample, NamedQuery, TargetSamples, aggregate
+from gputop.sources.prometheus.names import MIB, FieldMetric
 
 _UTILIZATION = "DCGM_FI_DEV_GPU_UTIL"
 _TRAFFIC = "DCGM_FI_DEV_MEM_COPY_UTIL"
@@ -61,7 +69,7 @@ _FIELDS: dict[str, tuple[str, float]] = {
     "DCGM_FI_PROF_NVLINK_RX_BYTES": ("nvlink_rx_mib_s", MIB),
 }
 _METRICS = {
-    name: Metric(name, field, quantities(Gpu)[field], scale) for name, (field, scale) in _FIELDS.items()
+    name: FieldMetric(name, field, quantities(Gpu)[field], scale) for name, (field, scale) in _FIELDS.items()
 }
 _OVERVIEW = {
     **{
@@ -70,7 +78,7 @@ _OVERVIEW = {
     },
     **{name: f"{name}{{SCOPE}} > 0" for name in (_XID, _REMAP_FAILED, _UNCORRECTED)},
     _ENGINE: f'{_ENGINE}{{GPU_I_ID=~".+",SCOPE}}',
-    **{name: f'{name}{{gpu="0",SCOPE}}' for name in (_FREE, _RESERVED)},  # see `sized`
+    **{name: f'{name}{{gpu="0",SCOPE}}' for name in (_FREE, _RESERVED)},  # see `with_memory_totals`
 }
 _INDIRECT = {_FREE, _REMAP_FAILED, _REMAP_PENDING, _ENGINE, *_REMAPPED, *_THROTTLE}  # no field's own value
 _WHOLE = {name for name, expression in _OVERVIEW.items() if expression == f"{name}{{SCOPE}}"}
@@ -78,6 +86,8 @@ _POD_LABELS = ("exported_pod", "pod", "pod_name")  # Prometheus renames one that
 
 
 class DcgmExporter(Exporter):
+    """The reader for NVIDIA's dcgm-exporter, which has no states, so the analysis runs here."""
+
     title = "dcgm-exporter"
     precedence = 1
     anchors = (_USED, _POWER, _TEMPERATURE, _UTILIZATION)
@@ -95,27 +105,27 @@ class DcgmExporter(Exporter):
         super().__init__()
         self._analyser = Analyser()
 
-    def first_queries(self, scope: str = "") -> list[Query]:
-        return [Query(aggregate(f"{_XID}{{{scope}}} offset {limits.XID_S}s > 0"), _OLD_XID)]
+    def first_queries(self, scope: str = "") -> list[NamedQuery]:
+        return [NamedQuery(aggregate(f"{_XID}{{{scope}}} offset {limits.XID_S}s > 0"), _OLD_XID)]
 
-    def is_suspect(self, cards: Cards) -> bool:
-        return any(_is_odd(card.figures) for card in cards.values())
+    def is_suspect(self, cards: TargetSamples) -> bool:
+        return any(_needs_details(card.figures) for card in cards.values())
 
-    def read(self, bare: Snapshot, cards: Cards) -> Snapshot:
-        said = [cards.get(str(gpu.index)) or Card() for gpu in bare.gpus]
-        identities = [card.all(self.identity) for card in said]
-        gpus = sized(
-            [self._measured(bare.host, gpu, card) for gpu, card in zip(bare.gpus, said, strict=True)]
+    def read(self, bare: Snapshot, cards: TargetSamples) -> Snapshot:
+        samples = [cards.get(str(gpu.index)) or GpuSamples() for gpu in bare.gpus]
+        identities = [card.all(self.identity) for card in samples]
+        gpus = with_memory_totals(
+            [self._measured(bare.host, gpu, card) for gpu, card in zip(bare.gpus, samples, strict=True)]
         )
-        labels = next((facts[0][0] for facts in identities if facts), {})
+        labels = next((labelled[0][0] for labelled in identities if labelled), {})
         judged = self._analyser.add(changed(bare, driver=label(labels, "DCGM_FI_DRIVER_VERSION"), gpus=gpus))
         # Only now, because a pod that has been given a GPU may have no process on it.
         return changed(judged, gpus=tuple(map(_with_jobs, judged.gpus, identities)))
 
-    def _measured(self, host: str, gpu: Gpu, card: Card) -> Gpu:
+    def _measured(self, host: str, gpu: Gpu, card: GpuSamples) -> Gpu:
         if gpu.error:
             return gpu
-        if len(card.facts) > 1 and (parts := mig_figures(card, "GPU_I_ID")):
+        if len(card.labelled) > 1 and (parts := mig_figures(card, "GPU_I_ID")):
             profiles = {
                 number(labels.get("GPU_I_ID", "")): label(labels, "GPU_I_PROFILE")
                 for labels, _ in card.all(self.identity)
@@ -135,7 +145,7 @@ class DcgmExporter(Exporter):
         return changed(gpu, **values)
 
 
-def _is_odd(figures: dict[str, float]) -> bool:
+def _needs_details(figures: dict[str, float]) -> bool:
     """Full use with no memory traffic may be a stall, and traffic with no use may be video."""
     utilization, traffic = figures.get(_UTILIZATION, 0), figures.get(_TRAFFIC, 0)
     if traffic <= limits.STALL_MEMORY_TRAFFIC:
@@ -191,7 +201,7 @@ def _instance(gpu: Gpu, index: int, profile: str | None, figures: dict[str, floa
     return MigInstance(index, uuid, profile, values.get("memory_used_mib"), values.get("memory_total_mib"))
 
 
-def _with_jobs(gpu: Gpu, identity: tuple[Fact, ...]) -> Gpu:
+def _with_jobs(gpu: Gpu, identity: tuple[LabelledSample, ...]) -> Gpu:
     jobs: dict[str, Process] = {}
     for labels, _ in () if gpu.error else identity:
         if slurm_job := label(labels, "hpc_job"):

@@ -7,15 +7,23 @@ from typing import Any, ClassVar
 
 from gputop.formatting.text import clean
 from gputop.model import GROUP, Gpu, Process, Snapshot, build, changed, group_key
-from gputop.sources.prometheus.frames import Card, Cards, Key, Query, aggregate, one_of, scope_of
-from gputop.sources.prometheus.names import Metric
+from gputop.sources.prometheus.frames import (
+    GpuSamples,
+    NamedQuery,
+    TargetKey,
+    TargetSamples,
+    aggregate,
+    one_of,
+    scope_of,
+)
+from gputop.sources.prometheus.names import FieldMetric
 
 MOST_DETAILED = 32  # nodes
 _LONGEST_LABEL = 128
 
 
 class Exporter(ABC):
-    """An instance remembers what it has read, so each host's moments must come to it in order."""
+    """The queries and the reader for one kind of exporter. It keeps state, so give it moments in order."""
 
     title: ClassVar[str]
     precedence: ClassVar[int]  # of two on one node, the lower is read
@@ -31,46 +39,49 @@ class Exporter(ABC):
     labels: ClassVar[tuple[str, ...]]  # all those that the overview and the details say something with
 
     def __init__(self) -> None:
-        # Names for facts whose labels say which GPU it is: one that has series, and one that lately had.
+        # What the answers that list GPUs are stored under: those with series, and those that lately had.
         self.identity, self.gone = f"{self.title} has", f"{self.title} had"
         self._before: dict[str, dict[int, Any]] = {}  # by host and GPU: what `read` compares with
 
     def keep_only(self, hosts: Collection[str]) -> None:
         self._before = {host: gpus for host, gpus in self._before.items() if host in hosts}
 
-    def identity_query(self, anchor: str, scope: str = "") -> Query:
-        """The values are the times of the scrapes."""
+    def identity_query(self, anchor: str, scope: str = "") -> NamedQuery:
+        """A query that lists GPUs. Its values are the times of their scrapes."""
         labels = "job", *self.identity_labels
-        return Query(aggregate(f"timestamp({anchor}{{{scope}}})", labels), self.identity)
+        return NamedQuery(aggregate(f"timestamp({anchor}{{{scope}}})", labels), self.identity)
 
-    def gone_query(self, anchor: str, seconds: int) -> Query:
+    def gone_query(self, anchor: str, seconds: int) -> NamedQuery:
         gone = f"last_over_time({anchor}[{seconds}s]) unless {anchor}"
-        return Query(aggregate(gone, ("job", self.uuid_label, self.model_label)), self.gone)
+        return NamedQuery(aggregate(gone, ("job", self.uuid_label, self.model_label)), self.gone)
 
-    def overview_queries(self, scope: str = "") -> list[Query]:
+    def overview_queries(self, scope: str = "") -> list[NamedQuery]:
         return [
-            Query(aggregate(expression.replace("SCOPE", scope), self.labels), name)
+            NamedQuery(aggregate(expression.replace("SCOPE", scope), self.labels), name)
             for name, expression in self.overview.items()
         ]
 
-    def first_queries(self, scope: str = "") -> list[Query]:
+    def first_queries(self, scope: str = "") -> list[NamedQuery]:
         """What else `read` needs the first time that it meets a GPU."""
         return []
 
-    def closer_queries(self, keys: Sequence[Key]) -> list[Query]:
+    def detail_queries(self, keys: Sequence[TargetKey]) -> list[NamedQuery]:
         """The details of the first few targets, and the evidence of all."""
         details = f"{{{one_of('__name__', self.details)},{scope_of(keys[:MOST_DETAILED])}}}"
         return [
-            Query(aggregate(details, ("__name__", *self.labels))),
-            *(Query(aggregate(f"{name}{{{scope_of(keys)}}}", self.labels), name) for name in self.evidence),
+            NamedQuery(aggregate(details, ("__name__", *self.labels))),
+            *(
+                NamedQuery(aggregate(f"{name}{{{scope_of(keys)}}}", self.labels), name)
+                for name in self.evidence
+            ),
         ]
 
     @abstractmethod
-    def is_suspect(self, cards: Cards) -> bool:
+    def is_suspect(self, cards: TargetSamples) -> bool:
         """Whether the overview of a node calls for its details."""
 
     @abstractmethod
-    def read(self, bare: Snapshot, cards: Cards) -> Snapshot:
+    def read(self, bare: Snapshot, cards: TargetSamples) -> Snapshot:
         """Adds readings and states. The GPUs of `bare` have only their identity, or an error."""
 
 
@@ -82,8 +93,8 @@ def label(labels: dict[str, str], *names: str) -> str | None:
     return None
 
 
-def readings(metrics: dict[str, Metric], figures: dict[str, float]) -> dict[str, Any]:
-    """By field. Values that cannot be true are left out."""
+def readings(metrics: dict[str, FieldMetric], figures: dict[str, float]) -> dict[str, Any]:
+    """The model's fields that these figures give, without values that cannot be true."""
     return {
         metric.field: reading
         for name, value in figures.items()
@@ -91,8 +102,8 @@ def readings(metrics: dict[str, Metric], figures: dict[str, float]) -> dict[str,
     }
 
 
-def sized(gpus: list[Gpu]) -> tuple[Gpu, ...]:
-    """A node's cards of one model have one size, so the overview asks only for GPU 0's."""
+def with_memory_totals(gpus: list[Gpu]) -> tuple[Gpu, ...]:
+    """Copies memory sizes between cards of one model, since the overview asks only for GPU 0's."""
     sizes = {gpu.name: gpu.memory_total_mib for gpu in gpus if gpu.name and gpu.memory_total_mib}
     return tuple(
         changed(gpu, memory_total_mib=sizes[gpu.name])
@@ -102,11 +113,11 @@ def sized(gpus: list[Gpu]) -> tuple[Gpu, ...]:
     )
 
 
-def mig_figures(card: Card, mig_label: str) -> dict[int, dict[str, float]]:
-    """By instance and by metric."""
+def mig_figures(card: GpuSamples, mig_label: str) -> dict[int, dict[str, float]]:
+    """The figures of a card's MIG instances, by instance and by metric."""
     figures: dict[int, dict[str, float]] = {}
-    for name, facts in card.facts.items():
-        for labels, value in facts:
+    for name, labelled in card.labelled.items():
+        for labels, value in labelled:
             if mig_label in labels and (index := number(labels[mig_label])) is not None:
                 figures.setdefault(index, {})[name] = value
     return dict(sorted(figures.items()))
@@ -118,6 +129,6 @@ def number(text: str) -> int | None:
 
 @functools.lru_cache(maxsize=4096)
 def group(user: str | None, job: str | None, memory_mib: float | None = None) -> Process:
-    """Exporters carry no PIDs, so a user's processes in one job are one row."""
+    """One row for all of a user's processes in one job, since exporters carry no PIDs."""
     key = group_key(user, job)
     return build(Process, dict(pid=key, kind=GROUP, foreign=True, user=user, job=job, memory_mib=memory_mib))

@@ -32,7 +32,7 @@ _UNITS: dict[str, tuple[str, str, float]] = {
 }
 
 
-class Metric(NamedTuple):
+class FieldMetric(NamedTuple):
     """A metric that carries one field of the model."""
 
     name: str
@@ -49,7 +49,7 @@ class Metric(NamedTuple):
         return reading if self.quantity.allows(reading) else None
 
 
-def _derive(prefix: str, fields: dict[str, Quantity]) -> dict[str, Metric]:
+def _derive(prefix: str, fields: dict[str, Quantity]) -> dict[str, FieldMetric]:
     metrics = {}
     for field, quantity in fields.items():
         ending, unit, scale = _UNITS[quantity.unit]
@@ -57,7 +57,7 @@ def _derive(prefix: str, fields: dict[str, Quantity]) -> dict[str, Metric]:
         if stem.endswith("_count"):  # Prometheus keeps that ending for histograms
             stem = stem.removesuffix("_count") + "s"
         name = f"{prefix}_{stem}{unit}{'_total' if quantity.counter else ''}"
-        metrics[name] = Metric(name, field, quantity, scale)
+        metrics[name] = FieldMetric(name, field, quantity, scale)
     return metrics
 
 
@@ -82,4 +82,6 @@ LOCK_METRICS = _derive(
     },
 )
 LOCK_SINCE = "gputop_gpu_lock_since_timestamp_seconds"
-LOCK_METRICS[LOCK_SINCE] = Metric(LOCK_SINCE, "since", Quantity("", "s", "When the lock was taken", 1e11))
+LOCK_METRICS[LOCK_SINCE] = FieldMetric(
+    LOCK_SINCE, "since", Quantity("", "s", "When the lock was taken", 1e11)
+)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gputop.sources.prometheus.api import Api
+from gputop.sources.prometheus.api import QueryApi
 from gputop.sources.prometheus.exporter import Exporter
 from gputop.sources.prometheus.frames import one_of
 from gputop.sources.prometheus.reply import ServerError
@@ -14,7 +14,7 @@ NO_GPUS = "it has no metrics from gputop serve or dcgm-exporter. Check that it s
 _WINDOWS_S = (900, 60)
 
 
-class Scrapes:
+class ScrapeStatus:
     """How Prometheus's scrapes go, by job."""
 
     def __init__(self) -> None:
@@ -26,15 +26,17 @@ class Scrapes:
         return 1 / max(self.rates.get(job, 0), 1 / USUAL_SCRAPE_S)
 
 
-class Outline(NamedTuple):
+class ServerOutline(NamedTuple):
+    """What the first queries of a refresh found."""
+
     now: float  # by the server's clock, which its samples are stamped with
     anchors: dict[Exporter, str]  # the metric to list each exporter's GPUs by
     commonest: Exporter
-    scrapes: Scrapes
+    scrapes: ScrapeStatus
 
 
-def outline(api: Api, exporters: Sequence[Exporter], warnings: list[str]) -> Outline:
-    """It looks at GPU 0 alone, which makes it cheap."""
+def outline(api: QueryApi, exporters: Sequence[Exporter], warnings: list[str]) -> ServerOutline:
+    """Asks for the outline. It looks only at each node's GPU 0, which makes it cheap."""
     candidates = [anchor for exporter in exporters for anchor in exporter.anchors]
     queries = {
         "anchors": f'count by (__name__) ({{{one_of("__name__", candidates)},gpu="0"}}) or vector(0)',
@@ -42,7 +44,7 @@ def outline(api: Api, exporters: Sequence[Exporter], warnings: list[str]) -> Out
         "working": "count by (job) (max by (instance,job) (up) == 1)",
         **{f"rate {seconds}": _rate_query(exporters, seconds) for seconds in _WINDOWS_S},
     }
-    now, counts, scrapes = None, {}, Scrapes()
+    now, counts, scrapes = None, {}, ScrapeStatus()
     for position, reply in api.ask(list(queries.values()), None, warnings):
         subject = list(queries)[position]
         for labels, at, value in reply.points():
@@ -58,7 +60,7 @@ def outline(api: Api, exporters: Sequence[Exporter], warnings: list[str]) -> Out
     if now is None:
         raise ServerError(NO_GPUS)
     anchors = {e: max(e.anchors, key=lambda anchor: counts.get(anchor, 0)) for e in exporters}
-    return Outline(now, anchors, max(exporters, key=lambda e: counts.get(anchors[e], 0)), scrapes)
+    return ServerOutline(now, anchors, max(exporters, key=lambda e: counts.get(anchors[e], 0)), scrapes)
 
 
 def _rate_query(exporters: Sequence[Exporter], seconds: int) -> str:

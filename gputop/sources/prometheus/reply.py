@@ -20,8 +20,8 @@ class ServerError(GputopError):
     """Prometheus gave no answer that can be used."""
 
 
-class Reply:
-    """Raises ServerError for a body that is no answer: at once, or as its points are read."""
+class QueryReply:
+    """The answer to one query. A bad body raises ServerError, at once or as its points are read."""
 
     def __init__(self, body: bytearray) -> None:
         self._body = body

@@ -10,33 +10,33 @@ import time
 from collections.abc import Iterator
 
 from gputop.errors import GputopError, UsageError
-from gputop.model import Snapshot, build
+from gputop.model import ErrorKind, Snapshot, build
 from gputop.selection import check_list, narrowed
 from gputop.sources import FleetSource
-from gputop.sources.prometheus.api import Api, Steps
+from gputop.sources.prometheus.api import QueryApi, QuerySteps
 from gputop.sources.prometheus.dcgm import DcgmExporter
 from gputop.sources.prometheus.exporter import MOST_DETAILED, Exporter
 from gputop.sources.prometheus.frames import Frame, Frames, scope_of
-from gputop.sources.prometheus.nodes import Roster
-from gputop.sources.prometheus.outline import NO_GPUS, Outline, outline
-from gputop.sources.prometheus.own import OwnExporter
+from gputop.sources.prometheus.nodes import NodeDirectory
+from gputop.sources.prometheus.outline import NO_GPUS, ServerOutline, outline
 from gputop.sources.prometheus.reply import ServerError
-from gputop.sources.prometheus.target import MEMORY_S, Target
+from gputop.sources.prometheus.serve import ServeExporter
+from gputop.sources.prometheus.target import REMEMBERED_S, ScrapeTarget
 
 _USUAL_INTERVAL_S = 10.0
 _MOST_OPENED = 4
 _SWITCH_S = 0.001
 _MOST_PAST_STEPS = 360
 # The past that dcgm-exporter's states start from: as long as fits the budget, and enough to prove a stall.
-_RUN_UP_SAMPLES = 4000
-_RUN_UP_STEPS = (4, 120)
-_SHORTEST_RUN_UP_S = 100
+_RECENT_SAMPLES = 4000
+_RECENT_STEPS = (4, 120)
+_SHORTEST_RECENT_S = 100
 
-_Nodes = dict[str, Target]
+_Nodes = dict[str, ScrapeTarget]
 
 
 class PrometheusSource(FleetSource):
-    """Every batch has every node. A server that fails is a `problem`, and is asked again."""
+    """A fleet read from Prometheus. Every batch has every node, and a failing server is asked again."""
 
     keeps_past = True
 
@@ -44,14 +44,14 @@ class PrometheusSource(FleetSource):
         if gpus is not None and "visible" in check_list(gpus):
             raise UsageError("--gpu visible means nothing to Prometheus. Give numbers or UUIDs.")
         self._closed = threading.Event()
-        self._api = Api(url, self._closed)
+        self._api = QueryApi(url, self._closed)
         self._interval_s = interval or _USUAL_INTERVAL_S
         self._gpus = gpus
         self._dcgm = DcgmExporter()
-        self._exporters: tuple[Exporter, ...] = (OwnExporter(), self._dcgm)
-        self._roster = Roster()
+        self._exporters: tuple[Exporter, ...] = (ServeExporter(), self._dcgm)
+        self._directory = NodeDirectory()
         self._nodes: _Nodes = {}
-        self._outline: Outline | None = None  # of the last refresh that succeeded
+        self._outline: ServerOutline | None = None  # of the last refresh that succeeded
         self._clock_offset_s = time.time() - time.monotonic()  # to the server's time
         self._opened: tuple[str, ...] = ()  # nodes whose past was asked for, latest first
         self._reported = False
@@ -74,13 +74,13 @@ class PrometheusSource(FleetSource):
         self._closed.set()
 
     def past(self, host: str, seconds: float) -> list[Snapshot]:
-        """Raises GputopError if the server fails. The node has its details in the refreshes that follow."""
+        """A node's history. Later refreshes fetch its details. Raises GputopError if the server fails."""
         target, known = self._nodes.get(host), self._outline
         if target is None or known is None:
             return []
         self._opened = (host, *(other for other in self._opened if other != host))[:_MOST_OPENED]
         step_s = math.ceil(max(target.scrape_s, seconds / _MOST_PAST_STEPS))
-        steps = Steps(round(known.now - step_s, 3), max(2, math.ceil(seconds / step_s)), step_s)
+        steps = QuerySteps(round(known.now - step_s, 3), max(2, math.ceil(seconds / step_s)), step_s)
         try:
             return list(self._replay(type(target.exporter)(), {host: target}, known, steps, []))
         except GputopError as error:
@@ -89,13 +89,16 @@ class PrometheusSource(FleetSource):
     def _refresh_or_explain(self) -> list[Snapshot]:
         notes: list[str] = []
         try:
-            with _without_pauses():
+            with _without_gil_pauses():
                 batch = self._refresh(notes)
         except GputopError as error:
             self.problem = self._about_server(str(error))
             now = time.monotonic() + self._clock_offset_s
             cause = "stale: Prometheus is not answering queries"
-            return [_bare(name, now, self._interval_s, error=cause) for name in self._nodes]
+            return [
+                _bare(name, now, self._interval_s, error=cause, error_kind=ErrorKind.STALE)
+                for name in self._nodes
+            ]
         troubles = [] if batch else [NO_GPUS]
         if notes:
             others = f" (and {len(set(notes)) - 1} more)" if len(set(notes)) > 1 else ""
@@ -110,11 +113,11 @@ class PrometheusSource(FleetSource):
         started = time.monotonic()
         known = outline(self._api, self._exporters, warnings)
         self._clock_offset_s = known.now - time.monotonic()
-        frames = Frames(self._api, Steps(known.now), warnings)
-        nodes = self._take_roll(frames, known)
-        chosen = {e: self._look_closer(e, frames, _live(nodes, e), known) for e in self._exporters}
+        frames = Frames(self._api, QuerySteps(known.now), warnings)
+        nodes = self._list_nodes(frames, known)
+        chosen = {e: self._fetch_details(e, frames, _live(nodes, e), known) for e in self._exporters}
         if self._outline is None and chosen[self._dcgm]:
-            self._run_up({name: nodes[name] for name in chosen[self._dcgm]}, known, warnings)
+            self._analyse_recent_past({name: nodes[name] for name in chosen[self._dcgm]}, known, warnings)
         self._nodes, self._outline = nodes, known
         for exporter in self._exporters:
             exporter.keep_only(nodes)
@@ -124,18 +127,20 @@ class PrometheusSource(FleetSource):
             for name, target in nodes.items()
         ]
 
-    def _take_roll(self, frames: Frames, known: Outline) -> _Nodes:
+    def _list_nodes(self, frames: Frames, known: ServerOutline) -> _Nodes:
         queries = [exporter.identity_query(anchor) for exporter, anchor in known.anchors.items()]
         queries += known.commonest.overview_queries()
-        if self._outline is None:  # from then on the roster remembers
+        if self._outline is None:  # from then on the directory remembers
             for exporter, anchor in known.anchors.items():
-                queries += [exporter.gone_query(anchor, MEMORY_S), *exporter.first_queries()]
+                queries += [exporter.gone_query(anchor, REMEMBERED_S), *exporter.first_queries()]
         frames.fill(queries)
-        self._roster.update(self._exporters, frames.frames[0], known.scrapes, known.now)
-        return self._roster.spokesmen()
+        self._directory.update(self._exporters, frames.frames[0], known.scrapes, known.now)
+        return self._directory.best_targets()
 
-    def _look_closer(self, exporter: Exporter, frames: Frames, nodes: _Nodes, known: Outline) -> list[str]:
-        """Returns the nodes that deserve it, which in a small fleet is all of them."""
+    def _fetch_details(
+        self, exporter: Exporter, frames: Frames, nodes: _Nodes, known: ServerOutline
+    ) -> list[str]:
+        """Fetches the details of nodes that look troubled, or of all in a small fleet, and names them."""
         if nodes and exporter is not known.commonest:
             frames.fill(exporter.overview_queries(scope_of(target.key for target in nodes.values())))
         chosen = list(nodes)
@@ -143,22 +148,22 @@ class PrometheusSource(FleetSource):
             chosen = [name for name in nodes if exporter.is_suspect(frames.frames[0][nodes[name].key])]
         opened = [name for name in self._opened if name in nodes]
         if keys := list(dict.fromkeys(nodes[name].key for name in opened + chosen)):
-            frames.fill(exporter.closer_queries(keys))
+            frames.fill(exporter.detail_queries(keys))
         return chosen
 
-    def _run_up(self, nodes: _Nodes, known: Outline, warnings: list[str]) -> None:
+    def _analyse_recent_past(self, nodes: _Nodes, known: ServerOutline, warnings: list[str]) -> None:
         """Lets the analysis see what came before, so that the first states are sure and have an age."""
-        fewest, most = _RUN_UP_STEPS
-        number = min(most, max(fewest, _RUN_UP_SAMPLES // sum(len(t.present) for t in nodes.values())))
-        step_s = math.ceil(max(min(t.scrape_s for t in nodes.values()) / 2, _SHORTEST_RUN_UP_S / number))
-        steps = Steps(round(known.now - step_s, 3), number, step_s)
+        fewest, most = _RECENT_STEPS
+        number = min(most, max(fewest, _RECENT_SAMPLES // sum(len(t.present) for t in nodes.values())))
+        step_s = math.ceil(max(min(t.scrape_s for t in nodes.values()) / 2, _SHORTEST_RECENT_S / number))
+        steps = QuerySteps(round(known.now - step_s, 3), number, step_s)
         try:
             collections.deque(self._replay(self._dcgm, nodes, known, steps, warnings), maxlen=0)
         except ServerError as error:  # the present is still worth showing
             warnings.append(f"its past could not be read: {str(error).rstrip('.')}")
 
     def _replay(
-        self, reader: Exporter, nodes: _Nodes, known: Outline, steps: Steps, warnings: list[str]
+        self, reader: Exporter, nodes: _Nodes, known: ServerOutline, steps: QuerySteps, warnings: list[str]
     ) -> Iterator[Snapshot]:
         """The snapshots that refreshes would have given at these steps, where the nodes were up."""
         targets = list(nodes.values())
@@ -167,28 +172,30 @@ class PrometheusSource(FleetSource):
         frames.fill(
             [
                 reader.identity_query(known.anchors[targets[0].exporter], scope),
-                *reader.closer_queries(keys),
+                *reader.detail_queries(keys),
                 *reader.overview_queries(scope),
                 *reader.first_queries(scope),
             ]
         )
         for name, target in nodes.items():
-            then = Target(target.key, reader, steps.end, target.job, target.scrape_s)
+            then = ScrapeTarget(target.key, reader, steps.end, target.job, target.scrape_s)
             for at, frame in zip(steps.times, frames.frames, strict=True):
-                then.look(frame.get(target.key, {}), at)
+                then.update(frame.get(target.key, {}), at)
                 if then.live:
                     yield self._snapshot(name, then, frame, at, steps.step_s)
 
-    def _snapshot(self, name: str, target: Target, frame: Frame, now: float, interval_s: float) -> Snapshot:
+    def _snapshot(
+        self, name: str, target: ScrapeTarget, frame: Frame, now: float, interval_s: float
+    ) -> Snapshot:
         if not target.live:
-            return _bare(name, now, interval_s, error=target.trouble(now))
+            return _bare(name, now, interval_s, error=target.trouble(now), error_kind=ErrorKind.STALE)
         gpus = target.present
         snapshot = target.exporter.read(_bare(name, now, interval_s, gpus=gpus), frame[target.key])
         return narrowed(snapshot, self._gpus)
 
 
 @contextlib.contextmanager
-def _without_pauses() -> Iterator[None]:
+def _without_gil_pauses() -> Iterator[None]:
     """Keeps the screen's thread from waiting for ours.
 
     Both were measured with 8,000 GPUs, where a key has 50 ms. A refresh makes no cycles, but so many objects

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from gputop import states
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.reasons import SHORT_SAMPLE
 from gputop.analysis.thresholds import XID_S
 from gputop.analysis.xids import describe_xid
 from gputop.model import (
-    PROBLEM_STATES,
     THROTTLE_REASONS,
+    ErrorKind,
     Event,
     Gpu,
     Lock,
@@ -21,8 +22,16 @@ from gputop.model import (
     quantities,
 )
 from gputop.sources.prometheus import names
-from gputop.sources.prometheus.exporter import Exporter, group, label, mig_figures, number, readings, sized
-from gputop.sources.prometheus.frames import HOST, Card, Cards, Fact, latest
+from gputop.sources.prometheus.exporter import (
+    Exporter,
+    group,
+    label,
+    mig_figures,
+    number,
+    readings,
+    with_memory_totals,
+)
+from gputop.sources.prometheus.frames import HOST, GpuSamples, LabelledSample, TargetSamples, latest
 from gputop.sources.prometheus.reply import LAST_TIME
 
 _OVERVIEW_FIELDS = ("utilization", "memory_used_mib", "power_w", "temperature_c")
@@ -36,11 +45,13 @@ _EVERYTHING = {
 }
 _SIZE = "gputop_gpu_memory_total_bytes"
 _MOST_HOLDERS = 1024
-_MEMORY = names.Metric(names.PROCESS_MEMORY, "memory_mib", quantities(Process)["memory_mib"], names.MIB)
+_MEMORY = names.FieldMetric(names.PROCESS_MEMORY, "memory_mib", quantities(Process)["memory_mib"], names.MIB)
 _Xids = tuple[tuple[int, float], ...]  # each code, and when it last arrived
 
 
-class OwnExporter(Exporter):
+class ServeExporter(Exporter):
+    """The reader for `gputop serve`."""
+
     title = "gputop serve"
     precedence = 0
     anchors = (names.GPU_INFO,)
@@ -48,7 +59,7 @@ class OwnExporter(Exporter):
     identity_labels = (uuid_label, model_label)
     overview: ClassVar = {
         **{name: f"{name}{{SCOPE}}" for name in _OVERVIEW},
-        _SIZE: f'{_SIZE}{{gpu="0",SCOPE}}',  # see `sized`
+        _SIZE: f'{_SIZE}{{gpu="0",SCOPE}}',  # see `with_memory_totals`
     }
     details = _EVERYTHING.difference(_OVERVIEW)
     labels = (
@@ -56,16 +67,19 @@ class OwnExporter(Exporter):
         *("mig", "mig_uuid", "profile"),
     )
 
-    def is_suspect(self, cards: Cards) -> bool:
-        return any(names.LOCK in card.facts or _state(card)[0] in PROBLEM_STATES for card in cards.values())
+    def is_suspect(self, cards: TargetSamples) -> bool:
+        return any(
+            names.LOCK in card.labelled or _state(card)[0] in states.PROBLEMS for card in cards.values()
+        )
 
-    def read(self, bare: Snapshot, cards: Cards) -> Snapshot:
-        host = cards.get(HOST) or Card()
+    def read(self, bare: Snapshot, cards: TargetSamples) -> Snapshot:
+        host = cards.get(HOST) or GpuSamples()
         if host.figures.get(names.SAMPLER_UP) == 0:
-            return changed(bare, gpus=(), error="stale: its exporter runs, but has stopped sampling")
-        said = [cards.get(str(gpu.index)) or Card() for gpu in bare.gpus]
-        gpus = sized(
-            [_explained(bare, _read(gpu, card), card) for gpu, card in zip(bare.gpus, said, strict=True)]
+            error = "stale: its exporter runs, but has stopped sampling"
+            return changed(bare, gpus=(), error=error, error_kind=ErrorKind.STALE)
+        samples = [cards.get(str(gpu.index)) or GpuSamples() for gpu in bare.gpus]
+        gpus = with_memory_totals(
+            [_with_reason(bare, _read(gpu, card), card) for gpu, card in zip(bare.gpus, samples, strict=True)]
         )
         versions = next((labels for labels, _ in host.all(names.HOST_INFO)), {})
         return changed(
@@ -73,14 +87,14 @@ class OwnExporter(Exporter):
             driver=label(versions, "driver"),
             cuda=label(versions, "cuda"),
             gpus=gpus,
-            events=tuple(self._events(bare, gpus, said)),
+            events=tuple(self._events(bare, gpus, samples)),
             **readings(names.HOST_METRICS, host.figures),
         )
 
-    def _events(self, now: Snapshot, gpus: tuple[Gpu, ...], said: list[Card]) -> Iterator[Event]:
+    def _events(self, now: Snapshot, gpus: tuple[Gpu, ...], samples: list[GpuSamples]) -> Iterator[Event]:
         before = self._before.get(now.host, {})
         after = self._before[now.host] = {}
-        for gpu, card in zip(gpus, said, strict=True):
+        for gpu, card in zip(gpus, samples, strict=True):
             _, xids = after[gpu.index] = gpu.state, _xids(card)
             state, known = before.get(gpu.index, after[gpu.index])
             for code, arrived in xids:
@@ -88,47 +102,47 @@ class OwnExporter(Exporter):
                     yield Event(now.time, "xid", describe_xid(code), gpu.index, gpu.uuid)
             if state != gpu.state:
                 text = f"Now {gpu.state}, was {state}" + (f": {gpu.reason}" if gpu.reason else "")
-                yield Event(now.time, "state", text, gpu.index, gpu.uuid)
+                yield Event(now.time, "state", text, gpu.index, gpu.uuid, state=gpu.state)
 
 
-def _state(card: Card) -> tuple[str | None, float, bool]:
+def _state(card: GpuSamples) -> tuple[str | None, float, bool]:
     """The state, when it began, and whether that is only when it was first seen."""
-    if not (facts := card.facts.get(names.STATE_SINCE)):
+    if not (labelled := card.labelled.get(names.STATE_SINCE)):
         return None, 0, False
     # Replicas that scraped at different moments may each have a state. The one that began last is the newer.
-    labels, since = latest(facts)
+    labels, since = latest(labelled)
     return label(labels, "state"), since, "began_earlier" in labels
 
 
-def _xids(card: Card) -> _Xids:
-    if not (facts := card.facts.get(names.LAST_XID)):
+def _xids(card: GpuSamples) -> _Xids:
+    if not (labelled := card.labelled.get(names.LAST_XID)):
         return ()
-    oldest_first = sorted(facts, key=lambda fact: fact[1])
+    oldest_first = sorted(labelled, key=lambda sample: sample[1])
     return tuple(
         (code, at) for labels, at in oldest_first if (code := number(labels.get("xid", ""))) is not None
     )
 
 
-def _read(gpu: Gpu, card: Card) -> Gpu:
+def _read(gpu: Gpu, card: GpuSamples) -> Gpu:
     if gpu.error:
-        return changed(gpu, state="lost", reason=gpu.error)
+        return changed(gpu, state=states.LOST, reason=gpu.error)
     values = gpu.__dict__ | readings(names.GPU_METRICS, card.figures)
     state, since, values["state_began_earlier"] = _state(card)
-    values["state"], values["state_since"] = state or "unknown", since if 0 < since < LAST_TIME else None
+    values["state"], values["state_since"] = state or states.UNKNOWN, since if 0 < since < LAST_TIME else None
     values["processes"] = _groups(card)
     if state is None:
         values["reason"] = "Prometheus has no state for it"
-    elif state == "lost":
+    elif state == states.LOST:
         values["reason"] = values["error"] = "it does not answer its exporter"
         values["sampled_at"] = None
-    if names.LOCK in card.facts:
+    if names.LOCK in card.labelled:
         values["lock"] = _lock(card)
     if names.SAMPLED_AT in card.figures:
         values |= _details(card)
     return build(Gpu, values)
 
 
-def _details(card: Card) -> dict[str, Any]:
+def _details(card: GpuSamples) -> dict[str, Any]:
     values: dict[str, Any] = {
         field: bool(on) for field, on in readings(names.FLAG_METRICS, card.figures).items()
     }
@@ -140,24 +154,26 @@ def _details(card: Card) -> dict[str, Any]:
     return values | {"mig": tuple(_instances(card))}
 
 
-def _explained(host: Snapshot, gpu: Gpu, card: Card) -> Gpu:
-    """A reason holds figures, so it cannot be a label. One look at the same figures finds it again."""
-    if gpu.reason or not (names.SAMPLED_AT in card.figures or gpu.state in (*PROBLEM_STATES, "unknown")):
+def _with_reason(host: Snapshot, gpu: Gpu, card: GpuSamples) -> Gpu:
+    """Works out the reason for a state again. It holds figures, so the exporter cannot make it a label."""
+    if gpu.reason or not (
+        names.SAMPLED_AT in card.figures or gpu.state in (*states.PROBLEMS, states.UNKNOWN)
+    ):
         return gpu
     recent = tuple(code for code, arrived in _xids(card) if host.time - arrived < XID_S)
-    counts = [count for _, count in _owned(card, names.PROCESSES)] if gpu.state == "parked" else []
+    counts = [count for _, count in _by_owner(card, names.PROCESSES)] if gpu.state == states.PARKED else []
     # Only their number is in the reason.
     holders = (Process(0),) * int(max(0, min(sum(counts), _MOST_HOLDERS)))
-    unjudged = changed(gpu, state="unknown", processes=holders, xids=recent)
-    (glanced,) = Analyser().add(changed(host, gpus=(unjudged,))).gpus
-    if glanced.state == gpu.state and glanced.reason:
-        return changed(gpu, reason=glanced.reason.removesuffix(SHORT_SAMPLE))
-    if gpu.state == "unknown" and glanced.state_unconfirmed:
-        return changed(gpu, reason=f"it may be {glanced.state}, but its exporter is not sure yet")
+    unjudged = changed(gpu, state=states.UNKNOWN, processes=holders, xids=recent)
+    (judged,) = Analyser().add(changed(host, gpus=(unjudged,))).gpus
+    if judged.state == gpu.state and judged.reason:
+        return changed(gpu, reason=judged.reason.removesuffix(SHORT_SAMPLE))
+    if gpu.state == states.UNKNOWN and judged.state_unconfirmed:
+        return changed(gpu, reason=f"it may be {judged.state}, but its exporter is not sure yet")
     return changed(gpu, reason="its exporter says so; this one scrape does not show why")
 
 
-def _instances(card: Card) -> Iterator[MigInstance]:
+def _instances(card: GpuSamples) -> Iterator[MigInstance]:
     named = {number(labels.get("mig", "")): labels for labels, _ in card.all(names.MIG_INFO)}
     for index, figures in mig_figures(card, "mig").items():
         if uuid := label(named.get(index, {}), "mig_uuid"):
@@ -165,22 +181,22 @@ def _instances(card: Card) -> Iterator[MigInstance]:
             yield MigInstance(index, uuid, label(named[index], "profile"), **memory)
 
 
-def _lock(card: Card) -> Lock:
-    labels, _ = card.facts[names.LOCK][0]
+def _lock(card: GpuSamples) -> Lock:
+    labels, _ = card.labelled[names.LOCK][0]
     settings = readings(names.LOCK_METRICS, card.figures)
     settings |= {field: round(mhz) for field, mhz in settings.items() if field.endswith("_mhz")}
     return Lock(label(labels, "status") or "held", label(labels, "user"), **settings)
 
 
-def _owned(card: Card, name: str) -> tuple[Fact, ...]:
-    """Where neither user nor job is known, a sample has no label to be a fact with."""
+def _by_owner(card: GpuSamples, name: str) -> tuple[LabelledSample, ...]:
+    """The samples of a metric by user and job, with the unlabelled one for which neither is known."""
     return (*card.all(name), ({}, card.figures[name])) if name in card.figures else card.all(name)
 
 
-def _groups(card: Card) -> tuple[Process, ...]:
+def _groups(card: GpuSamples) -> tuple[Process, ...]:
     groups = {}
     for name in (names.PROCESSES, names.PROCESS_MEMORY):
-        for labels, value in _owned(card, name):
+        for labels, value in _by_owner(card, name):
             owner = label(labels, "user"), label(labels, "job_id")
             groups[owner] = group(*owner, _MEMORY.read(value) if name == names.PROCESS_MEMORY else None)
     return tuple(groups.values())
