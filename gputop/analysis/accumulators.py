@@ -2,14 +2,30 @@
 
 import heapq
 import math
+from typing import NamedTuple
 
 from gputop.model import Process
 
 MAX_PROCESSES = 100  # for each GPU; the largest are kept
 
 
+class Spread(NamedTuple):
+    """The least, the mean and the most of some readings. They are None if there was no reading."""
+
+    low: float | None = None
+    mean: float | None = None
+    high: float | None = None
+
+
+class ProcessPeak(NamedTuple):
+    """A process and its peak memory, which is -1 if unknown."""
+
+    peak_mib: float
+    process: Process
+
+
 class Mean:
-    """The least, the mean and the most of some readings."""
+    """A running weighted mean, with the least and the most of its readings."""
 
     __slots__ = ("high", "low", "total", "weight")
 
@@ -27,14 +43,14 @@ class Mean:
         if value < self.low:
             self.low = value
 
-    def figures(self) -> tuple[float, float, float] | tuple[None, None, None]:
+    def figures(self) -> Spread:
         if not self.weight:
-            return None, None, None
-        return tidy(self.low), tidy(self.total / self.weight), tidy(self.high)
+            return Spread()
+        return Spread(rounded(self.low), rounded(self.total / self.weight), rounded(self.high))
 
 
 class StateTimes:
-    """Seconds in each state, from when it began: a stall is known only 10 s later."""
+    """The seconds spent in each state. A change may be dated back, since a stall is known only 10 s later."""
 
     def __init__(self) -> None:
         self.current, self._since = "", 0.0
@@ -49,18 +65,18 @@ class StateTimes:
         self.current, self._since = state, now
 
     def figures(self, now: float) -> dict[str, float]:
-        return {state: tidy(seconds) for state, seconds in self._until(now).items() if tidy(seconds)}
+        return {state: rounded(seconds) for state, seconds in self._until(now).items() if rounded(seconds)}
 
     def _until(self, now: float) -> dict[str, float]:
         return self._seconds | {self.current: self._seconds.get(self.current, 0.0) + now - self._since}
 
 
-class Largest:
+class LargestProcesses:
     """The largest processes. One that is dropped can only return by outgrowing those that were kept."""
 
     def __init__(self) -> None:
-        self._latest: dict[int, tuple[float, Process]] = {}  # by PID
-        self._replaced: list[tuple[float, Process]] = []  # their PIDs have been used again
+        self._latest: dict[int, ProcessPeak] = {}  # by PID
+        self._replaced: list[ProcessPeak] = []  # their PIDs have been used again
 
     def add(self, process: Process) -> None:
         peak = -1.0 if process.memory_mib is None else process.memory_mib
@@ -77,17 +93,19 @@ class Largest:
             else:
                 peak = max(peak, known_peak)
                 process = earlier if process.command is None else process
-        self._latest[process.pid] = peak, process
+        self._latest[process.pid] = ProcessPeak(peak, process)
         if len(self._latest) + len(self._replaced) > 10 * MAX_PROCESSES:
             kept = self.entries()
-            self._replaced = [entry for entry in kept if self._latest.get(entry[1].pid) is not entry]
-            self._latest = {entry[1].pid: entry for entry in kept if self._latest.get(entry[1].pid) is entry}
+            self._replaced = [entry for entry in kept if self._latest.get(entry.process.pid) is not entry]
+            self._latest = {
+                entry.process.pid: entry for entry in kept if self._latest.get(entry.process.pid) is entry
+            }
 
-    def entries(self) -> list[tuple[float, Process]]:
-        """Each with its peak, which is -1 if unknown."""
+    def entries(self) -> list[ProcessPeak]:
+        """The processes that were kept, largest first."""
         everyone = [*self._replaced, *self._latest.values()]
-        return heapq.nlargest(MAX_PROCESSES, everyone, key=lambda entry: entry[0])
+        return heapq.nlargest(MAX_PROCESSES, everyone, key=lambda entry: entry.peak_mib)
 
 
-def tidy(value: float) -> float:
+def rounded(value: float) -> float:
     return round(value, 4)

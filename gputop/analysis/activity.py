@@ -47,7 +47,7 @@ class Activity:
         self._reading: object = None
 
     def add(self, gpu: Gpu, now: float) -> bool:
-        """Tells whether this sample shows the state, which one in a pause does not."""
+        """Takes a sample. Returns whether it shows the present state, which one in a pause does not."""
         self._scale.add(gpu)
         utilization = gpu.utilization
         if utilization is not None:
@@ -62,15 +62,15 @@ class Activity:
         elif now - self._measured_at < limits.WINDOW_S:
             return False  # a reading that came late, or failed once, is no evidence
         else:
-            utilization = self._stand_in(gpu)
+            utilization = self._substitute_utilization(gpu)
 
         self.step_s, self._last_at = now - self._last_at, now
         rest = None
         if utilization is None or utilization < limits.DESKTOP_UTILIZATION:
             rest = self._idle_as(gpu, utilization)
         if rest is None:
-            return self._run(gpu, now, utilization or 0)
-        self._rest(gpu, now, rest)
+            return self._add_active(gpu, now, utilization or 0)
+        self._add_idle(gpu, now, rest)
         return self.state == rest
 
     def _idle_as(self, gpu: Gpu, utilization: float | None) -> str | None:
@@ -83,14 +83,14 @@ class Activity:
         is_desktop = rest == states.FREE and gpu.processes
         return rest if utilization <= most or is_desktop else None
 
-    def _stand_in(self, gpu: Gpu) -> float | None:
-        """Under MIG there is no utilisation. Power can then show work, but never the lack of it."""
+    def _substitute_utilization(self, gpu: Gpu) -> float | None:
+        """A substitute for utilisation, which MIG hides. Power can show work, but never the lack of it."""
         if gpu.sm_activity is not None:
             return gpu.sm_activity
         full_w = self._scale.full_power_w
         return 100 if full_w and (gpu.power_w or 0) > limits.WORKING_POWER * full_w else None
 
-    def _rest(self, gpu: Gpu, now: float, rest: str) -> None:
+    def _add_idle(self, gpu: Gpu, now: float, rest: str) -> None:
         if self._idle_from is None:
             self._idle_from = now
         self._spins = 0
@@ -115,17 +115,17 @@ class Activity:
         else:
             self._switch(rest, now, limits.CLEAR_S)
 
-    def _run(self, gpu: Gpu, now: float, utilization: float) -> bool:
+    def _add_active(self, gpu: Gpu, now: float, utilization: float) -> bool:
         self._idle_from = None
         power_share = limits.STALL_POWER_TO_STAY if self.state == states.STALLED else limits.STALL_POWER
         if utilization < limits.STALL_UTILIZATION or not is_spinning(gpu, self._scale, power_share):
             self._spins = 0
-        elif self._spin(gpu, now) or self.state in states.WORKING:
+        elif self._add_spinning(gpu, now) or self.state in states.WORKING:
             return self.state == states.STALLED
-        self._work(gpu, now, utilization)
+        self._add_working(gpu, now, utilization)
         return self.state in states.WORKING
 
-    def _work(self, gpu: Gpu, now: float, utilization: float) -> None:
+    def _add_working(self, gpu: Gpu, now: float, utilization: float) -> None:
         if not self._samples:
             self._woke_at = now
         self._average(utilization, fill(gpu, self._scale))
@@ -142,7 +142,7 @@ class Activity:
         elif max(now - self._woke_at, self.step_s) >= limits.WAKE_S:  # a sparse sample is long in itself
             self._enter(verdict, self._woke_at)
 
-    def _spin(self, gpu: Gpu, now: float) -> bool:
+    def _add_spinning(self, gpu: Gpu, now: float) -> bool:
         """Counts a spinning sample, and tells whether the GPU is now stalled."""
         reading = (gpu.energy_j, gpu.power_w)
         if not self._spins:

@@ -9,7 +9,7 @@ from gputop.analysis.activity import Activity
 from gputop.analysis.health import Health
 from gputop.analysis.heuristics import Scale
 from gputop.analysis.locks import LockWatch
-from gputop.analysis.processes import News, ProcessWatch
+from gputop.analysis.processes import PendingEvent, ProcessWatch
 from gputop.analysis.reasons import SHORT_SAMPLE, explain
 from gputop.analysis.xids import describe_xid
 from gputop.formatting.units import format_time
@@ -19,7 +19,7 @@ from gputop.model import Event, Gpu, Snapshot, changed, is_gap
 _REASON_SAMPLES, _SOONEST_REASON_S, _LATEST_REASON_S = 5, 3, 25
 _CLOCK_JUMP_S = 2
 _FORGET_S = 3600
-_SPARE = 64  # hosts, or GPUs of a host, that are gone before we bother to forget any
+_MOST_ABSENT = 64  # hosts, or GPUs of a host, that are gone before we bother to forget any
 
 
 class Analyser:
@@ -30,8 +30,8 @@ class Analyser:
 
     def __init__(self, *, mark_short_samples: bool = True) -> None:
         self._short_mark = SHORT_SAMPLE if mark_short_samples else ""
-        self._hosts: dict[str, _Host] = {}
-        self._sweep_at = _SPARE
+        self._hosts: dict[str, _HostAnalyser] = {}
+        self._forget_at = _MOST_ABSENT
 
     def add(self, snapshot: Snapshot) -> Snapshot:
         """A copy with states and events. A GPU that has a state, from a recording or a peer, keeps it."""
@@ -41,59 +41,61 @@ class Analyser:
         return snapshot
 
     def complete(self, snapshot: Snapshot) -> Snapshot:
-        """`add` without the copy, for a snapshot that has just been built and that nobody else holds."""
-        (self._hosts.get(snapshot.host) or self._meet(snapshot)).complete(snapshot)
+        """Does what `add` does, in place. Only for a new snapshot that nobody else holds."""
+        (self._hosts.get(snapshot.host) or self._add_host(snapshot)).complete(snapshot)
         return snapshot
 
-    def _meet(self, snapshot: Snapshot) -> "_Host":
-        if len(self._hosts) >= self._sweep_at:
+    def _add_host(self, snapshot: Snapshot) -> "_HostAnalyser":
+        if len(self._hosts) >= self._forget_at:
             oldest = snapshot.time - _FORGET_S
             self._hosts = {name: host for name, host in self._hosts.items() if host.last.time > oldest}
-            self._sweep_at = 2 * len(self._hosts) + _SPARE
-        host = self._hosts[snapshot.host] = _Host(snapshot, self._short_mark)
+            self._forget_at = 2 * len(self._hosts) + _MOST_ABSENT
+        host = self._hosts[snapshot.host] = _HostAnalyser(snapshot, self._short_mark)
         return host
 
 
-class _Host:
-    __slots__ = ("_epoch", "_short_mark", "_watches", "last")
+class _HostAnalyser:
+    """The analysis of one host: its GPUs, and the gaps between its snapshots."""
+
+    __slots__ = ("_epoch", "_gpus", "_short_mark", "last")
 
     def __init__(self, first: Snapshot, short_mark: str) -> None:
         self.last, self._short_mark = first, short_mark
-        self._watches: dict[str | int, _Watch] = {}
+        self._gpus: dict[str | int, _GpuAnalyser] = {}
         self._epoch = first.time - first.monotonic_s  # turns monotonic seconds into Unix ones
 
     def complete(self, snapshot: Snapshot) -> None:
-        now, watches, gpus = snapshot.monotonic_s, self._watches, snapshot.gpus
+        now, analysers, gpus = snapshot.monotonic_s, self._gpus, snapshot.gpus
         if is_gap(self.last, snapshot):
-            for known in watches.values():
+            for known in analysers.values():
                 known.interrupt(clock_restarted=now < self.last.monotonic_s)
         self.last = snapshot
         if not -_CLOCK_JUMP_S < snapshot.time - now - self._epoch < _CLOCK_JUMP_S:
             self._epoch = snapshot.time - now
-        news: list[News] = []
+        events: list[PendingEvent] = []
         for gpu in gpus:
             if gpu.reason is not None or gpu.state != states.UNKNOWN:
                 continue
             key = gpu.uuid or gpu.index
-            watch = watches.get(key) or watches.setdefault(key, _Watch(self._short_mark))
-            watch.complete(gpu, now, self._epoch, news)
-            if news:
-                vars(snapshot)["events"] = snapshot.events + _events(news, gpu, snapshot.time)
-                news.clear()
-        if len(watches) > len(gpus) + _SPARE:
+            analyser = analysers.get(key) or analysers.setdefault(key, _GpuAnalyser(self._short_mark))
+            analyser.complete(gpu, now, self._epoch, events)
+            if events:
+                vars(snapshot)["events"] = snapshot.events + _events(events, gpu, snapshot.time)
+                events.clear()
+        if len(analysers) > len(gpus) + _MOST_ABSENT:
             self._forget_all_but(gpus)
 
     def _forget_all_but(self, gpus: tuple[Gpu, ...]) -> None:
         present = {gpu.uuid or gpu.index for gpu in gpus}
-        self._watches = {key: watch for key, watch in self._watches.items() if key in present}
+        self._gpus = {key: watch for key, watch in self._gpus.items() if key in present}
 
 
-def _events(news: list[News], gpu: Gpu, time: float) -> tuple[Event, ...]:
-    return tuple(Event(time, n.kind, n.text, gpu.index, gpu.uuid, n.pid, n.user, n.state) for n in news)
+def _events(events: list[PendingEvent], gpu: Gpu, time: float) -> tuple[Event, ...]:
+    return tuple(Event(time, n.kind, n.text, gpu.index, gpu.uuid, n.pid, n.user, n.state) for n in events)
 
 
-class _Watch:
-    """All that we remember of one GPU. Times are monotonic seconds."""
+class _GpuAnalyser:
+    """The analysis of one GPU: its activity, health, lock and processes. Times are monotonic seconds."""
 
     __slots__ = (
         "_activity", "_began_earlier", "_evidence", "_explained", "_health", "_interrupted", "_locks",
@@ -113,25 +115,25 @@ class _Watch:
         self._processes = ProcessWatch()
 
     def interrupt(self, *, clock_restarted: bool) -> None:
-        """Nobody was watching, so no state can be said to have lasted."""
+        """Notes a gap in the snapshots, across which no state is known to have lasted."""
         self._activity, self._interrupted = None, True
         if clock_restarted:
             self._health.forget()
             self._processes.restart_growth()
 
-    def complete(self, gpu: Gpu, now: float, epoch: float, news: list[News]) -> None:
+    def complete(self, gpu: Gpu, now: float, epoch: float, events: list[PendingEvent]) -> None:
         values = gpu.__dict__
         for number in gpu.xids:
             self._health.add_xid(number, now)
-            news.append(News("xid", describe_xid(number)))
+            events.append(PendingEvent("xid", describe_xid(number)))
         if gpu.lock or self._locks.lock:
-            values["lock"] = self._locks.add(gpu, now, now + epoch, news if self._state else None)
+            values["lock"] = self._locks.add(gpu, now, now + epoch, events if self._state else None)
         if gpu.processes or gpu.processes_listed:
-            values["processes"] = self._processes.add(gpu, now, news)
+            values["processes"] = self._processes.add(gpu, now, events)
 
         state, reason, since = self._judge(gpu, now, values)
         if state != self._state or self._interrupted:
-            self._change(state, reason, since, now, news)
+            self._change(state, reason, since, now, events)
         self._unconfirmed = values.get("state_unconfirmed", False)
         values["state"] = state
         values["reason"] = reason
@@ -165,11 +167,11 @@ class _Watch:
             short = False
         return activity.state, self._evidence + self._short_mark if short else self._evidence, activity.since
 
-    def _change(self, state: str, reason: str, since: float, now: float, news: list[News]) -> None:
+    def _change(self, state: str, reason: str, since: float, now: float, events: list[PendingEvent]) -> None:
         before, self._state = self._state, state
         if self._interrupted:
             if before and before != state:
-                news.append(News("state", f"Now {state}, was {before}: {reason}", state=state))
+                events.append(PendingEvent("state", f"Now {state}, was {before}: {reason}", state=state))
             self._since, self._began_earlier, self._interrupted = now, True, False
             return
         is_first_guess = self._began_earlier and now - self._since < limits.SETTLE_S
@@ -183,5 +185,5 @@ class _Watch:
             since = now  # whatever the GPU did beneath that state, this one is new
         since = max(since, self._since)
         lasted = f"{'at least ' if self._began_earlier else ''}{format_time(since - self._since)}"
-        news.append(News("state", f"Now {state}, after {lasted} {before}: {reason}", state=state))
+        events.append(PendingEvent("state", f"Now {state}, after {lasted} {before}: {reason}", state=state))
         self._since, self._began_earlier = since, False

@@ -14,7 +14,7 @@ class EnergyUsed(NamedTuple):
     method: str
 
 
-class _Reading(NamedTuple):
+class _TimedValue(NamedTuple):
     time: float
     value: float
 
@@ -27,8 +27,8 @@ class Energy:
     counted_s: float = 0.0
     sampled_j: float = 0.0
     sampled_s: float = 0.0
-    _counter: _Reading | None = None
-    _power: _Reading | None = None
+    _counter: _TimedValue | None = None
+    _power: _TimedValue | None = None
 
     def add(self, now: float, counter_j: float | None, power_w: float | None) -> None:
         """Takes one sample. Power is taken to change evenly between two samples."""
@@ -36,12 +36,12 @@ class Energy:
             if self._counter and counter_j >= self._counter.value:  # less means that the driver reloaded
                 self.counted_j += counter_j - self._counter.value
                 self.counted_s += now - self._counter.time
-            self._counter = _Reading(now, counter_j)
+            self._counter = _TimedValue(now, counter_j)
         if power_w is not None and self._power:
             step_s = now - self._power.time
             self.sampled_j += (power_w + self._power.value) / 2 * step_s
             self.sampled_s += step_s
-        self._power = None if power_w is None else _Reading(now, power_w)
+        self._power = None if power_w is None else _TimedValue(now, power_w)
 
     def skip_gap(self, *, keep_counter: bool = False) -> None:
         """Leaves out the time until the next sample. With `keep_counter`, the counter still spans it."""

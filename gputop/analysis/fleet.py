@@ -32,6 +32,8 @@ Seats = Mapping[int, Seat]  # by GPU index
 
 
 class OddMember(NamedTuple):
+    """The GPUs of one host that differ from the rest of a stalled job."""
+
     job: str
     host: str
     gpu_indices: tuple[int, ...]
@@ -40,7 +42,7 @@ class OddMember(NamedTuple):
 
 
 def seats_after(before: Seats, snapshot: Snapshot) -> Seats:
-    """A dead worker, a lost GPU and a down node list no process, so their last jobs are kept."""
+    """Each GPU's last jobs. They are kept, as a dead worker, a lost GPU or a down node lists no process."""
     now = {gpu.index: Seat(jobs, snapshot.time) for gpu in snapshot.gpus if (jobs := _jobs(gpu))}
     return {**before, **now}
 
@@ -81,7 +83,7 @@ def _differences(
             yield host, "is down", ()
             continue
         gpus = [gpu for gpu in node.gpus if gpu.index in indices]
-        gpus += _left_before_we_looked(node, indices, usual_size - len(indices))
+        gpus += _unseen_members(node, indices, usual_size - len(indices))
         by_difference = defaultdict(list)
         for gpu in gpus:
             if gpu.state in _ODD_STATES:
@@ -90,8 +92,8 @@ def _differences(
             yield host, difference, tuple(sorted(odd))
 
 
-def _left_before_we_looked(node: Snapshot, members: set[int], missing: int) -> list[Gpu]:
-    """Where a job has fewer GPUs than on its other nodes: the empty GPUs that would make up the number."""
+def _unseen_members(node: Snapshot, members: set[int], missing: int) -> list[Gpu]:
+    """The empty GPUs that would make up the number, where a job has fewer than on its other nodes."""
     if missing <= 0:
         return []
     empty = [gpu for gpu in node.gpus if gpu.index not in members and not _jobs(gpu)]

@@ -2,14 +2,20 @@
 
 import itertools
 import math
+from typing import NamedTuple
 
 from gputop.analysis import thresholds as limits
 
 _STEPS_KEPT = 12
 
 
+class _Rise(NamedTuple):
+    mib: float
+    pause_s: float  # since the rise before
+
+
 class Growth:
-    """Keeps the last few steps up. A step counts only if it is larger than the recent swings down."""
+    """The last few rises of one process's memory. One counts only if it is larger than the recent falls."""
 
     __slots__ = (
         "_fall", "_fell_at", "_floor", "_high", "_mib", "_rate", "_rate_until", "_steps", "_swing",
@@ -61,9 +67,9 @@ class Growth:
 
     def _measure(self, now: float) -> None:
         pairs = itertools.pairwise(self._steps)
-        rises = [(mib - before, at - then) for (then, before), (at, mib) in pairs]
+        rises = [_Rise(mib - before, at - then) for (then, before), (at, mib) in pairs]
         patience = limits.GROWTH_PATIENCE * sorted(pause for _, pause in rises)[(len(rises) - 1) // 2]
-        climb = list(itertools.takewhile(lambda rise: rise[1] <= patience, reversed(rises)))
+        climb = list(itertools.takewhile(lambda rise: rise.pause_s <= patience, reversed(rises)))
         if len(climb) + 1 < limits.GROWTH_STEPS or sum(pause for _, pause in climb) < limits.GROWTH_S:
             return
         climb.remove(max(climb))  # one large allocation amid a slow leak would swamp its rate

@@ -25,7 +25,7 @@ class Health:
         self._slow_from: float | None = None
 
     def forget(self) -> None:
-        """The clock has started again, so nothing is known to be recent."""
+        """Forgets all trouble, for when the host's clock has restarted and nothing is known to be recent."""
         self._xid_until = self._hot_until = -math.inf
         self._slow_from = None
 

@@ -33,7 +33,7 @@ class Scale:
             self.has_shown_traffic = True
 
     def hides_traffic(self, gpu: Gpu) -> bool:
-        """With unified memory, traffic may read 0 under any load."""
+        """Whether memory traffic may read 0 under any load, as it can with unified memory."""
         return not self.has_shown_traffic and (gpu.memory_shared or self._rated.unified)
 
     def clock_share(self, gpu: Gpu) -> float:
@@ -98,13 +98,14 @@ def video_utilization(gpu: Gpu) -> float:
 
 
 def work_since_last_sample(gpu: Gpu) -> float:
-    """Utilisation covers part of a second, which can miss a periodic load every time. These cover it all."""
+    """The percentage of work over the whole interval. Utilisation covers only part, and can miss a load."""
     if gpu.sm_activity is not None:
         return gpu.sm_activity
     return max((process.sm_percent or 0 for process in gpu.processes), default=0)
 
 
 def jobs(gpu: Gpu) -> list[Process]:
+    """The GPU's processes, without those that only draw."""
     return [process for process in gpu.processes if process.kind != "graphics"]
 
 

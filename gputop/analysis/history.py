@@ -18,6 +18,8 @@ _MISSING = math.nan
 
 
 class History:
+    """The charts, energy and process memory of one host, from the snapshots that it is given."""
+
     def __init__(self) -> None:
         self._latest: Snapshot | None = None
         self._gpus: dict[str, _GpuTrack] = {}
@@ -69,7 +71,7 @@ class History:
 
 
 class _Tier:
-    """Buckets of equal length. The last one is still filling."""
+    """One GPU's readings at one resolution, in buckets of equal length. The last one is still filling."""
 
     def __init__(self, bucket_s: int, span_s: int) -> None:
         self.bucket_s, self.span_s = bucket_s, span_s
@@ -123,6 +125,8 @@ def _edges(last_column: int, step: float, columns: int, bucket_s: int) -> list[t
 
 
 class _GpuTrack:
+    """One GPU's readings at each resolution, and its energy."""
+
     def __init__(self) -> None:
         self.tiers = [_Tier(*tier) for tier in _TIERS]
         self.energy = Energy()
@@ -137,6 +141,8 @@ class _GpuTrack:
 
 
 class _ProcessTrack:
+    """The changes of one process's memory, thinned to a bounded number."""
+
     __slots__ = ("points", "process")
 
     def __init__(self, process: Process) -> None:
@@ -163,7 +169,7 @@ class _ProcessTrack:
 
 
 def same_process(one: Process, other: Process) -> bool:
-    """A start time can arrive a sample after its PID, so an unknown one matches any."""
+    """Whether two readings are of one process. A start time can come late, so an unknown one matches any."""
     return one.pid == other.pid and (
         one.start_time == other.start_time or one.start_time is None or other.start_time is None
     )

@@ -12,12 +12,12 @@ _COMMAND_LENGTH = 60
 
 
 def affected(gpu: Gpu) -> list[Process]:
-    """Its compute processes. A desktop's drawing does not count."""
+    """The GPU's compute processes. A desktop's drawing does not count."""
     return [process for process in gpu.processes if process.kind != "graphics"]
 
 
 def others_processes(gpu: Gpu, user: str) -> list[Process]:
-    """Its compute processes that are not known to be `user`'s, or to be this very process."""
+    """The GPU's compute processes that are not known to be `user`'s, or to be this very process."""
     return [p for p in affected(gpu) if p.foreign or (p.user != user and p.pid != os.getpid())]
 
 
@@ -48,7 +48,7 @@ def others_affected(gpus: Iterable[Gpu], user: str) -> list[str]:
 
 
 def _describe(processes: list[Process]) -> str:
-    """Every owner is named, but only the first few processes."""
+    """The processes in words. Every owner is named, but only the first few processes."""
     named = ", ".join(
         f"{process.user or 'an unknown user'}'s "
         f"{clean(short_command(process.command or 'process'), _COMMAND_LENGTH)} (PID {process.pid})"

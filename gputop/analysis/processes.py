@@ -13,8 +13,8 @@ _COMMAND_LENGTH = 120
 _MOST_UNSEEN = 4096  # where the list is never whole, nothing ever ends, and this bounds what we keep
 
 
-class News(NamedTuple):
-    """An event, less its time and its GPU."""
+class PendingEvent(NamedTuple):
+    """An event that has yet to be given its time and its GPU."""
 
     kind: str
     text: str
@@ -23,7 +23,9 @@ class News(NamedTuple):
     state: str | None = None
 
 
-class _Track:
+class _WatchedProcess:
+    """One process's peak and growth, and whether its start has been announced."""
+
     __slots__ = ("announce_by", "given", "growth", "known", "mib", "peak", "rate", "result", "valid_until")
 
     def __init__(self, process: Process, announce_by: float | None) -> None:
@@ -61,32 +63,35 @@ class _Track:
         self.rate, self.valid_until = self.growth.rate(now) if self.growth else (None, math.inf)
 
     def is_another(self, process: Process) -> bool:
-        """For one with a different start time. If that is missing on either side, it proves nothing."""
+        """Whether a different start time proves that the PID was reused. A missing one proves nothing."""
         return None not in (self.known.start_time, process.start_time)
 
-    def started(self) -> News:
+    def started(self) -> PendingEvent:
         self.announce_by = None
-        return self._news("process_start", "started")
+        return self._event("process_start", "started")
 
-    def ended(self) -> list[News]:
+    def ended(self) -> list[PendingEvent]:
         peak = "" if self.peak is None else f", peak {format_reading(self.peak, 'MiB')}"
-        end = self._news("process_end", f"ended{peak}")
+        end = self._event("process_end", f"ended{peak}")
         return [end] if self.announce_by is None else [self.started(), end]
 
-    def _news(self, kind: str, what: str) -> News:
+    def _event(self, kind: str, what: str) -> PendingEvent:
         pid, user, command = self.known.pid, self.known.user, self.known.command
         owner = f" ({user})" if user else ""
         name = f": {clean(short_command(command), _COMMAND_LENGTH)}" if command else ""
-        return News(kind, f"PID {pid}{owner} {what}{name}", pid, user)
+        return PendingEvent(kind, f"PID {pid}{owner} {what}{name}", pid, user)
 
 
 class ProcessWatch:
-    """Only a list that could be read says that a process has ended. The first such list is no news."""
+    """Follows one GPU's processes, and makes an event of each start and end.
+
+    Only a list that could be read shows that a process has ended. The first such list causes no event.
+    """
 
     __slots__ = ("_has_baseline", "tracks")
 
     def __init__(self) -> None:
-        self.tracks: dict[int | tuple[int, str], _Track] = {}
+        self.tracks: dict[int | tuple[int, str], _WatchedProcess] = {}
         self._has_baseline = False
 
     def restart_growth(self) -> None:
@@ -95,28 +100,28 @@ class ProcessWatch:
             if track.announce_by is not None:
                 track.announce_by = -math.inf
 
-    def add(self, gpu: Gpu, now: float, news: list[News]) -> tuple[Process, ...]:
+    def add(self, gpu: Gpu, now: float, events: list[PendingEvent]) -> tuple[Process, ...]:
         before, tracks, results = self.tracks, {}, []
         for process in gpu.processes:
             key = process.pid if process.mig_uuid is None else (process.pid, process.mig_uuid)
             track = before.pop(key, None)
             if track is None or process is not track.given or now >= track.valid_until:
                 if track and process.start_time != track.known.start_time and track.is_another(process):
-                    news += track.ended()
+                    events += track.ended()
                     track = None
                 if track is None:
-                    track = _Track(process, now + _NAME_WAIT_S if self._has_baseline else None)
+                    track = _WatchedProcess(process, now + _NAME_WAIT_S if self._has_baseline else None)
                 track.update(process, now)
             if track.announce_by is not None and (
                 process.command or process.foreign or now >= track.announce_by
             ):
-                news.append(track.started())
+                events.append(track.started())
             tracks[key] = track
             results.append(track.result)
         if gpu.processes_listed:
             self._has_baseline = True
             for track in before.values():
-                news += track.ended()
+                events += track.ended()
         elif len(before) <= _MOST_UNSEEN:
             tracks.update(before)
         self.tracks = tracks

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Rating(NamedTuple):
+    """A card's rated power and top clock."""
+
     power_w: float = 0
     clock_mhz: float = 0
     unified: bool = False  # it shares the host's memory
@@ -30,5 +32,5 @@ _RATINGS = (
 
 @functools.lru_cache(maxsize=256)
 def rating(name: str | None) -> Rating:
-    """Zeros for a card that is not listed."""
+    """The rating of the card with this name, or zeros if it is not listed."""
     return next((rated for pattern, rated in _RATINGS if re.search(pattern, (name or "").upper())), Rating())

@@ -43,7 +43,7 @@ class Search:
     trials: tuple[Trial, ...] = ()
 
     def with_spare_baseline(self, duration_s: float, energy_j: float) -> "Search":
-        """That run replaces the baseline's slowest, if it was faster: a slow one flatters every trial."""
+        """A copy with one more baseline run, less the slowest: a slow baseline flatters every trial."""
         runs = list(zip(self.baseline.durations_s, self.baseline.energies_j, strict=True))
         runs.append((duration_s, energy_j))
         runs.remove(max(runs))
@@ -54,7 +54,7 @@ class Search:
         return trial.duration_s <= self._time_limit()
 
     def best(self) -> Trial:
-        """The baseline, if nothing within the limit used less."""
+        """The allowed trial that used least energy, which may be the baseline."""
         return min(filter(self.allows, (self.baseline, *self.trials)), key=lambda trial: trial.energy_j)
 
     def saving_is_noise(self) -> bool:
@@ -70,7 +70,7 @@ class Search:
         return max([0.0, *(1 - lower.duration_s / higher.duration_s for higher, lower in pairs)])
 
     def tolerable_noise(self) -> float:
-        """More than this fraction in the times can change which settings are allowed."""
+        """The fraction of noise in the times above which it can change which settings are allowed."""
         return max(USUAL_NOISE, self.max_slowdown / 2)
 
     def next_setting(self, settings: Sequence[int], top: float) -> int | None:

@@ -47,7 +47,7 @@ class JobStall:
         self.seconds = 0.0
         self.has_seen_the_job = False
         self._owns = owns
-        self._watches: dict[int, _GpuWatch] = {}
+        self._watches: dict[int, _JobGpu] = {}
         self._last: Snapshot | None = None
         self._counting = False
         self._skips: deque[_Skip] = deque(maxlen=_MOST_SKIPS)
@@ -77,12 +77,12 @@ class JobStall:
         if unread or is_gap(last, snapshot):
             self._skips.append(_Skip(before, now))
 
-    def _judge(self, snapshot: Snapshot) -> dict["_GpuWatch", _Evidence]:
+    def _judge(self, snapshot: Snapshot) -> dict["_JobGpu", _Evidence]:
         """What each GPU that matters to the job shows."""
         evidence = {}
         for gpu in snapshot.gpus:
             if gpu.index not in self._watches:
-                self._watches[gpu.index] = _GpuWatch(gpu, snapshot.monotonic_s, self._owns)
+                self._watches[gpu.index] = _JobGpu(gpu, snapshot.monotonic_s, self._owns)
             self.has_seen_the_job |= any(map(self._owns, gpu.processes))
         for gpu in snapshot.gpus:
             watch = self._watches[gpu.index]
@@ -91,7 +91,7 @@ class JobStall:
                 evidence[watch] = shown
         return evidence
 
-    def _so_far(self, evidence: dict["_GpuWatch", _Evidence], now: float) -> float:
+    def _so_far(self, evidence: dict["_JobGpu", _Evidence], now: float) -> float:
         """A stall is recognised some seconds after it began, and those seconds count too."""
         since = max(watch.quiet_since() for watch in evidence)
         return (
@@ -99,7 +99,7 @@ class JobStall:
         )
 
 
-class _GpuWatch:
+class _JobGpu:
     """One GPU as a job's stall timer sees it.
 
     It judges the activity itself, since `Gpu.state` hides that beneath `fault` and `hot`.

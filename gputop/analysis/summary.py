@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from gputop.analysis.accumulators import Largest, Mean, StateTimes, tidy
+from gputop.analysis.accumulators import LargestProcesses, Mean, StateTimes, rounded
 from gputop.analysis.energy import Energy
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
@@ -52,7 +52,7 @@ class GpuSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """A command, a window of code, a recording or a log."""
+    """The figures of a command, a window of code, a recording or a log."""
 
     start_time: float | None
     duration_s: float | None
@@ -65,7 +65,7 @@ def summary_json(summary: Summary) -> str:
 
 
 def mask_summary(gpu: GpuSummary) -> GpuSummary:
-    """The summary without its commands' secrets, since it ends up in job logs and shared files."""
+    """A copy with the secrets in its commands masked, since a summary ends up in job logs and files."""
 
     def hide(processes: tuple[ProcessSummary, ...]) -> tuple[ProcessSummary, ...]:
         return tuple(replace(one, command=one.command and mask(one.command)) for one in processes)
@@ -81,7 +81,7 @@ def was_shared(gpu: GpuSummary) -> bool:
 
 
 class Summariser:
-    """Takes analysed snapshots of any hosts, in constant memory.
+    """Adds analysed snapshots of any hosts up to a summary, in constant memory.
 
     `timed=False` is for logs without times. `owns` tells a command's processes from the others. With
     `unbroken`, a gap was only our own delay within one measurement, so the energy counter may span it.
@@ -96,16 +96,16 @@ class Summariser:
         owns: Callable[[Process], bool] | None = None,
     ) -> None:
         self._timed, self._use_counter, self._unbroken, self._owns = timed, use_counter, unbroken, owns
-        self._hosts: dict[str, _Host] = {}
+        self._hosts: dict[str, _HostTotals] = {}
 
     def add(self, snapshot: Snapshot, weight: float = 1.0) -> None:
-        """`weight` is its share in the means. With 0, it counts only for time, energy and memory."""
+        """Takes a snapshot. `weight` is its share in the means; at 0 only time, energy and memory count."""
         host = self._hosts.get(snapshot.host)
         if host is None:
-            host = self._hosts[snapshot.host] = _Host(snapshot)
+            host = self._hosts[snapshot.host] = _HostTotals(snapshot)
         follows = host.advance(snapshot)
         for gpu in snapshot.gpus:
-            totals = host.gpus.get(gpu.uuid or gpu.index) or host.admit(gpu)
+            totals = host.gpus.get(gpu.uuid or gpu.index) or host.totals_for(gpu)
             totals.add_time(gpu, snapshot, host.elapsed, follows, self._unbroken)
             if gpu.error is None:
                 totals.add_readings(gpu, weight)
@@ -122,10 +122,12 @@ class Summariser:
             return Summary(None, None, None, gpus)
         start = min(host.start for host in self._hosts.values())
         duration = max(host.start - start + host.elapsed for host in self._hosts.values())
-        return Summary(start, tidy(duration), None, gpus)
+        return Summary(start, rounded(duration), None, gpus)
 
 
-class _Host:
+class _HostTotals:
+    """One host's elapsed time, and the totals of its GPUs."""
+
     def __init__(self, first: Snapshot) -> None:
         self.start = first.time
         self.elapsed = 0.0
@@ -133,7 +135,7 @@ class _Host:
         self._last = first
 
     def advance(self, snapshot: Snapshot) -> Snapshot | None:
-        """Returns the snapshot before, unless a gap lies between."""
+        """Moves the time on to this snapshot. Returns the one before, unless a gap lies between."""
         last, self._last = self._last, snapshot
         step = snapshot.monotonic_s - last.monotonic_s
         if not is_gap(last, snapshot):
@@ -143,8 +145,8 @@ class _Host:
         self.elapsed += snapshot.time - last.time if snapshot.time >= last.time else max(0.0, step)
         return None
 
-    def admit(self, gpu: Gpu) -> "_GpuTotals":
-        """A GPU has no UUID until it answers, and is the same GPU afterwards."""
+    def totals_for(self, gpu: Gpu) -> "_GpuTotals":
+        """Finds or starts a GPU's totals. It has no UUID until it answers, and is the same GPU afterwards."""
         if gpu.uuid is None:
             known = (totals for totals in self.gpus.values() if totals.named.index == gpu.index)
             return next(known, None) or self.gpus.setdefault(gpu.index, _GpuTotals(gpu))
@@ -154,9 +156,11 @@ class _Host:
 
 
 class _GpuTotals:
+    """The running totals behind one GPU's summary."""
+
     def __init__(self, gpu: Gpu) -> None:
         self.named = gpu
-        self._processes, self._other_processes = Largest(), Largest()
+        self._processes, self._other_processes = LargestProcesses(), LargestProcesses()
         self._listed: tuple[Process, ...] = ()
         self._samples = 0
         self._utilization, self._sm_activity, self._power = Mean(), Mean(), Mean()
@@ -213,8 +217,7 @@ class _GpuTotals:
                 self._processes.add(process)
 
     def summary(self, host: str, timed: bool, use_counter: bool) -> GpuSummary:
-        _, utilization_mean, utilization_max = self._utilization.figures()
-        power_min, power_mean, power_max = self._power.figures()
+        utilization, power = self._utilization.figures(), self._power.figures()
         energy = self._energy.used(use_counter=use_counter) if timed else None
         peak = self._memory_peak if self._memory_peak >= 0 else None
         return GpuSummary(
@@ -223,18 +226,18 @@ class _GpuTotals:
             uuid=self.named.uuid,
             name=self.named.name,
             samples=self._samples,
-            duration_s=tidy(self._now - self._first) if timed else None,
-            gap_s=tidy(self._gap_s) if timed else None,
-            utilization_mean=utilization_mean,
-            utilization_max=utilization_max,
-            sm_activity_mean=self._sm_activity.figures()[1],
+            duration_s=rounded(self._now - self._first) if timed else None,
+            gap_s=rounded(self._gap_s) if timed else None,
+            utilization_mean=utilization.mean,
+            utilization_max=utilization.high,
+            sm_activity_mean=self._sm_activity.figures().mean,
             memory_peak_mib=peak,
             memory_total_mib=self._sized.memory_total_mib,
             memory_headroom_mib=_headroom(self._sized, peak),
-            power_min_w=power_min,
-            power_mean_w=power_mean,
-            power_max_w=power_max,
-            energy_j=tidy(energy.joules) if energy else None,
+            power_min_w=power.low,
+            power_mean_w=power.mean,
+            power_max_w=power.high,
+            energy_j=rounded(energy.joules) if energy else None,
             energy_method=energy.method if energy else None,
             seconds_by_state=self._states.figures(self._now) if timed else None,
             processes=_processes(self._processes),
@@ -242,7 +245,7 @@ class _GpuTotals:
         )
 
 
-def _processes(largest: Largest) -> tuple[ProcessSummary, ...]:
+def _processes(largest: LargestProcesses) -> tuple[ProcessSummary, ...]:
     return tuple(
         ProcessSummary(process.pid, process.command, process.user, process.kind, peak if peak >= 0 else None)
         for peak, process in largest.entries()
@@ -250,7 +253,7 @@ def _processes(largest: Largest) -> tuple[ProcessSummary, ...]:
 
 
 def _headroom(gpu: Gpu, peak: float | None) -> float | None:
-    """Unified memory has no such figure: the host takes its share of the same total."""
+    """The memory still free at the peak. Unknown for unified memory, of which the host takes a share."""
     if peak is None or gpu.memory_total_mib is None or gpu.memory_shared:
         return None
-    return tidy(max(0.0, gpu.memory_total_mib - (gpu.memory_reserved_mib or 0) - peak))
+    return rounded(max(0.0, gpu.memory_total_mib - (gpu.memory_reserved_mib or 0) - peak))

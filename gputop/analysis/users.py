@@ -1,4 +1,4 @@
-"""Who holds how much."""
+"""The GPU memory that each user holds."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class UserTotal(NamedTuple):
 
 
 def totals_by_user(gpus: Iterable[Gpu]) -> list[UserTotal]:
-    """Largest first."""
+    """Each user's memory over these GPUs, largest first."""
     held: dict[str | None, float | None] = {}
     for gpu in gpus:
         for process in gpu.processes:

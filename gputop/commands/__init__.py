@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from gputop.commands.shared.options import FLAGS_WITH_VALUES, warn
 from gputop.errors import GputopError, NoGpuError, UsageError
+from gputop.formatting.terminal import use_stand_ins
 from gputop.version import __version__
 
 SUBCOMMANDS = {
@@ -49,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
     if sys.stderr is None:  # or `print` would take stdout instead
         sys.stderr = io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace")
+    use_stand_ins(sys.stdout)
+    use_stand_ins(sys.stderr)
     if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or the kernel discards our children's exit statuses
     try:

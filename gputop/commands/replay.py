@@ -50,7 +50,8 @@ def _convert(args: argparse.Namespace) -> tuple[Recording, Origin]:
     _need_terminal(os.isatty(1))
     with contextlib.closing(with_progress(file)) as snapshots:
         recording = Recording(file.name, snapshots if args.gpu is None else only_gpus(snapshots, args.gpu))
-    return recording, Origin(file.timed, file.dated, (*[_UNTIMED] * (not file.timed), *file.notes))
+    notes = tuple(file.notes) if file.timed else (_UNTIMED, *file.notes)
+    return recording, Origin(file.timed, file.dated, notes)
 
 
 def _take_terminal(file: str) -> None:

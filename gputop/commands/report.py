@@ -13,10 +13,10 @@ from gputop.commands.shared.file_flags import add_file_flags, only_gpus, open_na
 from gputop.commands.shared.options import add_flags, warn
 from gputop.commands.shared.source import for_user
 from gputop.errors import GputopError
+from gputop.formatting.terminal import use_stand_ins, wants_colour
 from gputop.model import Snapshot
 from gputop.output.csv_rows import CsvRows
 from gputop.output.html_page import load_plotly, page
-from gputop.output.plain import encoded_as, is_utf8, wants_colour
 from gputop.output.report import Report, make_report
 from gputop.output.report_files import check_outputs, output_file
 from gputop.output.report_overview import Overview
@@ -92,6 +92,5 @@ def _read(file: SnapshotFile, args: argparse.Namespace, *, draws: bool) -> Repor
 
 def _print_text(report: Report, ascii_only: bool) -> None:
     width = min(160, max(40, shutil.get_terminal_size((100, 24)).columns))
-    ascii_only = ascii_only or not is_utf8()
-    text = "\n".join(report_lines(report, width, colour=wants_colour(), ascii_only=ascii_only))
-    print(encoded_as("ascii", text) if ascii_only else text)
+    use_stand_ins(sys.stdout, ascii_only=ascii_only)
+    print("\n".join(report_lines(report, width, colour=wants_colour())))

@@ -15,8 +15,8 @@ from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags,
 from gputop.commands.shared.source import for_user, open_source, warmed_up
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.terminal import wants_colour
 from gputop.model import Gpu, Snapshot
-from gputop.output.plain import encoded_as, wants_colour
 from gputop.sources import FleetSource, Source
 
 EXAMPLES = """\
@@ -142,5 +142,4 @@ def _as_text(snapshot: Snapshot) -> str:
     from gputop.output.status import status_lines
 
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    lines = status_lines(snapshot, colour=wants_colour(), width=width)
-    return encoded_as(sys.stdout.encoding, "\n".join(lines))
+    return "\n".join(status_lines(snapshot, colour=wants_colour(), width=width))

@@ -10,7 +10,7 @@ _FRAMES = 4
 
 
 def crash_report(error: BaseException) -> str:
-    """A few lines, without local variables: those can hold other users' command lines."""
+    """A short traceback, without local variables: those can hold other users' command lines."""
     frames = traceback.extract_tb(error.__traceback__)[-_FRAMES:]
     places = (f"  {os.sep.join(f.filename.split(os.sep)[-2:])}:{f.lineno} in {f.name}" for f in frames)
     return "\n".join(

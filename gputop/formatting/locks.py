@@ -5,7 +5,7 @@ from typing import Protocol
 from gputop.model import Lock
 
 
-class _Settings(Protocol):
+class _HasSettings(Protocol):
     """A Lock, or the settings that the controller is asked for."""
 
     @property
@@ -18,8 +18,8 @@ class _Settings(Protocol):
     def power_limit_w(self) -> float | None: ...
 
 
-def describe(settings: _Settings) -> str:
-    """`1410 MHz`, or `900-1410 MHz, memory 810 MHz, power limit 300 W`."""
+def describe(settings: _HasSettings) -> str:
+    """Settings in words: `1410 MHz`, or `900-1410 MHz, memory 810 MHz, power limit 300 W`."""
     low, high = settings.clock_min_mhz, settings.clock_max_mhz
     memory, watts = settings.memory_clock_mhz, settings.power_limit_w
     parts = (
@@ -31,7 +31,7 @@ def describe(settings: _Settings) -> str:
 
 
 def describe_lock(lock: Lock) -> str:
-    """`1410 MHz, held by ml (PID 4242)`, `1410 MHz, kept by ml` or `1410 MHz, left behind by ml`."""
+    """A lock in words: `1410 MHz, held by ml (PID 4242)`, `…, kept by ml` or `…, left behind by ml`."""
     by = f" by {lock.user}" if lock.user else ""
     pid = f" (PID {lock.pid})" if lock.status == "held" and lock.pid else ""
     return f"{describe(lock)}, {lock.status.replace('_', ' ')}{by}{pid}"

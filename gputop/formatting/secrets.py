@@ -31,7 +31,7 @@ _AROUND_A_CUT = re.compile(rf"(?<!\S)\S*\.\.\.\S*{_MORE_WORDS}")
 
 
 def mask(command: str, *, shortened: bool = False) -> str:
-    """`serve --api-key abc --port 80` becomes `serve --api-key *** --port 80`.
+    """The command with its secrets hidden: `serve --api-key abc` becomes `serve --api-key ***`.
 
     A `shortened` command may have lost a flag along with its middle, so the words at the cut go too.
     """

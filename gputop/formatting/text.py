@@ -27,16 +27,16 @@ def short_command(command: str) -> str:
 
 
 def short_name(gpu_name: str) -> str:
-    """`NVIDIA GeForce RTX 4090` is `RTX 4090`."""
+    """A card's name without its brand: `NVIDIA GeForce RTX 4090` is `RTX 4090`."""
     return gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
 
 
 def model_name(name: str) -> str:
-    """`NVIDIA H100 80GB HBM3` is `H100`, for where the memory is shown anyway."""
+    """A card's name without its brand or memory: `NVIDIA H100 80GB HBM3` is `H100`."""
     words = short_name(name).replace("-", " ").split()
     return " ".join(word for word in words if not word.endswith("0GB") and not word.startswith("HBM")) or name
 
 
 def count(number: int, noun: str) -> str:
-    """`1 process`, `2 processes`."""
+    """A number with its noun: `1 process`, `2 processes`."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -12,7 +12,7 @@ _NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+) ?"
 
 
 def parse_time(text: str) -> float:
-    """`90`, `90s`, `10m`, `2h` or `7d`, in seconds."""
+    """The seconds in a time such as `90`, `90s`, `10m`, `2h` or `7d`."""
     match = re.fullmatch(_NUMBER + "([smhd]?)", text.strip())
     if not match or float(match[1]) <= 0:
         raise UsageError(f"{text!r} is not a time above zero. Write it like 90, 90s, 10m or 2h.")
@@ -20,7 +20,7 @@ def parse_time(text: str) -> float:
 
 
 def parse_size(text: str) -> float:
-    """`20G` or `512M`, in MiB."""
+    """The MiB in a size such as `20G` or `512M`."""
     match = re.fullmatch(_NUMBER + "([MGT])(?:I?B)?", text.strip().upper())
     if not match or float(match[1]) <= 0:
         raise UsageError(f"{text!r} is not a size above zero. Write it like 20G or 512M.")
@@ -39,7 +39,7 @@ def format_time(seconds: float) -> str:
 
 
 def format_reading(value: float | None, unit: str = "", decimals: int = 0) -> str:
-    """`616 W`, `96%`, `68°C`, `71,200 MiB`, or a dash for unknown."""
+    """A reading with its unit: `616 W`, `96%`, `68°C`, `71,200 MiB`, or a dash for unknown."""
     if value is None:
         return UNKNOWN
     number = f"{value:.{decimals}f}" if unit == "MHz" else f"{value:,.{decimals}f}"

@@ -167,7 +167,7 @@ def _events(report: Report) -> str:
     rows = (
         (
             f'<button data-at="{mark.at - start:.3f}" title="Zoom to it">{report.when(mark.at)}</button>',
-            f'<span class="{"grave" * mark.grave}">{_shortened(report.describe(mark))}</span>',
+            f'<span class="{"grave" if mark.grave else ""}">{_shortened(report.describe(mark))}</span>',
         )
         for mark in report.overview.marks()
     )
@@ -187,7 +187,7 @@ def _table(
         return f"<tr>{inner}</tr>\n"
 
     table = f"<table><thead>{line('th', headings)}</thead>{''.join(line('td', row) for row in cells)}</table>"
-    return f'<section id="{name}"><h2>{title}</h2><div>{table}</div></section>\n' * bool(cells)
+    return f'<section id="{name}"><h2>{title}</h2><div>{table}</div></section>\n' if cells else ""
 
 
 def _notes(report: Report) -> Iterator[str]:

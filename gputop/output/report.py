@@ -27,17 +27,17 @@ class Report:
     def facts(self) -> list[str]:
         """What it covers: hosts, GPUs, samples and time."""
         gpus, hosts = self.summary.gpus, self._hosts()
-        facts = ["DEMO"] * self.overview.demo
+        facts = ["DEMO"] if self.overview.demo else []
         facts += [count(len(hosts), "host")] if len(hosts) > 1 else filter(None, hosts)
         facts += [count(len(gpus), "GPU"), count(max(gpu.samples for gpu in gpus), "sample")]
         if self.file.timed:
-            start = f" from {self.when(self.overview.start)}" * self.file.dated
+            start = f" from {self.when(self.overview.start)}" if self.file.dated else ""
             facts.append(format_duration(self.summary.duration_s) + start)
         return facts
 
     def label(self, host: str, index: int | None) -> str:
-        words = [host] * (len(self._hosts()) > 1) + [f"GPU {index}"] * (index is not None)
-        return " ".join(words)
+        words = [host] if len(self._hosts()) > 1 else []
+        return " ".join(words if index is None else [*words, f"GPU {index}"])
 
     def when(self, at: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
         if self.file.dated:
@@ -49,7 +49,7 @@ class Report:
 
     def describe(self, mark: Mark) -> str:
         label = self.label(mark.host, mark.event.gpu_index)
-        return f"{label}: " * bool(label) + mask(mark.event.text)
+        return f"{label}: {mask(mark.event.text)}" if label else mask(mark.event.text)
 
     def _hosts(self) -> set[str]:
         return {gpu.host for gpu in self.summary.gpus}

@@ -18,7 +18,7 @@ _MARGIN = 9  # the frame and the widest label
 _DAY_S = 86_400
 
 
-def report_lines(report: Report, width: int, *, colour: bool, ascii_only: bool) -> Iterator[str]:
+def report_lines(report: Report, width: int, *, colour: bool) -> Iterator[str]:
     yield f"{report.file.name}: {', '.join(report.facts())}"
     yield ""
     yield from summary_lines(report.summary, width)
@@ -32,7 +32,7 @@ def report_lines(report: Report, width: int, *, colour: bool, ascii_only: bool) 
         # Several GPUs get a row each, to be compared at a glance.
         across = max(1, len(fields)) if len(tracks) > 1 and width >= 78 else 1
         each = width // across
-        charts = [_chart(report, track, f, lines[f], each - (across > 1), colour, ascii_only) for f in fields]
+        charts = [_chart(report, track, f, lines[f], each - (across > 1), colour) for f in fields]
         for start in range(0, len(charts), across):
             yield ""
             yield from (" ".join(row).rstrip() for row in zip(*charts[start : start + across], strict=True))
@@ -53,7 +53,7 @@ def _event_lines(report: Report, width: int) -> Iterator[str]:
 
 
 def _chart(
-    report: Report, track: Track, field: str, points: list[Point], width: int, colour: bool, ascii_only: bool
+    report: Report, track: Track, field: str, points: list[Point], width: int, colour: bool
 ) -> list[str]:
     quantity = quantities(Gpu)[field]
     start, end = report.overview.start, report.overview.end
@@ -72,7 +72,6 @@ def _chart(
         x_ticks=_time_ticks(report, width - _MARGIN),
         y_ticks={value: f"{value:>{7 if width > 60 else 1},.0f}" for value in (low, high)},
         colour=colour,
-        ascii_only=ascii_only,
     )
     title = f"{report.label(track.host, track.index)} {quantity.label}, {quantity.unit}"
     return [clean(title, width).ljust(width), *chart]

@@ -1,7 +1,6 @@
 """The arguments with which `report` and `replay` name a file and say how to read it."""
 
 import argparse
-import sys
 import time
 from collections.abc import Generator, Iterable, Iterator
 
@@ -45,31 +44,45 @@ def open_named_file(args: argparse.Namespace) -> SnapshotFile:
 
 
 def only_gpus(snapshots: Iterable[Snapshot], wanted: str) -> Iterator[Snapshot]:
+    """The snapshots with only the GPUs that a LIST names. Raises at the end if one was never there."""
     seen: dict[tuple[int, str | None], Gpu] = {}
     chosen: set[tuple[int, str | None]] = set()
     for snapshot in snapshots:
         for gpu in snapshot.gpus:
             if (key := (gpu.index, gpu.uuid)) not in seen:
                 seen[key] = gpu
-                chosen.update([key] * len(select_gpus(wanted, [gpu], missing_ok=True)))
+                if select_gpus(wanted, [gpu], missing_ok=True):
+                    chosen.add(key)
         gpus = tuple([gpu for gpu in snapshot.gpus if (gpu.index, gpu.uuid) in chosen])
         indexes = {None, *(gpu.index for gpu in gpus)} if snapshot.events else ()
         yield changed(snapshot, gpus=gpus, events=tuple(e for e in snapshot.events if e.gpu_index in indexes))
     # Only now is it known that a GPU is nowhere in the file.
-    select_gpus(wanted, list({key[0]: seen[key] for key in sorted(seen, key=chosen.__contains__)}.values()))
+    by_index = {seen[key].index: seen[key] for key in sorted(seen, key=chosen.__contains__)}
+    select_gpus(wanted, list(by_index.values()))
 
 
 def with_progress(file: SnapshotFile) -> Generator[Snapshot, None, None]:
-    due, shown = time.monotonic() + _PROGRESS_S, ""
+    """The file's snapshots, with a progress bar on stderr if they are slow to come."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+    columns = "Reading:", BarColumn(), TaskProgressColumn(), "{task.fields[samples]:,} samples"
+    progress = Progress(
+        *columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+    )
+    task, due = progress.add_task("", total=None), time.monotonic() + _PROGRESS_S
     try:
         for number, snapshot in enumerate(file, 1):
             if time.monotonic() >= due:
-                share = "" if file.progress is None else f"{file.progress:.0%}, "
-                due, shown = time.monotonic() + _PROGRESS_S, f"Reading: {share}{number:,} samples"
-                print(f"\r{shown}", end="", file=sys.stderr, flush=True)
+                due, total = time.monotonic() + _PROGRESS_S, None if file.progress is None else 1
+                progress.update(task, completed=file.progress, total=total, samples=number, refresh=True)
+                if not progress.live.is_started:
+                    progress.start()
+                    progress.console.show_cursor()  # or a signal that ends us would leave it hidden
             yield snapshot
     finally:
-        print(f"\r{' ' * len(shown)}\r" * bool(shown), end="", file=sys.stderr, flush=True)
+        if progress.live.is_started:
+            progress.stop()
 
 
 def _parse_count(text: str) -> int:

@@ -4,18 +4,16 @@ import contextlib
 import os
 import sys
 
-from gputop.output.plain import encoded_as
-
 _WIDTH_OF_A_LOG = 100
 
 
 def say(text: str) -> None:
     with contextlib.suppress(OSError):  # the terminal may be gone
-        print(encoded_as(sys.stderr.encoding, text), file=sys.stderr, flush=True)
+        print(text, file=sys.stderr, flush=True)
 
 
 def width() -> int:
-    """That of stderr's terminal, wherever the command's stdout goes."""
+    """The width of stderr's terminal, wherever the command's stdout goes."""
     try:
         return os.get_terminal_size(2).columns or _WIDTH_OF_A_LOG
     except OSError:

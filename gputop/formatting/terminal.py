@@ -1,0 +1,37 @@
+"""What a terminal can show: colour, and an ASCII stand-in for each glyph that gputop draws."""
+
+import codecs
+import io
+import os
+import sys
+from typing import TextIO
+
+_STAND_INS = {
+    "▁▂▃▄▅▆▇■": "_.-=+*#|",
+    "⠀⣀⣤⣶⣿": " _.::",
+    "─━│┌┐└┘╭╮╰╯├┤┬┴┼": "-=|+++++++++++++",
+    "–…≥×°·●▸▾▴↗↑↓←→": "-~>x .o>v^+^v<>",
+}
+# A table for `str.translate`. Each stand-in is as wide as its glyph.
+STAND_INS = dict.fromkeys(range(0x2801, 0x2900), "*") | {
+    ord(glyph): plain
+    for glyphs, plains in _STAND_INS.items()
+    for glyph, plain in zip(glyphs, plains, strict=True)
+}
+
+
+def use_stand_ins(stream: TextIO, *, ascii_only: bool = False) -> None:
+    """Makes the stream write a stand-in, or else `?`, for each character that its encoding lacks."""
+    if isinstance(stream, io.TextIOWrapper):
+        codecs.register_error("gputop", _stand_in)
+        stream.reconfigure(encoding="ascii" if ascii_only else None, errors="gputop")
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return STAND_INS.get(ord(error.object[error.start]), "?"), error.start + 1
+
+
+def wants_colour() -> bool:
+    """Whether the standard output should be coloured."""
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
