@@ -121,8 +121,9 @@ def _prepare(controller: Controller, gpus: list[Gpu], args: argparse.Namespace) 
 def _report(sweep: Sweep, search: Search, knob: Knob, gpus: list[Gpu], args: argparse.Namespace) -> None:
     def lock_line(setting: int) -> str:
         numbers = ",".join(str(gpu.index) for gpu in gpus)
+        sudo = " --sudo" if args.sudo else ""
         command = clean(mask(shlex.join(args.command)))
-        return f"gputop lock --gpu {numbers} --{knob.name} {setting}{' --sudo' * args.sudo} -- {command}"
+        return f"gputop lock --gpu {numbers} --{knob.name} {setting}{sudo} -- {command}"
 
     lines = [
         "",

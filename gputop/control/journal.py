@@ -1,6 +1,6 @@
 """The lock journal: one file a GPU, saying what gputop found there and what it set.
 
-This is the format and the reading side, which needs no privilege. `control.claim` writes it.
+This is the format and the reading side, which needs no privilege. `server.journal_lock` writes it.
 """
 
 import json
@@ -27,8 +27,8 @@ _TRIES = 5
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One file. The fields are its keys, which may be added to but never changed."""
+class JournalEntry:
+    """The contents of one GPU's file. The fields are its keys, which may be added to but never changed."""
 
     uuid: str
     uid: int
@@ -46,10 +46,10 @@ class Entry:
         return self.settings | self.pending
 
 
-class Finding(NamedTuple):
-    """What a GPU's file turned out to hold. With a `problem`, it must not be obeyed."""
+class JournalFile(NamedTuple):
+    """A GPU's file as it was read, and whether a controller holds it. One with a `problem` is not obeyed."""
 
-    entry: Entry | None
+    entry: JournalEntry | None
     held: bool = False
     problem: str | None = None
 
@@ -58,12 +58,12 @@ def folder() -> str:
     return os.path.abspath(os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER)
 
 
-def encode(entry: Entry) -> bytes:
+def encode(entry: JournalEntry) -> bytes:
     return json.dumps({"version": VERSION, **to_plain(entry)}).encode() + b"\n"
 
 
 def whole_file(lock_type: int) -> bytes:
-    """The argument of an `F_OFD_` call."""
+    """The argument of an `F_OFD_` call that covers a whole file."""
     return _FLOCK.pack(lock_type, os.SEEK_SET, 0, 0, 0)
 
 
@@ -77,53 +77,54 @@ def read_locks() -> dict[str, Lock]:
     except OSError:
         return {}
     uuids = (name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX))
-    findings = ((uuid, read(place, uuid)) for uuid in uuids if UUID.fullmatch(uuid))
-    return {uuid: lock for uuid, finding in findings if finding and (lock := as_lock(finding))}
+    files = ((uuid, read(place, uuid)) for uuid in uuids if UUID.fullmatch(uuid))
+    return {uuid: lock for uuid, file in files if file and (lock := as_lock(file))}
 
 
-def read(place: str, uuid: str) -> Finding | None:
-    """None if the GPU has no file."""
+def read(place: str, uuid: str) -> JournalFile | None:
+    """Reads a GPU's file. None if it has none."""
     for _ in range(_TRIES):
         try:
             descriptor = os.open(
                 os.path.join(place, uuid + SUFFIX), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
             )
             try:
-                finding = _examine(descriptor, uuid, os.stat(place).st_uid)
+                file = _examine(descriptor, uuid, os.stat(place).st_uid)
                 # A holder lets go of a version only once it has replaced or removed it.
-                if finding.held or os.fstat(descriptor).st_nlink:
-                    return finding
+                if file.held or os.fstat(descriptor).st_nlink:
+                    return file
             finally:
                 os.close(descriptor)
         except FileNotFoundError:
             return None
         except OSError as error:
-            return Finding(None, problem=f"its journal file cannot be read ({error.strerror})")
-    return finding._replace(held=True)  # only a living holder keeps replacing it
+            return JournalFile(None, problem=f"its journal file cannot be read ({error.strerror})")
+    return file._replace(held=True)  # only a living holder keeps replacing it
 
 
-def _examine(descriptor: int, uuid: str, folder_uid: int) -> Finding:
+def _examine(descriptor: int, uuid: str, folder_uid: int) -> JournalFile:
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
-        return Finding(None, problem="its journal file is not a plain file")
+        return JournalFile(None, problem="its journal file is not a plain file")
     held = _has_holder(descriptor)
     try:
         plain = json.loads(os.read(descriptor, _MAX_BYTES))
     except (ValueError, RecursionError):
-        return Finding(None, held, "its journal file is torn")
+        return JournalFile(None, held, "its journal file is torn")
     entry = _decode(plain, uuid)
     if entry is None:
         version = plain.get("version") if isinstance(plain, dict) else None
         newer = isinstance(version, int) and version > VERSION
-        return Finding(None, held, f"its journal file is {'from a newer gputop' if newer else 'not ours'}")
+        origin = "from a newer gputop" if newer else "not ours"
+        return JournalFile(None, held, f"its journal file is {origin}")
     # In a folder that others can write, they speak only for themselves, and only while they hold the GPU.
     if status.st_uid in (0, folder_uid, os.geteuid()) or (held and status.st_uid == entry.uid):
-        return Finding(entry, held)
-    return Finding(None, held, f"its journal file belongs to user {status.st_uid}, not to root")
+        return JournalFile(entry, held)
+    return JournalFile(None, held, f"its journal file belongs to user {status.st_uid}, not to root")
 
 
-def _decode(plain: Any, uuid: str) -> Entry | None:
-    entry = from_plain(Entry, plain)
+def _decode(plain: Any, uuid: str) -> JournalEntry | None:
+    entry = from_plain(JournalEntry, plain)
     if entry is None or plain.get("version") != VERSION or entry.uuid != uuid:
         return None
     for key, settings in (("settings", entry.settings), ("pending", entry.pending)):
@@ -134,18 +135,18 @@ def _decode(plain: Any, uuid: str) -> Entry | None:
 
 
 def _has_holder(descriptor: int) -> bool:
-    """Only a write lock counts, and a reader cannot take one."""
+    """Whether a controller has a write lock on the file. A mere reader cannot take one."""
     import fcntl  # not on every system, and neither is the journal
 
     answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, whole_file(fcntl.F_RDLCK))
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
-def as_lock(finding: Finding) -> Lock | None:
-    """A living holder's change shows only once the driver has accepted it."""
-    entry = finding.entry
-    status = "held" if finding.held else "kept" if entry and entry.kept else "left_behind"
+def as_lock(file: JournalFile) -> Lock | None:
+    """The lock that users see. A living holder's change shows only once the driver has accepted it."""
+    entry = file.entry
+    status = "held" if file.held else "kept" if entry and entry.kept else "left_behind"
     if entry is None:
-        return Lock(status, problem=finding.problem)
-    settings = entry.settings if finding.held else entry.possible
+        return Lock(status, problem=file.problem)
+    settings = entry.settings if file.held else entry.possible
     return Lock(status, entry.user, entry.pid, entry.since, **settings.given()) if settings.given() else None

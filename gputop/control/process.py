@@ -13,8 +13,8 @@ import sys
 import sysconfig
 
 
-def _outlive_the_terminal() -> None:
-    """A Ctrl-C that the owner survives must change nothing."""
+def _ignore_the_terminal() -> None:
+    """Ignores the terminal's signals, so that a Ctrl-C which the owner survives changes nothing."""
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(PermissionError):  # we lead a process group already
@@ -22,7 +22,7 @@ def _outlive_the_terminal() -> None:
 
 
 def _find_modules() -> None:
-    """Isolated mode hides a `pip install --user`. Our own folder comes right after the standard library."""
+    """Puts gputop and pynvml on the path, since isolated mode hides a `pip install --user`."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     sites = [position for position, path in enumerate(sys.path) if path.endswith("-packages")]
     sys.path.insert(min(sites, default=len(sys.path)), home)
@@ -38,7 +38,7 @@ def _find_modules() -> None:
 
 
 def _main() -> None:
-    _outlive_the_terminal()
+    _ignore_the_terminal()
     os.umask(0o022)  # everyone must be able to read the journal
     _find_modules()
     from gputop.errors import GputopError
@@ -48,10 +48,10 @@ def _main() -> None:
         require_binding()
     except GputopError as error:
         sys.exit(str(error))
-    from gputop.control.server.main_loop import Server
+    from gputop.control.server.main_loop import ControllerServer
 
     try:
-        Server().serve()
+        ControllerServer().serve()
     except BaseException as error:
         print(repr(error), file=sys.stderr, flush=True)
         os._exit(1)

@@ -19,7 +19,10 @@ _SWITCHES = ("keep", "clear", "force")
 
 @dataclass(frozen=True)
 class Request:
-    """`hello` names the owner's `pid`, and `end` restores everything. The other ops name `gpus`."""
+    """A message to the controller.
+
+    `hello` names the owner's `pid`, and `end` restores everything. The other ops name `gpus`.
+    """
 
     op: str
     gpus: tuple[str, ...] = ()
@@ -30,8 +33,8 @@ class Request:
     pid: int | None = None
 
 
-class Lines:
-    """Cuts a stream into lines, and a line that is too long into one that is no JSON."""
+class LineSplitter:
+    """Cuts a stream of bytes into lines. A line that is too long is replaced by one that is not JSON."""
 
     def __init__(self) -> None:
         self._rest = b""
@@ -66,7 +69,7 @@ def outcome_of(reply: dict[str, Any]) -> Any:
 
 
 def parse_request(message: dict[str, Any] | None) -> Request:
-    """The controller may be root and its client not, so nothing is taken on trust."""
+    """Checks every part of a message, since the controller may be root and its client not."""
     if message is None:
         raise Refusal(f"a request is one JSON object on a line of at most {MAX_LINE} bytes.", "value")
     op, gpus, pid = message.get("op"), message.get("gpus"), message.get("pid")

@@ -21,7 +21,7 @@ _FIELDS = [field for fields in KNOBS.values() for field in fields]
 
 @dataclass(frozen=True)
 class Settings:
-    """None leaves a setting as it is. The two clock bounds come together."""
+    """Values for a GPU's knobs. None leaves one as it is, and the two clock bounds come together."""
 
     clock_min_mhz: int | None = None
     clock_max_mhz: int | None = None
@@ -73,7 +73,7 @@ class Refusal(GputopError):
 
 
 def settings_from_plain(plain: Any) -> Settings | None:
-    """None unless every setting in it is well formed. Other keys are ignored."""
+    """Settings from parsed JSON, or None unless all are well formed. Other keys are ignored."""
     settings = from_plain(Settings, plain)
     if settings is None or any(plain.get(field) != getattr(settings, field) for field in _FIELDS):
         return None

@@ -7,6 +7,8 @@ from gputop.formatting.text import clean
 
 
 class User(NamedTuple):
+    """An account on this host."""
+
     uid: int
     name: str
 

@@ -14,7 +14,10 @@ _DEATH_S = 5
 
 
 def end_processes(is_meant: Callable[[int], bool | None]) -> list[int]:
-    """TERM, then KILL, for all of them: a rank may outlive its launcher. Gives the PIDs that survive."""
+    """Sends TERM and then KILL to each process that is meant. Returns the PIDs that survive.
+
+    Each gets its own signal, since a rank may outlive its launcher.
+    """
 
     def find() -> set[psutil.Process]:
         return {one for one in psutil.process_iter() if is_meant(one.pid) and _is_alive(one)}

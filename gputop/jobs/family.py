@@ -14,7 +14,11 @@ _MOST_GENERATIONS = 256
 
 
 class Family:
-    """Create it just before the command, which inherits a mark from it, and then give it the `root`."""
+    """A command's process and all its descendants.
+
+    Create it just before the command, which inherits a mark from it, and then set `root` to the command's
+    PID.
+    """
 
     def __init__(self) -> None:
         self.root: int | None = None
@@ -41,7 +45,7 @@ class Family:
         return verdict
 
     def includes(self, pid: int) -> bool | None:
-        """None if the process has gone."""
+        """Whether the process with this PID is one of them, or None if it has gone."""
         stat = procfs.stat(pid)
         if pid == self.root:
             return True
@@ -58,7 +62,7 @@ class Family:
         return self._mark.encode() in (procfs.environment(pid) or {}).get(_MARK.encode(), b"").split()
 
     def _probably_included(self, process: Process) -> bool:
-        """It came and went between two samples, so its parents can no longer be looked up."""
+        """A guess, from its age and owner, for a process that ended before we saw its parents."""
         if process.start_time is None or self._is_older(process.start_time):
             return False
         return process.user in (None, str(os.getuid())) or process.user == _own_name()

@@ -31,7 +31,7 @@ class NotFoundError(GputopError):
 
 
 def check_visible(gpus: Sequence[Gpu], all_gpus: Sequence[Gpu]) -> None:
-    """A command must not be given a GPU that a scheduler, or the user, has ruled out."""
+    """Refuses a GPU outside CUDA_VISIBLE_DEVICES, which a scheduler or the user has ruled out."""
     allowed = {gpu.index for gpu in visible_gpus(all_gpus)}
     for gpu in gpus:
         if gpu.index not in allowed:
@@ -77,7 +77,7 @@ class Job:
         return 128 - status if status < 0 else status
 
     def signal(self, number: int) -> None:
-        """Does nothing once the command has ended."""
+        """Sends the command a signal, unless it has ended."""
         if self._process:
             self._process.send_signal(number)
 
@@ -86,7 +86,7 @@ class Job:
         self._ended.set()
 
     def _wait_and_relay(self, timeout: float | None) -> None:
-        """Unlike a handler, `sigwaitinfo` can tell a key from a `kill`.
+        """Waits, and passes signals on. Unlike a handler, `sigwaitinfo` can tell a key from a `kill`.
 
         A thread ends the wait, because `sigtimedwait` can return garbage after Ctrl-Z.
         """
@@ -145,7 +145,7 @@ def _environment(gpus: Sequence[Gpu] | None) -> dict[str, str]:
 
 
 def _cuda_names(gpu: Gpu) -> list[str]:
-    """A command that was confined to MIG instances stays confined to them."""
+    """A GPU's names in CUDA_VISIBLE_DEVICES. A command confined to MIG instances stays confined."""
     given = tuple(name.strip() for name in os.environ.get(_VISIBLE, "").split(",") if "MIG-" in name)
     return [part.uuid for part in gpu.mig if part.uuid.startswith(given)] or [gpu.uuid or str(gpu.index)]
 

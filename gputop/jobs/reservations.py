@@ -11,7 +11,7 @@ from gputop.errors import GputopError
 
 
 class Reservations:
-    """A reservation is inherited by the command, so it lasts as long as that does even if we are killed."""
+    """The GPUs that one `pick` has reserved. Its command inherits them, and keeps them if we are killed."""
 
     def __init__(self) -> None:
         # Not TMPDIR or XDG_RUNTIME_DIR, which differ between one user's logins, cron jobs and Slurm jobs.
@@ -21,18 +21,18 @@ class Reservations:
 
     @contextlib.contextmanager
     def choosing(self, uuids: Iterable[str]) -> Iterator[set[str]]:
-        """Gives those that are taken. No other pick chooses until the block ends."""
-        with self._turn():
+        """Yields those of `uuids` that are reserved. No other pick chooses until the block ends."""
+        with self._exclusive():
             yield {uuid for uuid in uuids if self._is_taken(uuid)}
 
     def reserve(self, uuid: str) -> None:
-        """Only while `choosing`."""
+        """Reserves a GPU. Call it inside `choosing`."""
         descriptor = self._held[uuid] = os.open(self._file(uuid), os.O_RDONLY | os.O_CREAT, 0o600)
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         os.set_inheritable(descriptor, True)
 
     def release(self) -> None:
-        """A daemon that the command left behind keeps its lock, but on a file that nobody will open again."""
+        """Ends the reservations. The files go too, as a daemon that the command left may hold them."""
         while self._held:
             uuid, descriptor = self._held.popitem()
             with contextlib.suppress(OSError):  # a cleaner of /tmp may have been there first
@@ -41,7 +41,7 @@ class Reservations:
             os.close(descriptor)
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _exclusive(self) -> Iterator[None]:
         try:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(self._path, 0o700)

@@ -143,7 +143,7 @@ class FrequencyController:
             raise _with_remedy(refusal) from None
 
     def _order(self, knob: str, value: Any) -> None:
-        """This is in a training loop, so the usual case does next to nothing."""
+        """Queues a value for a knob. It runs in training loops, so the usual case does next to nothing."""
         if self._ended or self._failures or os.getpid() != self._pid:
             self._check_usable()
         if step := (type(value) is int and self._usable[knob].get(value)) or self._fit(knob, value):

@@ -68,7 +68,7 @@ class GPUMemoryMonitor:
         self.stop()
 
     def _update(self, snapshot: Snapshot) -> None:
-        """PIDs come and go, so their dict is replaced: another thread may be looping over it."""
+        """Updates the peaks. The dict of PIDs is replaced, as another thread may be looping over it."""
         self.device_count = max(self.device_count, len(snapshot.gpus))
         gpus = self._summariser.summary().gpus
         peaks = {

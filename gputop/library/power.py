@@ -70,15 +70,15 @@ class NvidiaGPUPowerUtilization:
         `unit` is a name or a symbol, such as "milliwatt" or "kW", or prints as one, like a pint unit.
         """
         interval = seconds(poll_interval, "poll_interval")
-        tally = _Tally(str(unit))
+        accumulator = _PowerAccumulator(str(unit))
         process = _Lifetime(whole_number(pid, "a PID", 1))
         with LocalSource(interval, gpus=",".join(map(str, self.gpu_ids)), gpm=False, host="never") as source:
             snapshot, running = source.sample(), True
             while running:
-                tally.add(snapshot)
+                accumulator.add(snapshot)
                 process.wait(snapshot.monotonic_s + interval)
                 snapshot, running = source.sample(), process.running()
-        return tally.statistics(closing=snapshot)
+        return accumulator.statistics(closing=snapshot)
 
 
 class _Lifetime:
@@ -103,7 +103,9 @@ class _Lifetime:
             time.sleep(min(left, _CHECK_EVERY_S))
 
 
-class _Tally:
+class _PowerAccumulator:
+    """The running statistics of the samples so far."""
+
     def __init__(self, unit: str) -> None:
         watts = _SYMBOLS.get(unit) or _NAMES.get(unit.lower().removesuffix("s"))
         if watts is None:
@@ -122,7 +124,7 @@ class _Tally:
             self._total.add(sum(readings))
 
     def statistics(self, closing: Snapshot) -> NvidiaGPUPowerStatistics:
-        """The closing sample came after the process, so it counts for the energy alone."""
+        """The result. The closing sample came after the process, so it counts for the energy alone."""
         self._summariser.add(closing, weight=0)
         gpus = {}
         for gpu in self._summariser.summary().gpus:

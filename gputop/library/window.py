@@ -23,7 +23,7 @@ def snapshot() -> Snapshot:
 
 
 class Window:
-    """What `gputop.measure` returns. It measures the body of one `with` statement."""
+    """A measurement of the body of one `with` statement. `gputop.measure` returns it."""
 
     def __init__(self, gpus: int | str | Iterable[int | str] | None = None) -> None:
         self._gpus = _choose(gpus)
@@ -65,7 +65,7 @@ def measure(gpus: int | str | Iterable[int | str] | None = None) -> Window:
 
 
 def _choose(devices: int | str | Iterable[int | str] | None) -> str:
-    """As a LIST of nvidia-smi's numbers."""
+    """The GPUs that `devices` names, as a LIST of nvidia-smi's numbers."""
     if devices is None:
         chosen = visible_gpus(list_gpus())
         if not chosen:

@@ -12,6 +12,8 @@ _POWER_STEP_W = 5
 
 @dataclass(frozen=True)
 class Knob:
+    """What `tune` varies, and the values that it may try."""
+
     name: str  # clock or power, which is also the flag of `gputop lock`
     settings: tuple[int, ...]  # ascending
 
@@ -28,7 +30,7 @@ class Knob:
 
 
 def find_knob(name: str, cards: Mapping[int, Capabilities]) -> Knob:
-    """`cards` is by GPU number."""
+    """The knob with the values that all `cards` accept. They are by GPU number."""
     values = _clocks if name == "clock" else _power_limits
     shared = set.intersection(*(values(index, card) for index, card in cards.items()))
     if len(shared) < 2:
@@ -47,7 +49,7 @@ def _clocks(index: int, card: Capabilities) -> set[int]:
 
 
 def _power_limits(index: int, card: Capabilities) -> set[int]:
-    """Never above the limit in force, which may be an administrator's."""
+    """The limits to try: none above the one in force, which may be an administrator's."""
     if card.no_power_limit or not card.power_range_w:
         instead = "" if card.no_clock else " Try --knob clock."
         cause = card.no_power_limit or "the card has none"

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from gputop.analysis import thresholds as limits
-from gputop.control.server.device import Card
+from gputop.control.reader import SettingsReader
 from gputop.control.settings import UNCHANGED, Refusal, Settings
 from gputop.formatting.locks import describe
 from gputop.model import Gpu, quantities
@@ -37,7 +37,7 @@ class LockMonitor:
 
     def __init__(self, uuid: str, on_cleared: Callable[[str], object]) -> None:
         self._uuid, self._on_cleared = uuid, on_cleared
-        self._card: Card | None = None
+        self._card: SettingsReader | None = None
         self._expected = _Expectation(UNCHANGED, 0)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="gputop-lock-monitor", daemon=True)
@@ -63,7 +63,7 @@ class LockMonitor:
     def _look(self, expected: _Expectation) -> None:
         if not expected.settings.given():
             return
-        card = self._card = self._card or Card(self._uuid)
+        card = self._card = self._card or SettingsReader(self._uuid)
         if _evidence(card, expected):
             time.sleep(_CONFIRM_AFTER_S)
             if (evidence := _evidence(card, expected)) and expected is self._expected:
@@ -85,7 +85,7 @@ def monitoring(held: Mapping[str, Settings], on_cleared: Callable[[str], object]
         yield
 
 
-def _evidence(card: Card, expected: _Expectation) -> str | None:
+def _evidence(card: SettingsReader, expected: _Expectation) -> str | None:
     held, settled = expected.settings, time.monotonic() - expected.since >= _SETTLE_S
     if (
         held.power_limit_w

@@ -25,7 +25,7 @@ _ALLOCATION_MIB = 64  # a CUDA context takes more than this
 
 
 class Sweep:
-    """`search` has the results so far, however `run` ends, or None before the first baseline run."""
+    """The runs of one `tune`. However `run` ends, `search` has the results so far, if there are any."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Sweep:
         self._held: dict[str, Settings] = {}
 
     def run(self) -> None:
-        """Raises GputopError if the command fails, and KeyboardInterrupt if we are told to stop."""
+        """Runs the search. Raises GputopError if the command fails, and KeyboardInterrupt on a signal."""
         self._warm_up()
         search = self._try(None)
         if search.baseline.duration_s < _SHORTEST_S:
@@ -80,7 +80,7 @@ class Sweep:
             )
 
     def _check_baseline(self, search: Search) -> Search:
-        """Every verdict rests on it. A trial lies between the two, so that one slow spell misses one."""
+        """Runs the baseline again, after a trial, so that one slow spell cannot spoil every verdict."""
         self._control.restore(self._uuids).result()
         self._held = {}
         energy_j = self._energy(self._run_once("baseline again"))
@@ -175,7 +175,7 @@ class Sweep:
 
 
 def _input_rewinder() -> Callable[[], object]:
-    """With `< FILE`, every run gets the same input. A pipe or a terminal cannot give it again."""
+    """A function that rewinds `< FILE` for the next run. For a pipe or a terminal it does nothing."""
     try:
         return functools.partial(os.lseek, 0, os.lseek(0, 0, os.SEEK_CUR), os.SEEK_SET)
     except OSError:
@@ -183,7 +183,7 @@ def _input_rewinder() -> Callable[[], object]:
 
 
 def _used_a_gpu(outcome: Outcome) -> bool:
-    """A rise in memory is the only trace of processes that we cannot see, as in a container."""
+    """Whether the run had a GPU process or, as in a container that hides them, raised memory use."""
     before = {gpu.index: gpu.memory_used_mib or 0 for gpu in outcome.before.gpus}
     return any(
         gpu.processes or (gpu.memory_peak_mib or 0) > before.get(gpu.index, 0) + _ALLOCATION_MIB

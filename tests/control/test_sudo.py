@@ -145,9 +145,9 @@ def test_in_the_dashboard_l_leads_through_sudo_to_a_lock(rig, person, password, 
     screen = user.terminal()
     screen.see("H100")
     screen.type("L")
-    screen.see("1980 MHz")
+    screen.see(r"1980 MHz\?")
     screen.type("\r")
-    screen.see("sudo")
+    screen.see("Type y:")
     screen.type("y\r")
     if password:
         screen.see("password for")

@@ -32,7 +32,7 @@ def check_allocation(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu], *, force: boo
 
 
 def _allocated(all_gpus: Sequence[Gpu]) -> set[int]:
-    """Slurm's own list counts too, since a job may unset or overwrite CUDA_VISIBLE_DEVICES."""
+    """The job's GPUs. Slurm's own list counts too, as a job may unset or overwrite CUDA_VISIBLE_DEVICES."""
     visible = {gpu.index for gpu in visible_gpus(all_gpus)}
     listed = os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS") or ""
     numbers = {int(number) for number in listed.split(",") if number.isdecimal()}

@@ -12,7 +12,7 @@ from collections import deque
 from typing import Any
 
 from gputop.control import journal
-from gputop.control.protocol import MAX_LINE, Lines, Request, outcome_of, parse_line, request_line
+from gputop.control.protocol import MAX_LINE, LineSplitter, Request, outcome_of, parse_line, request_line
 from gputop.control.settings import Refusal
 from gputop.formatting.text import clean
 
@@ -28,14 +28,14 @@ def command_line() -> list[str]:
     return [python, "-I", "-B", os.path.join(control, "process.py")]
 
 
-class Connection:
-    """The constructor returns once the controller has answered, or raises a Refusal."""
+class ControllerConnection:
+    """The pipes to one controller process. The constructor waits for its greeting, or raises a Refusal."""
 
     def __init__(self, *, sudo: bool, prompt: bool) -> None:
         self._sudo, self._prompt = sudo and os.geteuid() != 0, prompt
-        self._lines = Lines()
+        self._lines = LineSplitter()
         self._replies: deque[dict[str, Any]] = deque()
-        self._complaints: deque[str] = deque(maxlen=1)
+        self._last_error_line: deque[str] = deque(maxlen=1)
         self._process = self._start()
         assert self._process.stdin and self._process.stdout
         self._input, self._output = self._process.stdin, self._process.stdout
@@ -46,7 +46,7 @@ class Connection:
             raise
 
     def send(self, number: int, request: Request) -> None:
-        """If the controller is gone, `receive` will say so."""
+        """Sends a request. If the controller is gone, `receive` will say so."""
         with contextlib.suppress(OSError, ValueError):
             self._input.write(request_line(number, request))
 
@@ -64,12 +64,12 @@ class Connection:
                 if (reply := parse_line(line)) and "id" in reply:
                     self._replies.append(reply)
                 elif line.strip():
-                    self._complaints.append(clean(line, 300).strip())
+                    self._last_error_line.append(clean(line, 300).strip())
         reply = self._replies.popleft()
         return reply["id"], outcome_of(reply)
 
     def ask(self, request: Request, seconds: float | None = _SILENT_FOR_S) -> Any:
-        """For when nothing else is under way. Raises a Refusal."""
+        """Sends a request and waits for its result, or raises a Refusal. No other may be under way."""
         self.send(0, request)
         reply = self.receive(seconds)
         outcome = reply[1] if reply else self._why_silent()
@@ -83,12 +83,12 @@ class Connection:
         return bool(self._process.returncode)
 
     def hang_up(self) -> None:
-        """The controller restores what it holds, and ends."""
+        """Tells the controller to restore what it holds, and to end."""
         self.send(0, Request("end"))  # a forked child may have the pipe open too
         self._input.close()
 
     def close(self) -> None:
-        """For the thread that receives."""
+        """Hangs up, and waits for the controller to end. Call it on the thread that receives."""
         self.hang_up()
         while self.receive(_SILENT_FOR_S):
             pass
@@ -124,7 +124,7 @@ class Connection:
             )
 
     def _why_silent(self) -> Refusal:
-        said = "".join(self._complaints).removeprefix("sudo: ").rstrip(".") or "no answer"
+        said = "".join(self._last_error_line).removeprefix("sudo: ").rstrip(".") or "no answer"
         if not self._sudo:
             return Refusal(f"the controller did not start: {said}. Check the installation.")
         wants_password = re.search("(password|authentication) is required", said)

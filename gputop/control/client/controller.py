@@ -1,4 +1,4 @@
-"""The owner's side of the controller. Callers only post to a queue; one thread does all the waiting."""
+"""The client of the controller process. Callers never wait for it: the supervisor's thread does."""
 
 import atexit
 import contextlib
@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
 from typing import Any
 
-from gputop.control.client.connection import Connection
+from gputop.control.client.connection import ControllerConnection
 from gputop.control.client.interface import Control
-from gputop.control.client.manager import CLOSED, Manager
+from gputop.control.client.supervisor import CLOSED, ControllerSupervisor
 from gputop.control.protocol import Request
 from gputop.control.settings import Capabilities, Refusal, Settings
 
@@ -20,12 +20,15 @@ _CLOSE_WITHIN_S = 10
 
 
 class Controller(Control):
-    """The process starts with the first request. `on_lost` hears, on another thread, that it died holding."""
+    """The `Control` of real GPUs. It starts a controller process with the first request.
+
+    If that process dies while it holds a GPU, `on_lost` gets a sentence, on another thread.
+    """
 
     def __init__(self, sudo: bool = False, on_lost: Callable[[str], None] | None = None) -> None:
         self._owner = os.getpid()
         self._closed = False
-        self._manager = Manager(sudo, on_lost)
+        self._supervisor = ControllerSupervisor(sudo, on_lost)
         atexit.register(self._close_at_exit)
 
     def capabilities(self, uuid: str) -> "Future[Capabilities]":
@@ -40,7 +43,7 @@ class Controller(Control):
     def apply(
         self, uuids: Sequence[str], settings: Settings, *, keep: bool = False
     ) -> "Future[dict[str, Settings]]":
-        """With `keep`, the settings are left on purpose, and the GPUs let go of."""
+        """Changes all of these GPUs or none. With `keep`, the settings outlast the controller."""
         return self._submit(Request("apply", tuple(uuids), settings, keep))
 
     def restore(self, uuids: Sequence[str]) -> "Future[None]":
@@ -54,32 +57,32 @@ class Controller(Control):
         return self._submit(Request("unlock", (uuid,), clear=clear, force=force))
 
     def use_sudo(self, *, prompt: bool) -> None:
-        if not self._manager.runs_through_sudo():
-            self._submit(Connection(sudo=True, prompt=prompt)).result()
+        if not self._supervisor.runs_through_sudo():
+            self._submit(ControllerConnection(sudo=True, prompt=prompt)).result()
 
     def close(self) -> list[str]:
         if self._closed or os.getpid() != self._owner:
             return []
         self._closed = True
         atexit.unregister(self._close_at_exit)
-        self._manager.post(self._manager.end)
-        if wait([self._manager.ended], _CLOSE_WITHIN_S).done:
-            return self._manager.ended.result()
+        self._supervisor.post(self._supervisor.end)
+        if wait([self._supervisor.ended], _CLOSE_WITHIN_S).done:
+            return self._supervisor.ended.result()
         return ["the controller is not answering. Check `gputop status` for settings left behind."]
 
     def _close_at_exit(self) -> None:
         for problem in self.close():
             print(f"gputop: {problem}", file=sys.stderr)
 
-    def _submit(self, work: Request | Connection) -> "Future[Any]":
+    def _submit(self, work: Request | ControllerConnection) -> "Future[Any]":
         future: Future[Any] = Future()
         if os.getpid() != self._owner:
             future.set_exception(Refusal("this controller is the parent process's. Start one in this child."))
         elif self._closed:
             future.set_exception(Refusal(CLOSED))
         else:
-            self._manager.post(self._manager.take, work, functools.partial(_settle, future))
-            if self._closed:  # meanwhile, so the manager may be gone
+            self._supervisor.post(self._supervisor.take, work, functools.partial(_settle, future))
+            if self._closed:  # meanwhile, so the supervisor may be gone
                 _settle(future, Refusal(CLOSED))
         return future
 
@@ -93,12 +96,12 @@ def _settle(future: "Future[Any]", outcome: Any) -> None:
 
 
 def _read_capabilities(uuid: str, future: "Future[Capabilities]") -> None:
-    from gputop.control.server.device import ANSWER_WITHIN_S, Card, no_answer  # loads NVML
+    from gputop.control.reader import ANSWER_WITHIN_S, SettingsReader, no_answer  # loads NVML
 
     timer = threading.Timer(ANSWER_WITHIN_S, _settle, (future, no_answer(uuid)))
     timer.start()
     try:
-        _settle(future, Card(uuid).capabilities())
+        _settle(future, SettingsReader(uuid).capabilities())
     except Refusal as refusal:
         _settle(future, refusal)
     timer.cancel()

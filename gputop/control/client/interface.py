@@ -8,7 +8,7 @@ from gputop.control.settings import Capabilities, Settings
 
 
 class Control(ABC):
-    """Changes GPUs, named by UUID, and puts them back. A future fails only with a `Refusal`.
+    """A way to change GPUs, named by UUID, and put them back. A future fails only with a `Refusal`.
 
     Only `use_sudo` and `close` wait. Futures complete on another thread.
     """

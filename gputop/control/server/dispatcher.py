@@ -7,69 +7,71 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from gputop.control.protocol import Request
-from gputop.control.server.device import ANSWER_WITHIN_S, no_answer
-from gputop.control.server.transaction import Keeper
+from gputop.control.reader import ANSWER_WITHIN_S, no_answer
+from gputop.control.server.transaction import GpuTransaction
 from gputop.control.settings import Refusal
 from gputop.control.users import caller
 from gputop.formatting.locks import describe
 
 ENDING = "the controller is ending."
 _MAX_GPUS = 1024
-_Step = Callable[[Keeper], Any]
-_Jobs = dict[Keeper, "Future[Any]"]
+_Step = Callable[[GpuTransaction], Any]
+_Jobs = dict[GpuTransaction, "Future[Any]"]
 
 
-class Crew:
+class Dispatcher:
+    """Gives each GPU a transaction and a thread, and makes a change to several GPUs all or nothing."""
+
     def __init__(self) -> None:
         self.owner_pid = os.getppid()
         self._user = caller()
-        self._posts: dict[str, tuple[Keeper, ThreadPoolExecutor]] = {}
+        self._workers: dict[str, tuple[GpuTransaction, ThreadPoolExecutor]] = {}
         self._lock = threading.Lock()
         self._restoring: _Jobs | None = None
 
     def carry_out(self, request: Request) -> Any:
-        """Waits for the result, or raises a Refusal. Two at once must not share a GPU."""
+        """Runs a request and returns its result, or raises a Refusal. Two at once must not share a GPU."""
         if request.op == "apply":
             return self._apply(request)
         steps: dict[str, _Step] = {
-            "check": Keeper.check,
-            "restore": Keeper.restore,
-            "unlock": lambda keeper: keeper.unlock(request.clear, request.force),
+            "check": GpuTransaction.check,
+            "restore": GpuTransaction.restore,
+            "unlock": lambda gpu: gpu.unlock(request.clear, request.force),
         }
         results = _results(self._start(request.gpus, steps[request.op]))
         return [note for notes in results for note in notes or ()]
 
     def restore_all(self, seconds: float) -> list[str]:
-        """Takes no more work. Returns a sentence for each thing that is not back after `seconds`."""
+        """Restores every GPU, and takes no more work. Returns what is not back after `seconds`."""
         with self._lock:
             if self._restoring is None:
-                posts = self._posts.values()
-                self._restoring = {keeper: thread.submit(keeper.restore) for keeper, thread in posts}
+                workers = self._workers.values()
+                self._restoring = {gpu: thread.submit(gpu.restore) for gpu, thread in workers}
         wait(self._restoring.values(), seconds)
         problems: list[str] = []
-        for keeper, job in self._restoring.items():
+        for gpu, job in self._restoring.items():
             if job.done():
                 problems += [str(job.exception())] if job.exception() else job.result()
-            elif keeper.at_stake.given():
+            elif gpu.maybe_in_force.given():
                 problems.append(
-                    f"{keeper.name} is not answering, and may still be at {describe(keeper.at_stake)}. "
+                    f"{gpu.name} is not answering, and may still be at {describe(gpu.maybe_in_force)}. "
                     "Run `gputop unlock` when it is back."
                 )
         return problems
 
     def _apply(self, request: Request) -> dict[str, Any]:
-        jobs = self._start(request.gpus, lambda keeper: keeper.prepare(request.settings, request.keep))
+        jobs = self._start(request.gpus, lambda gpu: gpu.prepare(request.settings, request.keep))
         try:
             _results(jobs)
-            held = _results(jobs := self._start(request.gpus, Keeper.change))
+            held = _results(jobs := self._start(request.gpus, GpuTransaction.change))
             if request.keep:
-                _results(jobs := self._start(request.gpus, Keeper.keep))
-                _results(jobs := self._start(request.gpus, Keeper.restore))
+                _results(jobs := self._start(request.gpus, GpuTransaction.keep))
+                _results(jobs := self._start(request.gpus, GpuTransaction.restore))
         except Refusal as refusal:
-            hung = [keeper for keeper, job in jobs.items() if not job.done()]
-            undoing = self._start(request.gpus, Keeper.undo)  # a hung GPU does it when it comes back
+            hung = [gpu for gpu, job in jobs.items() if not job.done()]
+            undoing = self._start(request.gpus, GpuTransaction.undo)  # a hung GPU does it when it comes back
             try:
-                _results({keeper: job for keeper, job in undoing.items() if keeper not in hung})
+                _results({gpu: job for gpu, job in undoing.items() if gpu not in hung})
             except Refusal as second:
                 raise Refusal(f"{refusal} Undoing the rest failed too: {second}") from None
             raise
@@ -79,21 +81,21 @@ class Crew:
         with self._lock:
             if self._restoring is not None:
                 raise Refusal(ENDING)
-            posts = [self._post(uuid) for uuid in uuids]
-            return {keeper: thread.submit(step, keeper) for keeper, thread in posts}
+            workers = [self._worker(uuid) for uuid in uuids]
+            return {gpu: thread.submit(step, gpu) for gpu, thread in workers}
 
-    def _post(self, uuid: str) -> tuple[Keeper, ThreadPoolExecutor]:
-        if uuid not in self._posts:
-            if len(self._posts) >= _MAX_GPUS:
+    def _worker(self, uuid: str) -> tuple[GpuTransaction, ThreadPoolExecutor]:
+        if uuid not in self._workers:
+            if len(self._workers) >= _MAX_GPUS:
                 raise Refusal("no machine has that many GPUs.", "value")
-            self._posts[uuid] = Keeper(uuid, self._user, self.owner_pid), ThreadPoolExecutor(1)
-        return self._posts[uuid]
+            self._workers[uuid] = GpuTransaction(uuid, self._user, self.owner_pid), ThreadPoolExecutor(1)
+        return self._workers[uuid]
 
 
 def _results(jobs: _Jobs) -> list[Any]:
-    """Raises the first GPU's refusal, once all have had their time."""
+    """Waits for every GPU's result, and then raises the first refusal, if any."""
     wait(jobs.values(), ANSWER_WITHIN_S)
-    for keeper, job in jobs.items():
+    for gpu, job in jobs.items():
         if not job.done():
-            raise no_answer(keeper.name)
+            raise no_answer(gpu.name)
     return [job.result() for job in jobs.values()]

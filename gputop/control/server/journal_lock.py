@@ -21,8 +21,8 @@ _TRIES, _PAUSE_S = 25, 0.02
 _REPAIR_EVERY_S = 0.5
 
 
-class Claim:
-    """Raises a Refusal if the GPU is held, or if the journal cannot be written.
+class JournalLock:
+    """An exclusive lock on one GPU's journal. Raises a Refusal if it is held, or cannot be written.
 
     Until `release`, a thread writes the files again if they are removed or damaged, as by a cleaner of /run.
     """
@@ -33,15 +33,15 @@ class Claim:
         self._path = os.path.join(self._place, uuid + journal.SUFFIX)
         self._guard_path = os.path.join(self._place, uuid + ".lock")
         self._version: int | None = None
-        self._written: journal.Entry | None = None
+        self._written: journal.JournalEntry | None = None
         self._mutex, self._released = threading.RLock(), threading.Event()
         self._guard = self._take_guard()
         threading.Thread(target=self._repair_until_released, daemon=True).start()
 
-    def read(self) -> journal.Finding | None:
+    def read(self) -> journal.JournalFile | None:
         return journal.read(self._place, self._uuid)
 
-    def write(self, entry: journal.Entry) -> None:
+    def write(self, entry: journal.JournalEntry) -> None:
         with self._mutex:
             self._renew_guard()
             try:
@@ -62,7 +62,7 @@ class Claim:
                 raise self._unwritable(error) from None
 
     def release(self) -> None:
-        """Whatever the journal file says stays, without a holder."""
+        """Gives up the lock. The journal file, if any, stays without a holder."""
         with self._mutex:
             self._repair()
             self._released.set()
@@ -73,7 +73,7 @@ class Claim:
                     os.unlink(self._guard_path)
             os.close(self._guard)
 
-    def _publish(self, entry: journal.Entry) -> int:
+    def _publish(self, entry: journal.JournalEntry) -> int:
         """Replaces the journal file with one that is locked already, and returns its descriptor."""
         draft = os.path.join(self._place, self._uuid + ".new")
         with contextlib.suppress(FileNotFoundError):
@@ -98,11 +98,11 @@ class Claim:
         with self._mutex, contextlib.suppress(Refusal):  # the next try may succeed
             if self._written:
                 self._renew_guard()
-                if self.read() != journal.Finding(self._written, held=True):
+                if self.read() != journal.JournalFile(self._written, held=True):
                     self.write(self._written)
 
     def _renew_guard(self) -> None:
-        """A guard file that was removed keeps nobody out. Raises a Refusal if somebody has come in."""
+        """Makes a new guard file if ours was removed. Raises a Refusal if another controller has one."""
         if not _is_at(self._guard, self._guard_path):
             removed, self._guard = self._guard, self._take_guard()
             os.close(removed)
@@ -121,7 +121,7 @@ class Claim:
             self._version = None
 
     def _exclude_others(self) -> int:
-        """Waits a moment for a controller that has no file in the journal: it is only looking."""
+        """Locks the guard file. It waits a moment for a controller that is only checking the GPU."""
         for _ in range(_TRIES):
             guard = os.open(self._guard_path, _OPEN, 0o600)
             with contextlib.suppress(BlockingIOError):
@@ -134,8 +134,8 @@ class Claim:
         raise Refusal(f"another gputop is changing {self._name}. Try again in a moment.", "held")
 
     def _refuse_if_held(self) -> None:
-        finding = self.read()
-        if finding and finding.held and (lock := journal.as_lock(finding)):
+        file = self.read()
+        if file and file.held and (lock := journal.as_lock(file)):
             raise Refusal(f"{self._name} is at {describe_lock(lock)}. Wait until that process ends.", "held")
 
     def _unwritable(self, error: OSError) -> Refusal:

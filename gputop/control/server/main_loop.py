@@ -13,10 +13,10 @@ from queue import SimpleQueue
 from typing import Any
 
 from gputop.control import journal
-from gputop.control.backlog import Backlog, Turn
-from gputop.control.protocol import MAX_LINE, Lines, parse_line, parse_request, reply_line
-from gputop.control.server.device import ANSWER_WITHIN_S
-from gputop.control.server.dispatcher import ENDING, Crew
+from gputop.control.protocol import MAX_LINE, LineSplitter, parse_line, parse_request, reply_line
+from gputop.control.reader import ANSWER_WITHIN_S
+from gputop.control.request_queue import QueuedRequest, RequestQueue
+from gputop.control.server.dispatcher import ENDING, Dispatcher
 from gputop.control.settings import Refusal
 from gputop.formatting.crash import crash_report
 
@@ -26,11 +26,13 @@ _STDIN, _STDOUT = 0, 1
 _STOPS = (signal.SIGTERM, signal.SIGHUP)
 
 
-class Server:
+class ControllerServer:
+    """Reads requests on stdin and replies on stdout, until its input closes or its owner ends."""
+
     def __init__(self) -> None:
-        self._crew, self._backlog = Crew(), Backlog()
+        self._dispatcher, self._queue = Dispatcher(), RequestQueue()
         self._events: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # None ends the loop
-        self._mouth = ThreadPoolExecutor(1)  # a client that stops reading must not stop us
+        self._replier = ThreadPoolExecutor(1)  # a client that stops reading must not stop us
         self._end_id: list[int | None] = []
         self._greeted = False
 
@@ -44,26 +46,26 @@ class Server:
             while event := self._events.get():
                 event()
                 if self._events.empty():
-                    for turn in self._backlog.start():
-                        _in_background(self._carry_out, turn)
+                    for queued in self._queue.start():
+                        _in_background(self._carry_out, queued)
         finally:
             self._end()
 
     def _end(self) -> None:
-        problems = self._crew.restore_all(_REPORT_WITHIN_S)
-        self._backlog.abandon(Refusal(ENDING))
+        problems = self._dispatcher.restore_all(_REPORT_WITHIN_S)
+        self._queue.abandon(Refusal(ENDING))
         for number in self._end_id:
             self._reply(number, problems)
-        self._crew.restore_all(ANSWER_WITHIN_S)
+        self._dispatcher.restore_all(ANSWER_WITHIN_S)
         with contextlib.suppress(Exception):
-            self._mouth.submit(int).result(1)
+            self._replier.submit(int).result(1)
 
     def _await_stop(self) -> None:
         signal.sigwait(_STOPS)
         self._events.put(None)
 
     def _listen(self) -> None:
-        lines = Lines()
+        lines = LineSplitter()
         with contextlib.suppress(OSError):
             while chunk := os.read(_STDIN, MAX_LINE):
                 self._events.put(functools.partial(self._take, lines.feed(chunk)))
@@ -83,45 +85,45 @@ class Server:
             elif request.pid:
                 self._reply(number, self._greet(request.pid))
             else:
-                self._backlog.add(request, functools.partial(self._reply, number))
+                self._queue.add(request, functools.partial(self._reply, number))
 
     def _greet(self, owner: int) -> Any:
-        """Once only: each owner costs a thread and a file, and without files we could not restore."""
+        """Accepts one owner only: each costs a thread and a file, and restoring needs files."""
         if self._greeted:
             return Refusal("the controller has an owner already.", "value")
-        self._greeted, self._crew.owner_pid = True, owner
+        self._greeted, self._dispatcher.owner_pid = True, owner
         _in_background(self._watch, owner)
         return {"journal": journal.folder()}
 
-    def _carry_out(self, turn: Turn) -> None:
+    def _carry_out(self, queued: QueuedRequest) -> None:
         try:
-            outcome = self._crew.carry_out(turn.request)
+            outcome = self._dispatcher.carry_out(queued.request)
         except Refusal as refusal:
             outcome = refusal
         except Exception as error:
             outcome = Refusal(crash_report(error))
-        self._events.put(functools.partial(self._backlog.finish, turn, outcome))
+        self._events.put(functools.partial(self._queue.finish, queued, outcome))
 
     def _watch(self, pid: int) -> None:
-        """Our parent may be sudo, and the owner's forked child may keep our input open."""
+        """Waits for the owner to end. Our input may stay open in its forked child."""
         try:
             select.select([os.pidfd_open(pid)], [], [])
         except (AttributeError, OSError):  # Linux before 5.3, a strict sandbox, or it has ended already
-            born = _birth(pid)
-            while born and _birth(pid) == born:
+            started = _start_time(pid)
+            while started and _start_time(pid) == started:
                 time.sleep(_POLL_S)
         self._events.put(None)
 
     def _reply(self, number: int | None, outcome: Any) -> None:
-        self._mouth.submit(_say, reply_line(number, outcome))
+        self._replier.submit(_write_reply, reply_line(number, outcome))
 
 
-def _say(line: bytes) -> None:
+def _write_reply(line: bytes) -> None:
     while line:
         line = line[os.write(_STDOUT, line) :]
 
 
-def _birth(pid: int) -> bytes | None:
+def _start_time(pid: int) -> bytes | None:
     """The start time of a living process."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:

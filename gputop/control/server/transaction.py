@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gputop.control.journal import Entry
-from gputop.control.server.device import Card, UnclearFailure
-from gputop.control.server.journal_lock import Claim
+from gputop.control.journal import JournalEntry
+from gputop.control.reader import UnclearFailure
+from gputop.control.server.journal_lock import JournalLock
+from gputop.control.server.writer import SettingsWriter
 from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, fit
 from gputop.control.users import User
 from gputop.formatting.locks import describe
@@ -16,34 +17,37 @@ _POWER = "power limit"
 _SAME_WITHIN_W = 1  # a card may round its limit
 
 
-class Keeper:
-    """For one thread. A change is `prepare` and `change`, and then perhaps `undo` or `keep`."""
+class GpuTransaction:
+    """The changes that this controller has made to one GPU. It is not thread-safe.
+
+    A change is `prepare` and `change`, and then perhaps `undo` or `keep`.
+    """
 
     def __init__(self, uuid: str, user: User, pid: int) -> None:
         self.name = uuid
-        self._blank = self._entry = Entry(uuid, user.uid, user.name, pid, 0, UNCHANGED)
-        self._opened: Card | None = None
-        self._claim: Claim | None = None
+        self._blank = self._entry = JournalEntry(uuid, user.uid, user.name, pid, 0, UNCHANGED)
+        self._opened: SettingsWriter | None = None
+        self._journal: JournalLock | None = None
         self._wanted = UNCHANGED
-        self._before: Entry | None = None
+        self._before: JournalEntry | None = None
 
     @property
-    def at_stake(self) -> Settings:
-        """What may be in force through us. Any thread may ask."""
+    def maybe_in_force(self) -> Settings:
+        """The settings of ours that may be in force. Any thread may read this."""
         return self._entry.possible
 
     def check(self) -> None:
         """Raises what `prepare` would, as far as can be known without a change."""
-        if self._claim is None:
-            with self._visit():
+        if self._journal is None:
+            with self._take_gpu():
                 self._refuse_kept(self._inherit(), may_take_own=False)
 
     def prepare(self, settings: Settings, keep: bool) -> None:
         """Checks the values, and takes the GPU."""
         self._before = None
         self._wanted = fit(settings, self._card().capabilities(), self.name)
-        if self._claim is None:
-            with self._visit() as stay:
+        if self._journal is None:
+            with self._take_gpu() as stay:
                 inherited = self._inherit()
                 self._refuse_kept(inherited, may_take_own=keep)
                 if inherited and not inherited.kept:
@@ -64,7 +68,7 @@ class Keeper:
     def undo(self) -> None:
         """Returns to how things stood at `prepare`."""
         before, self._before = self._before, None
-        if before is None or self._claim is None:
+        if before is None or self._journal is None:
             return
         self._entry = replace(self._entry, kept=before.kept)
         now, then = self._entry.possible, before.settings
@@ -78,12 +82,12 @@ class Keeper:
                 self._leave()
 
     def keep(self) -> None:
-        """From now on, `restore` only lets go."""
+        """Marks the settings as left on purpose, so that `restore` only gives up the GPU."""
         self._write(replace(self._entry, kept=True))
 
     def restore(self) -> list[str]:
         """Puts back what we hold, and lets go even if that fails. Returns what it chose to leave."""
-        if self._claim is None:
+        if self._journal is None:
             return []
         try:
             return [] if self._entry.kept else self._put_back(KNOBS)
@@ -92,9 +96,9 @@ class Keeper:
 
     def unlock(self, clear: bool, force: bool) -> list[str]:
         """Restores what has no holder. `clear` also unlocks clocks that the journal knows nothing of."""
-        if self._claim:
+        if self._journal:
             raise Refusal(f"{self.name} is held by this very process.", "held")
-        with self._visit():
+        with self._take_gpu():
             inherited = self._inherit(distrust_ok=clear)
             if not force:
                 self._refuse_kept(inherited, may_take_own=True)
@@ -107,45 +111,45 @@ class Keeper:
                 notes = [str(refusal)]
             if clear:
                 self._clear(knob for knob in KNOBS if knob != _POWER and knob not in known)
-            self._claimed().erase()
+            self._locked_journal().erase()
             return notes
 
-    def _card(self) -> Card:
+    def _card(self) -> SettingsWriter:
         if self._opened is None:
-            self._opened = Card(self._blank.uuid)
+            self._opened = SettingsWriter(self._blank.uuid)
             self.name = self._opened.name
         return self._opened
 
-    def _claimed(self) -> Claim:
-        assert self._claim
-        return self._claim
+    def _locked_journal(self) -> JournalLock:
+        assert self._journal
+        return self._journal
 
     @contextlib.contextmanager
-    def _visit(self) -> Iterator[contextlib.ExitStack]:
-        """Claims the GPU, and lets go at the end unless the stack is emptied."""
-        self._claim = Claim(self._blank.uuid, self._card().name)
+    def _take_gpu(self) -> Iterator[contextlib.ExitStack]:
+        """Locks the GPU's journal, and releases it at the end unless the stack is emptied."""
+        self._journal = JournalLock(self._blank.uuid, self._card().name)
         with contextlib.ExitStack() as stack:
             stack.callback(self._leave)
             yield stack
 
     def _leave(self) -> None:
-        self._claimed().release()
-        self._claim, self._entry = None, self._blank
+        self._locked_journal().release()
+        self._journal, self._entry = None, self._blank
 
-    def _inherit(self, distrust_ok: bool = False) -> Entry | None:
+    def _inherit(self, distrust_ok: bool = False) -> JournalEntry | None:
         """Takes on what an earlier controller kept or left behind."""
-        finding = self._claimed().read()
-        if finding and finding.held:  # its guard file was removed, but it lives
+        file = self._locked_journal().read()
+        if file and file.held:  # its guard file was removed, but it lives
             raise Refusal(f"{self.name} is held by another process. Wait until it ends.", "held")
-        if finding and finding.problem and not distrust_ok:
+        if file and file.problem and not distrust_ok:
             raise Refusal(
-                f"{self.name} may be locked: {finding.problem}. "
+                f"{self.name} may be locked: {file.problem}. "
                 f"`gputop unlock --gpu {self._number()}` unlocks its clocks and removes the file."
             )
-        self._entry = (finding and finding.entry) or self._blank
-        return finding.entry if finding else None
+        self._entry = (file and file.entry) or self._blank
+        return file.entry if file else None
 
-    def _refuse_kept(self, entry: Entry | None, may_take_own: bool) -> None:
+    def _refuse_kept(self, entry: JournalEntry | None, may_take_own: bool) -> None:
         if entry and entry.kept and not (may_take_own and entry.uid == self._blank.uid):
             force = "" if entry.uid == self._blank.uid else " --force"
             raise Refusal(
@@ -157,8 +161,8 @@ class Keeper:
     def _number(self) -> str:
         return self.name.removeprefix("GPU ")
 
-    def _set(self, entry: Entry, settings: Settings) -> None:
-        """A value that the driver may have taken, in spite of an error, stays pending."""
+    def _set(self, entry: JournalEntry, settings: Settings) -> None:
+        """Writes the journal and then sets. A value whose call failed unclearly stays pending."""
         unclear = entry.pending
         self._write(replace(entry, pending=unclear | settings))
         try:
@@ -175,13 +179,13 @@ class Keeper:
             self._bring_journal_up_to_date()
 
     def _show_pending(self) -> None:
-        """Readers pass over a living holder's pending values, so one that cannot be undone counts as set."""
+        """Records as set what could not be undone, since readers skip a holder's pending values."""
         if (shown := self._entry.pending | self._entry.settings) != self._entry.settings:
             self._entry = replace(self._entry, settings=shown)
             self._bring_journal_up_to_date()
 
     def _put_back(self, knobs: Iterable[str]) -> list[str]:
-        """Tries every one of these that we changed, and then raises the first failure."""
+        """Restores each of these knobs that we changed, and then raises the first failure."""
         notes, failures, start = [], [], self._entry
         for knob in (knob for knob in knobs if knob in start.possible.knobs()):
             try:
@@ -223,8 +227,8 @@ class Keeper:
                 if refusal.cause != "unsupported":  # then nobody has locked it
                     raise
 
-    def _write(self, entry: Entry) -> None:
-        self._claimed().write(entry)
+    def _write(self, entry: JournalEntry) -> None:
+        self._locked_journal().write(entry)
         self._entry = entry
 
     def _bring_journal_up_to_date(self) -> None:
@@ -232,4 +236,4 @@ class Keeper:
             if self._entry.possible.given():
                 self._write(self._entry)
             else:
-                self._claimed().erase()
+                self._locked_journal().erase()

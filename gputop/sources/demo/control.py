@@ -13,6 +13,8 @@ from gputop.sources.demo.workloads import VIEWER
 
 
 class DemoControl(Control):
+    """The `Control` of the demo's simulated GPUs."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._worker = ThreadPoolExecutor(1, "gputop-demo")

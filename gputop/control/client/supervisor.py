@@ -1,4 +1,4 @@
-"""The client's thread: it starts the controller, feeds it, and starts another to restore if it dies."""
+"""The client's thread, which starts the controller, sends it requests, and restores if it dies."""
 
 import contextlib
 import itertools
@@ -10,9 +10,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from gputop.control import journal
-from gputop.control.backlog import Answer, Backlog, Turn
-from gputop.control.client.connection import Connection
+from gputop.control.client.connection import ControllerConnection
 from gputop.control.protocol import Request
+from gputop.control.request_queue import Answer, QueuedRequest, RequestQueue
 from gputop.control.settings import Refusal, Settings
 from gputop.formatting.locks import describe
 
@@ -20,17 +20,20 @@ CLOSED = "the controller has ended, and has put everything back. Start a new one
 _END = -1  # the number of the last request
 
 
-class Manager:
-    """Everything but `post`, `runs_through_sudo` and `ended` belongs to its thread."""
+class ControllerSupervisor:
+    """An event loop on its own thread.
+
+    Other threads may use only `post`, `runs_through_sudo` and `ended`, and reach the rest through `post`.
+    """
 
     def __init__(self, sudo: bool, on_lost: Callable[[str], None] | None) -> None:
         self.ended: Future[list[str]] = Future()
         self._sudo, self._may_prompt, self._on_lost = sudo, True, on_lost
         self._events: SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]] = SimpleQueue()
-        self._backlog = Backlog()
-        self._connection: Connection | None = None
+        self._queue = RequestQueue()
+        self._connection: ControllerConnection | None = None
         self._numbers = itertools.count(1)
-        self._sent: dict[int, Turn] = {}
+        self._sent: dict[int, QueuedRequest] = {}
         self._touched: set[str] = set()
         self._held: set[str] = set()
         self._ending = False
@@ -42,9 +45,10 @@ class Manager:
     def runs_through_sudo(self) -> bool:
         return self._sudo and self._connection is not None
 
-    def take(self, work: Request | Connection, answer: Answer) -> None:
+    def take(self, work: Request | ControllerConnection, answer: Answer) -> None:
+        """Queues a request, or changes over to a controller that was started through sudo."""
         if isinstance(work, Request):
-            self._backlog.add(work, answer)
+            self._queue.add(work, answer)
             return
         if self._held or self._sent:  # the present controller would put those back
             work.close()
@@ -65,77 +69,77 @@ class Manager:
         while not self.ended.done():
             handler, arguments = self._events.get()
             handler(*arguments)
-            while self._events.empty() and not self._ending and (turns := self._backlog.start()):
-                self._send(turns)
+            while self._events.empty() and not self._ending and (batch := self._queue.start()):
+                self._send(batch)
 
-    def _send(self, turns: list[Turn]) -> None:
-        for turn in turns:
-            if not turn.gpus or (turn.request.op == "restore" and not self._connection):
-                self._conclude(turn, {})
+    def _send(self, batch: list[QueuedRequest]) -> None:
+        for queued in batch:
+            if not queued.gpus or (queued.request.op == "restore" and not self._connection):
+                self._conclude(queued, {})
                 continue
             try:
                 connection = self._connection or self._use(
-                    Connection(sudo=self._sudo, prompt=self._may_prompt)
+                    ControllerConnection(sudo=self._sudo, prompt=self._may_prompt)
                 )
             except Refusal as refusal:
-                self._backlog.finish(turn, refusal)
+                self._queue.finish(queued, refusal)
                 continue
-            self._sent[number := next(self._numbers)] = turn
-            if turn.request.op == "apply":
-                self._touched |= turn.gpus
-            connection.send(number, turn.request)
+            self._sent[number := next(self._numbers)] = queued
+            if queued.request.op == "apply":
+                self._touched |= queued.gpus
+            connection.send(number, queued.request)
 
-    def _use(self, connection: Connection) -> Connection:
+    def _use(self, connection: ControllerConnection) -> ControllerConnection:
         if self._connection:
             self._connection.hang_up()
         self._connection, self._may_prompt = connection, False
         threading.Thread(target=self._listen, args=(connection,), name="gputop-replies", daemon=True).start()
         return connection
 
-    def _listen(self, connection: Connection) -> None:
+    def _listen(self, connection: ControllerConnection) -> None:
         while reply := connection.receive():
-            self.post(self._hear, *reply)
-        self.post(self._lose, connection)
+            self.post(self._on_reply, *reply)
+        self.post(self._on_death, connection)
 
-    def _hear(self, number: int, outcome: Any) -> None:
+    def _on_reply(self, number: int, outcome: Any) -> None:
         if number == _END:
             self._finish(outcome)
-        elif turn := self._sent.pop(number, None):
-            self._conclude(turn, outcome)
+        elif queued := self._sent.pop(number, None):
+            self._conclude(queued, outcome)
 
-    def _conclude(self, turn: Turn, outcome: Any) -> None:
-        request, refused = turn.request, isinstance(outcome, Refusal)
+    def _conclude(self, queued: QueuedRequest, outcome: Any) -> None:
+        request, refused = queued.request, isinstance(outcome, Refusal)
         if request.op == "restore":
-            self._held -= turn.gpus
+            self._held -= queued.gpus
             outcome = outcome if refused else None
         elif request.op == "apply" and not refused:
-            self._held = self._held - turn.gpus if request.keep else self._held | turn.gpus
+            self._held = self._held - queued.gpus if request.keep else self._held | queued.gpus
             outcome = {uuid: Settings(**values) for uuid, values in outcome.items()}
-        self._backlog.finish(turn, outcome)
+        self._queue.finish(queued, outcome)
 
-    def _lose(self, connection: Connection) -> None:
+    def _on_death(self, connection: ControllerConnection) -> None:
         connection.close()
         if connection is not self._connection:
             return
         self._connection = None
         unrecorded = self._held - journal.read_locks().keys() if connection.was_killed else set()
         problem = self._restore_with_another()
-        if not problem and unrecorded.difference(*(turn.gpus for turn in self._sent.values())):
+        if not problem and unrecorded.difference(*(queued.gpus for queued in self._sent.values())):
             problem = "its journal is gone. The settings may still be in force: run `gputop unlock --gpu N`."
         story = f"the controller was stopped, and {problem or 'the settings were put back early.'}"
         was_holding, self._held, self._sent = self._held, set(), {}
         if self._ending:
             self._finish([story] if problem else [])
             return
-        self._backlog.abandon(Refusal(story))
+        self._queue.abandon(Refusal(story))
         if self._on_lost and (was_holding or problem):
             self._on_lost(story)
 
     def _restore_with_another(self) -> str | None:
-        """Tries once, without a prompt. Says what is still wrong."""
+        """Starts a second controller, without a prompt, to restore. Returns what is still wrong."""
         if uuids := tuple(self._left_behind()):
             try:
-                with contextlib.closing(Connection(sudo=self._sudo, prompt=False)) as connection:
+                with contextlib.closing(ControllerConnection(sudo=self._sudo, prompt=False)) as connection:
                     connection.ask(Request("unlock", uuids))
             except Refusal as refusal:
                 if self._left_behind():
@@ -150,7 +154,7 @@ class Manager:
         }
 
     def _finish(self, problems: list[str]) -> None:
-        self._backlog.abandon(Refusal(CLOSED))
+        self._queue.abandon(Refusal(CLOSED))
         if self._connection:
             self._connection.hang_up()
         if left := self._left_behind():

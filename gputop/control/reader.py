@@ -1,4 +1,4 @@
-"""One GPU's setters and their limits. Any call here may hang with the driver."""
+"""Reads a GPU's settings and their limits through NVML, which needs no privilege."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml
 
-from gputop.control.settings import Capabilities, Refusal, Settings
+from gputop.control.settings import Capabilities, Refusal
 
 ANSWER_WITHIN_S = 10
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
@@ -26,8 +26,8 @@ class UnclearFailure(Refusal):
     """A driver call that failed, and may have taken effect all the same."""
 
 
-class Card:
-    """Every method raises a Refusal in place of the driver's errors."""
+class SettingsReader:
+    """One GPU's getters. Each raises a Refusal in place of the driver's error, and may hang."""
 
     def __init__(self, uuid: str) -> None:
         self.name = uuid
@@ -37,7 +37,7 @@ class Card:
         self.name = f"GPU {self._call('open', pynvml.nvmlDeviceGetIndex, self._handle)}"
 
     def capabilities(self) -> Capabilities:
-        """As they were when first asked for."""
+        """What the card accepts, read once and remembered."""
         self._capabilities = self._capabilities or self._read_capabilities()
         return self._capabilities
 
@@ -79,22 +79,6 @@ class Card:
         mhz: int | None = self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM)
         return mhz
 
-    def set(self, knob: str, to: Settings) -> None:
-        """The values must have been through `fit`: the binding wraps bad ones round unchecked."""
-        setter, *values = {
-            "clock": (pynvml.nvmlDeviceSetGpuLockedClocks, to.clock_min_mhz, to.clock_max_mhz),
-            "memory clock": (pynvml.nvmlDeviceSetMemoryLockedClocks, *[to.memory_clock_mhz] * 2),
-            "power limit": (pynvml.nvmlDeviceSetPowerManagementLimit, round((to.power_limit_w or 0) * 1000)),
-        }[knob]
-        self._call(f"set the {knob} of", setter, self._handle, *values)
-
-    def unlock(self, knob: str) -> None:
-        resetter = {
-            "clock": pynvml.nvmlDeviceResetGpuLockedClocks,
-            "memory clock": pynvml.nvmlDeviceResetMemoryLockedClocks,
-        }[knob]
-        self._call(f"unlock the {knob} of", resetter, self._handle)
-
     def _clocks(self, memory: tuple[int, ...]) -> tuple[int, ...]:
         listed = memory and self._ask(pynvml.nvmlDeviceGetSupportedGraphicsClocks, memory[-1])
         top = 0 if listed else self._ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_GRAPHICS) or 0
@@ -105,7 +89,7 @@ class Card:
         return None if milliwatts is None else milliwatts / 1000
 
     def _ask(self, getter: Callable[..., Any], *arguments: int) -> Any:
-        """None where the card does not support it."""
+        """Calls a getter. None if the card does not support it."""
         try:
             return self._call("read the settings of", getter, self._handle, *arguments)
         except Refusal as refusal:
@@ -121,7 +105,7 @@ class Card:
 
 
 def _find_handle(uuid: str) -> Any:
-    """A look-up by UUID may fail because any GPU is off the bus, so then each is asked in turn."""
+    """The GPU's handle. A look-up by UUID may fail when any GPU is lost, so then each is asked in turn."""
     try:
         return pynvml.nvmlDeviceGetHandleByUUID(uuid)
     except pynvml.NVMLError as error:
