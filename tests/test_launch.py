@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gputop.jobs.launch import Job
+from gputop.jobs.launch import RunningCommand
 from gputop.model import Gpu, MigInstance
 from tests.helpers import gputop
 from tests.rig import GPUTOP
@@ -52,7 +52,7 @@ def test_nohup_and_the_shells_files_reach_the_command(machine):
 
 def test_waiting_can_time_out_and_gives_the_signals_back():
     before = signal.getsignal(signal.SIGTERM)
-    job = Job(["sleep", "600"])
+    job = RunningCommand(["sleep", "600"])
     assert job.wait(0.01) is None
     job.signal(signal.SIGTERM)
     assert (job.wait(), job.wait(0), signal.getsignal(signal.SIGTERM)) == (143, 143, before)
@@ -61,7 +61,7 @@ def test_waiting_can_time_out_and_gives_the_signals_back():
 def test_a_command_stays_on_its_mig_instance(monkeypatch, capfd):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-b")
     gpu = Gpu(0, "GPU-1", mig=(MigInstance(0, "MIG-aa"), MigInstance(1, "MIG-bb")))
-    Job(["printenv", "CUDA_VISIBLE_DEVICES"], [gpu]).wait()
+    RunningCommand(["printenv", "CUDA_VISIBLE_DEVICES"], [gpu]).wait()
     assert capfd.readouterr().out == "MIG-bb\n"
 
 

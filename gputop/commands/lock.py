@@ -13,12 +13,12 @@ from gputop.commands.shared.consent import check_allocation, confirm_others, wit
 from gputop.commands.shared.options import add_flags, checked, warn
 from gputop.commands.shared.stopping import on_stop
 from gputop.control.client.connection import command_line
-from gputop.control.client.controller import Controller
+from gputop.control.client.controller import ControllerClient
 from gputop.control.settings import Capabilities, Refusal, Settings, describe_rounding, fit
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe
-from gputop.jobs.launch import Job, check_visible
+from gputop.jobs.launch import RunningCommand, check_visible
 from gputop.measuring.lock_monitor import monitoring
 from gputop.model import Gpu
 from gputop.selection import select_gpus
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 
     # Through `finally`, which says what it could not do.
     on_stop(lambda number, _: sys.exit(128 + number), _STOPS)
-    controller = Controller(on_lost=on_lost)
+    controller = ControllerClient(on_lost=on_lost)
     try:
         held, status = _apply(controller, gpus, asked, args), 0
         if not args.keep:
@@ -101,7 +101,7 @@ def _choose(args: argparse.Namespace) -> list[Gpu]:
 
 
 def _apply(
-    controller: Controller, gpus: list[Gpu], asked: Settings, args: argparse.Namespace
+    controller: ControllerClient, gpus: list[Gpu], asked: Settings, args: argparse.Namespace
 ) -> dict[str, Settings]:
     """Returns what is in force on each GPU. A bad value is refused before any question is asked."""
     uuids = [gpu.uuid or "" for gpu in gpus]
@@ -138,7 +138,7 @@ def _check_values(asked: Settings, card: Capabilities, gpu: Gpu) -> None:
 def _run_command(command: list[str], gpus: list[Gpu]) -> int:
     if caller().uid != os.geteuid():
         warn("under sudo, the command runs as root. To run it as yourself, use `gputop lock --sudo` instead.")
-    return Job(command, gpus).wait() or 0
+    return RunningCommand(command, gpus).wait() or 0
 
 
 def _hold(lost: threading.Event) -> int:

@@ -11,7 +11,7 @@ from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading, parse_size
-from gputop.jobs.launch import Job
+from gputop.jobs.launch import RunningCommand
 from gputop.jobs.reservations import Reservations
 from gputop.model import Gpu, Snapshot, changed
 from gputop.selection import select_gpus, visible_gpus
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         if args.index:
             os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # or CUDA would number them fastest first
             gpus = [changed(gpu, uuid=None) for gpu in gpus]
-        return Job(args.command, gpus).wait() or 0
+        return RunningCommand(args.command, gpus).wait() or 0
     finally:
         reservations.release()
 

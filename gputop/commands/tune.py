@@ -13,13 +13,13 @@ from gputop.commands.shared.options import add_flags, checked, warn
 from gputop.commands.shared.result_file import check_result_file, write_result_file
 from gputop.commands.shared.stderr import say
 from gputop.commands.shared.stopping import on_stop
-from gputop.control.client.controller import Controller
+from gputop.control.client.controller import ControllerClient
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe_lock
 from gputop.formatting.secrets import mask
 from gputop.formatting.text import clean
 from gputop.jobs.launch import check_visible
-from gputop.measuring.knobs import Knob, find_knob
+from gputop.measuring.knobs import TuningKnob, find_knob
 from gputop.measuring.sweep import Sweep
 from gputop.model import Gpu
 from gputop.output.plain import encoded_as, is_utf8, wants_colour
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
         if sweep:
             sweep.spoilt = story
 
-    controller = Controller(on_lost=on_lost)
+    controller = ControllerClient(on_lost=on_lost)
     on_stop(signal.default_int_handler, _STOPS)
     try:
         knob = _prepare(controller, gpus, args)
@@ -105,7 +105,7 @@ def _choose(text: str, force: bool) -> list[Gpu]:
     return gpus
 
 
-def _prepare(controller: Controller, gpus: list[Gpu], args: argparse.Namespace) -> Knob:
+def _prepare(controller: ControllerClient, gpus: list[Gpu], args: argparse.Namespace) -> TuningKnob:
     """Makes a harmless change and undoes it, since only the driver can say whether we may."""
     uuids = [gpu.uuid or "" for gpu in gpus]
     asked = {gpu.index: controller.capabilities(uuid) for gpu, uuid in zip(gpus, uuids, strict=True)}
@@ -118,7 +118,9 @@ def _prepare(controller: Controller, gpus: list[Gpu], args: argparse.Namespace) 
     return knob
 
 
-def _report(sweep: Sweep, search: Search, knob: Knob, gpus: list[Gpu], args: argparse.Namespace) -> None:
+def _report(
+    sweep: Sweep, search: Search, knob: TuningKnob, gpus: list[Gpu], args: argparse.Namespace
+) -> None:
     def lock_line(setting: int) -> str:
         numbers = ",".join(str(gpu.index) for gpu in gpus)
         sudo = " --sudo" if args.sudo else ""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gputop.commands.shared.consent import confirm_others, with_privilege
 from gputop.commands.shared.options import add_flags, warn
 from gputop.control import journal
-from gputop.control.client.controller import Controller
+from gputop.control.client.controller import ControllerClient
 from gputop.control.settings import Refusal
 from gputop.control.users import caller
 from gputop.formatting.locks import describe, describe_lock
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         if not failed:
             print("Nothing to restore.")
         return int(failed)
-    controller = Controller()
+    controller = ControllerClient()
     try:
         failed |= not _unlock(controller, targets, args)
     finally:
@@ -89,7 +89,7 @@ def _obstacle(gpu: Gpu, force: bool) -> str | None:
     return None
 
 
-def _unlock(controller: Controller, targets: list[_Target], args: argparse.Namespace) -> bool:
+def _unlock(controller: ControllerClient, targets: list[_Target], args: argparse.Namespace) -> bool:
     """All at once, so that a GPU that hangs holds up no other. Returns whether all went well."""
     waiting, failures = list(targets), {}
     clear = bool(args.gpu)

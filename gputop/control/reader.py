@@ -34,7 +34,8 @@ class SettingsReader:
         self._capabilities: Capabilities | None = None
         self._call("open", pynvml.nvmlInit)
         self._handle = self._call("open", _find_handle, uuid)
-        self.name = f"GPU {self._call('open', pynvml.nvmlDeviceGetIndex, self._handle)}"
+        self.index: int = self._call("open", pynvml.nvmlDeviceGetIndex, self._handle)
+        self.name = f"GPU {self.index}"
 
     def capabilities(self) -> Capabilities:
         """What the card accepts, read once and remembered."""

@@ -13,7 +13,7 @@ _MOST_REMEMBERED = 4096
 _MOST_GENERATIONS = 256
 
 
-class Family:
+class ProcessFamily:
     """A command's process and all its descendants.
 
     Create it just before the command, which inherits a mark from it, and then set `root` to the command's

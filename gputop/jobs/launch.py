@@ -41,7 +41,7 @@ def check_visible(gpus: Sequence[Gpu], all_gpus: Sequence[Gpu]) -> None:
             )
 
 
-class Job:
+class RunningCommand:
     """A started command. Until `wait` has seen it end, signals meant to end us go to it instead.
 
     Create it and wait for it on the main thread. `received` is the last such signal, if any.

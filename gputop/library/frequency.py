@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from gputop.analysis.neighbours import others_affected
-from gputop.control.client.controller import Controller
+from gputop.control.client.controller import ControllerClient
 from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, describe_rounding, fit
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
@@ -51,7 +51,7 @@ class FrequencyController:
         self._held = UNCHANGED
         self._in_doubt: set[str] = set()  # knobs that may not be as held, so that a repeat sets them again
         self._ended = self._told_of_steps = self._told_of_clearing = False
-        self._controller = Controller(on_lost=self._lose)
+        self._controller = ControllerClient(on_lost=self._lose)
         try:
             self._prepare(sudo)
         except BaseException:

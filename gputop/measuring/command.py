@@ -7,8 +7,8 @@ from typing import NamedTuple
 from gputop.analysis.stall import JobStall
 from gputop.analysis.summary import Summariser, Summary, mask_summary
 from gputop.formatting.units import format_time
-from gputop.jobs.family import Family
-from gputop.jobs.launch import Job
+from gputop.jobs.family import ProcessFamily
+from gputop.jobs.launch import RunningCommand
 from gputop.measuring.meter import Meter
 from gputop.model import Gpu, Snapshot
 from gputop.selection import narrowed, select_gpus
@@ -43,7 +43,7 @@ class CommandRun:
         record: Callable[[Snapshot], None] | None = None,
     ) -> None:
         self._confine_to, self._stall_timeout = confine_to, stall_timeout
-        self._family = Family()
+        self._family = ProcessFamily()
         self._stall = JobStall(self._family.owns)
         self._summariser = Summariser(use_counter=use_counter, unbroken=True, owns=self._family.owns)
         # A GPU that we do not report may be the one that still works, so a timeout watches them all.
@@ -66,7 +66,7 @@ class CommandRun:
         """`at_end` is called as soon as the command has ended, when signals are ours again."""
         try:
             start_time, began = time.time(), time.monotonic()
-            job = Job(command, self._confine_to)
+            job = RunningCommand(command, self._confine_to)
             self._family.root = job.pid
             status = self._supervise(job, self._stall_timeout, warn) if self._stall_timeout else job.wait()
             duration_s = round(time.monotonic() - began, 4)
@@ -87,7 +87,7 @@ class CommandRun:
             timeout_was_blind=bool(self._stall_timeout) and not self._stall.has_seen_the_job,
         )
 
-    def _supervise(self, job: Job, timeout: float, warn: Callable[[str], None]) -> int | None:
+    def _supervise(self, job: RunningCommand, timeout: float, warn: Callable[[str], None]) -> int | None:
         from gputop.jobs.ending import end_processes  # psutil loads while the command runs
 
         doubt_at: float | None = time.monotonic() + min(timeout, _LONGEST_START_S)

@@ -11,7 +11,7 @@ _POWER_STEP_W = 5
 
 
 @dataclass(frozen=True)
-class Knob:
+class TuningKnob:
     """What `tune` varies, and the values that it may try."""
 
     name: str  # clock or power, which is also the flag of `gputop lock`
@@ -29,7 +29,7 @@ class Knob:
         return min(top, peak_w) if self.name == "power" and peak_w else top
 
 
-def find_knob(name: str, cards: Mapping[int, Capabilities]) -> Knob:
+def find_knob(name: str, cards: Mapping[int, Capabilities]) -> TuningKnob:
     """The knob with the values that all `cards` accept. They are by GPU number."""
     values = _clocks if name == "clock" else _power_limits
     shared = set.intersection(*(values(index, card) for index, card in cards.items()))
@@ -38,7 +38,7 @@ def find_knob(name: str, cards: Mapping[int, Capabilities]) -> Knob:
             f"there is no choice of {name} settings that suits every one of these GPUs. "
             "Try the other --knob, or fewer GPUs."
         )
-    return Knob(name, tuple(sorted(shared)))
+    return TuningKnob(name, tuple(sorted(shared)))
 
 
 def _clocks(index: int, card: Capabilities) -> set[int]:

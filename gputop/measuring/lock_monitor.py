@@ -8,13 +8,16 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gputop.analysis import thresholds as limits
-from gputop.control.reader import SettingsReader
 from gputop.control.settings import UNCHANGED, Refusal, Settings
 from gputop.formatting.locks import describe
+from gputop.imports import import_late
 from gputop.model import Gpu, quantities
+
+if TYPE_CHECKING:  # it loads pynvml, which must first have been found usable
+    from gputop.control.reader import SettingsReader
 
 _SETTLE_S = 1  # a clock takes up to about half a second to switch
 _LOOK_EVERY_S = 0.5
@@ -63,7 +66,7 @@ class LockMonitor:
     def _look(self, expected: _Expectation) -> None:
         if not expected.settings.given():
             return
-        card = self._card = self._card or SettingsReader(self._uuid)
+        card = self._card = self._card or import_late("gputop.control.reader").SettingsReader(self._uuid)
         if _evidence(card, expected):
             time.sleep(_CONFIRM_AFTER_S)
             if (evidence := _evidence(card, expected)) and expected is self._expected:
@@ -85,7 +88,7 @@ def monitoring(held: Mapping[str, Settings], on_cleared: Callable[[str], object]
         yield
 
 
-def _evidence(card: SettingsReader, expected: _Expectation) -> str | None:
+def _evidence(card: "SettingsReader", expected: _Expectation) -> str | None:
     held, settled = expected.settings, time.monotonic() - expected.since >= _SETTLE_S
     if (
         held.power_limit_w

@@ -14,7 +14,7 @@ from gputop.control.client.interface import Control
 from gputop.control.settings import Settings
 from gputop.errors import GputopError
 from gputop.measuring.command import CommandRun, Outcome
-from gputop.measuring.knobs import Knob
+from gputop.measuring.knobs import TuningKnob
 from gputop.measuring.lock_monitor import monitoring
 from gputop.model import Gpu
 from gputop.output.summary import format_duration
@@ -31,7 +31,7 @@ class Sweep:
         self,
         command: Sequence[str],
         gpus: Sequence[Gpu],
-        knob: Knob,
+        knob: TuningKnob,
         control: Control,
         *,
         max_slowdown: float,

@@ -136,7 +136,7 @@ def test_a_holder_keeps_its_gpu_when_a_cleaner_removes_its_guard_file(machine):
 
 
 def test_a_guard_file_that_is_removed_as_it_is_opened_still_admits_only_one(monkeypatch):
-    leaving, lock = [journal_lock.Claim(uuid(0), "GPU 0")], journal_lock._lock
+    leaving, lock = [journal_lock.JournalLock(uuid(0), "GPU 0")], journal_lock._lock
 
     def lock_just_after_a_release(descriptor):
         while leaving:
@@ -145,9 +145,9 @@ def test_a_guard_file_that_is_removed_as_it_is_opened_still_admits_only_one(monk
 
     monkeypatch.setattr(journal_lock, "_lock", lock_just_after_a_release)
     monkeypatch.setattr(journal_lock, "_PAUSE_S", 0)
-    second = journal_lock.Claim(uuid(0), "GPU 0")
+    second = journal_lock.JournalLock(uuid(0), "GPU 0")
     with pytest.raises(Refusal, match="another gputop"):
-        journal_lock.Claim(uuid(0), "GPU 0")
+        journal_lock.JournalLock(uuid(0), "GPU 0")
     second.release()
 
 

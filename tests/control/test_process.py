@@ -1,6 +1,7 @@
 """The controller process, spoken to directly."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -173,3 +174,24 @@ def test_it_finds_its_modules_with_nothing_else_installed_and_none_in_the_curren
     command = (tmp_path / "bare/bin/python", "-I", "-B", tmp_path / "site/gputop/control/process.py")
     with started(rig, *command, cwd=tmp_path, env=env) as process:
         assert "result" in Wire(process).ask(apply(0, clock=900))
+
+
+def test_it_loads_only_what_the_import_contract_lists(machine, tmp_path):
+    def loaded(log):
+        return set(re.findall(r"^import '([\w.]+)'", log, re.MULTILINE))
+
+    python, *arguments = command_line()
+    at_start = subprocess.run([python, "-Iv", "-c", ""], capture_output=True, text=True).stderr
+    with (
+        (tmp_path / "log").open("w") as log,
+        started(machine("h100"), python, "-v", *arguments, stderr=log) as process,
+    ):
+        assert "result" in Wire(process).ask(apply(0, clock=900, power_limit_w=300))
+        assert Wire(process).finish() == 0
+    added = loaded((tmp_path / "log").read_text()) - loaded(at_start)
+    ours = {name for name in added if name.partition(".")[0] not in sys.stdlib_module_names}
+    contracts = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    allowed = re.findall(
+        r'"(.+)"', contracts.partition('start = "gputop.control.process"')[2].partition("]")[0]
+    )
+    assert {"pynvml", "gputop.control.server.writer"} <= ours <= set(allowed)

@@ -7,14 +7,14 @@ import time
 
 import pytest
 
-from gputop.jobs.family import Family
+from gputop.jobs.family import ProcessFamily
 from gputop.model import Process
 
 
 @pytest.fixture
 def family(monkeypatch):
     monkeypatch.setenv("GPUTOP_RUN", "")  # so that the mark goes with the test
-    made = Family()
+    made = ProcessFamily()
     made.root = os.getppid()
     return made
 

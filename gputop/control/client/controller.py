@@ -19,7 +19,7 @@ from gputop.control.settings import Capabilities, Refusal, Settings
 _CLOSE_WITHIN_S = 10
 
 
-class Controller(Control):
+class ControllerClient(Control):
     """The `Control` of real GPUs. It starts a controller process with the first request.
 
     If that process dies while it holds a GPU, `on_lost` gets a sentence, on another thread.

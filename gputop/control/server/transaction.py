@@ -144,7 +144,7 @@ class GpuTransaction:
         if file and file.problem and not distrust_ok:
             raise Refusal(
                 f"{self.name} may be locked: {file.problem}. "
-                f"`gputop unlock --gpu {self._number()}` unlocks its clocks and removes the file."
+                f"`gputop unlock --gpu {self._card().index}` unlocks its clocks and removes the file."
             )
         self._entry = (file and file.entry) or self._blank
         return file.entry if file else None
@@ -154,12 +154,9 @@ class GpuTransaction:
             force = "" if entry.uid == self._blank.uid else " --force"
             raise Refusal(
                 f"{self.name} is at {describe(entry.possible)}, kept by {entry.user}. "
-                f"To end that, run `gputop unlock --gpu {self._number()}{force}`.",
+                f"To end that, run `gputop unlock --gpu {self._card().index}{force}`.",
                 "held",
             )
-
-    def _number(self) -> str:
-        return self.name.removeprefix("GPU ")
 
     def _set(self, entry: JournalEntry, settings: Settings) -> None:
         """Writes the journal and then sets. A value whose call failed unclearly stays pending."""

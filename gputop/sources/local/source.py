@@ -130,9 +130,9 @@ class LocalSource(HostSource):
         return caller().name
 
     def control(self, on_lost: Callable[[str], None] | None = None) -> "Control":
-        from gputop.control.client.controller import Controller
+        from gputop.control.client.controller import ControllerClient
 
-        return Controller(on_lost=on_lost)
+        return ControllerClient(on_lost=on_lost)
 
     def prefer(self, pids: Collection[int]) -> None:
         self._processes.preferred = frozenset(pids)
