@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
 
 def print_status(args: argparse.Namespace, *, as_json: bool = False, check: bool = False) -> int:
     """Prints each host once. Of `args` it needs only the shared flags."""
-    with cleaning_up_on_stop(), open_source(args) as source:
+    with cleaning_up_on_stop(), open_source(args, screen_only=not as_json) as source:
         snapshots = _look(source, until_sure=check)
     if args.gpu and not any(snapshot.gpus or snapshot.error for snapshot in snapshots):
         raise UsageError(f"--gpu {args.gpu} names no GPU of these hosts. Correct it, or leave it out.")
@@ -108,7 +108,7 @@ def _problem(source: Source) -> str | None:
 
 def _watch(args: argparse.Namespace) -> int:
     analyser, said = Analyser(), None
-    with cleaning_up_on_stop(), open_source(args) as source:
+    with cleaning_up_on_stop(), open_source(args, screen_only=not args.json) as source:
         threading.Thread(target=_close_with_stdout, args=(source,), name="gputop-stdout", daemon=True).start()
         for batch in _batches(source):
             _print(

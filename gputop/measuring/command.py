@@ -54,7 +54,13 @@ class CommandRun:
             listeners.append(lambda snapshot: record(narrowed(snapshot, only)))
         watched = None if self._only else gpus
         self._meter = Meter(
-            self._summariser, watched, interval, gpm=gpm, with_host=record is not None, listeners=listeners
+            self._summariser,
+            watched,
+            interval,
+            gpm=gpm,
+            with_host=record is not None,
+            fresh_shares=bool(stall_timeout),  # a job is never ended on an old figure
+            listeners=listeners,
         )
 
     def run(

@@ -25,7 +25,7 @@ class Meter:
 
     `listeners` get each analysed snapshot, once the summariser has it. A `detailed` meter watches memory
     between samples, reads SM activity unless `gpm` is off, and samples more often at first. The host's
-    own figures are read only `with_host`.
+    own figures are read only `with_host`, and the processes' SM shares each time only with `fresh_shares`.
     """
 
     def __init__(
@@ -37,6 +37,7 @@ class Meter:
         detailed: bool = True,
         gpm: bool = True,
         with_host: bool = False,
+        fresh_shares: bool = False,
         listeners: Sequence[Callable[[Snapshot], None]] = (),
     ) -> None:
         self.problem: str | None = None  # why it stopped measuring early
@@ -50,6 +51,7 @@ class Meter:
             interval,
             gpus=gpus,
             gpm=gpm and detailed,
+            fresh_shares=fresh_shares,
             memory_interval=memory_interval,
             host="now" if with_host else "never",
         )

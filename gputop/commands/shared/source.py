@@ -40,7 +40,9 @@ def open_source(args: argparse.Namespace, *, screen_only: bool = False) -> Sourc
         return PrometheusSource(args.prometheus, interval=args.interval, gpus=args.gpu)
     from gputop.sources.local import LocalSource
 
-    return LocalSource(interval, gpus=args.gpu, gpm=not args.no_gpm, host="later" if screen_only else "now")
+    if screen_only:
+        return LocalSource(interval, gpus=args.gpu, gpm=not args.no_gpm, energy=False, host="later")
+    return LocalSource(interval, gpus=args.gpu, gpm=not args.no_gpm)
 
 
 def warmed_up(source: Source) -> Iterator[Snapshot]:

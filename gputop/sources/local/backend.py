@@ -37,6 +37,8 @@ class ReadOptions(NamedTuple):
 
     identity_only: bool = False  # `read` gives only the MIG instances, and nothing runs in the background
     gpm: bool = True  # activity from the performance counters
+    energy: bool = True  # the energy counter
+    fresh_shares: bool = False  # the processes' SM shares in every reading, and not every few seconds
 
 
 class DeviceFailure(Exception):

@@ -45,7 +45,7 @@ def list_gpus() -> list[Gpu]:
 
 
 class LocalSource(HostSource):
-    """This host's GPUs, or those that the LIST `gpus` names.
+    """This host's GPUs, or those that the LIST `gpus` names. `ReadOptions` explains the flags.
 
     With `memory_interval`, memory is also read that often between snapshots. `Gpu.memory_spike_mib` and
     `Process.memory_peak_mib` are then the most seen since the snapshot before.
@@ -59,6 +59,8 @@ class LocalSource(HostSource):
         *,
         gpus: str | None = None,
         gpm: bool = True,
+        energy: bool = True,
+        fresh_shares: bool = False,
         memory_interval: float | None = None,
         host: Literal["now", "later", "never"] = "now",
     ) -> None:
@@ -73,7 +75,8 @@ class LocalSource(HostSource):
         self._sampling = threading.Lock()
         self._readers: dict[Device, GpuReader] = {}
         try:
-            self._start(None if gpus in (None, "all") else gpus, ReadOptions(gpm=gpm), memory_interval)
+            options = ReadOptions(gpm=gpm, energy=energy, fresh_shares=fresh_shares)
+            self._start(None if gpus in (None, "all") else gpus, options, memory_interval)
         except BaseException:
             self.close()
             raise

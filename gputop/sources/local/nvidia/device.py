@@ -12,6 +12,7 @@ from gputop.sources.local.nvidia.calls import NvmlCalls
 from gputop.sources.local.nvidia.figures import FigureReader, read_memory
 from gputop.sources.local.nvidia.mig import MigReader
 from gputop.sources.local.nvidia.process_lists import ProcessLists
+from gputop.sources.local.nvidia.shares import ShareReader
 from gputop.sources.local.nvidia.xids import XidQueue
 
 # By name, since a memory call that fails proves nothing.
@@ -39,6 +40,7 @@ class NvidiaDevice(Device):
             raise DeviceFailure("the driver cannot open it")
         self._figures = FigureReader(self._calls, handle, self._options)
         self._lists = ProcessLists(self._calls, handle)
+        self._shares = ShareReader(self._calls, handle, each_time=self._options.fresh_shares)
         self._mig = MigReader(self._calls, handle)
         self._handle, self._identity, self._registered = handle, {}, False
         self._own_thread = threading.get_ident()
@@ -67,7 +69,8 @@ class NvidiaDevice(Device):
             values.pop("nvlink_rx_mib_s", None)
         listed = self.list_processes(now, values.get("memory_used_mib"))
         values |= listed.values
-        shares = self._lists.sm_shares() if listed.listing and "mig" not in values else None
+        has_shares = listed.listing and "mig" not in values
+        shares = self._shares.read(now, values, listed.listing) if has_shares else None
         self._calls.require_an_answer()
         if not self._registered:
             self._registered = bool(self._calls.ask(self.xids.register, self._handle))

@@ -41,6 +41,7 @@ class FigureReader:
     def __init__(self, calls: NvmlCalls, handle: Any, options: ReadOptions) -> None:
         self._calls, self._handle = calls, handle
         self._gpm = GpmReader(calls, handle) if options.gpm else None
+        self._unwanted = () if options.energy else ("energy_j",)
         self._batches: dict[bool, FieldBatch] = {}
         self._due = [-math.inf] * len(_NOW_AND_THEN)
         self._kept: dict[str, Any] = {}
@@ -53,7 +54,7 @@ class FigureReader:
         if gpm:
             raw |= gpm.read()
         for query, names in _EACH_TIME:
-            if names[0] not in raw:
+            if names[0] not in raw and names[0] not in self._unwanted:
                 self._ask(query, names, raw)
         self._refresh_kept(now, raw)
         figures = self._kept | _believable(raw)
@@ -66,7 +67,8 @@ class FigureReader:
 
     def _batch(self, with_gpm: bool) -> FieldBatch:
         if with_gpm not in self._batches:
-            fields = (field for field in FIELDS if not (with_gpm and field.name in GPM_METRICS))
+            left_out = (*self._unwanted, *GPM_METRICS) if with_gpm else self._unwanted
+            fields = (field for field in FIELDS if field.name not in left_out)
             self._batches[with_gpm] = FieldBatch(self._calls, self._handle, fields)
         return self._batches[with_gpm]
 

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import math
 import struct
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,16 +16,14 @@ from gputop.sources.local.nvidia.readings import MIB
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
 _RECORD = struct.Struct("I4xQ8x")  # nvmlProcessInfo_v2_t: pid and usedGpuMemory
-_SHARE = struct.Struct("I4xQI12x")  # nvmlProcessUtilizationSample_t: pid, timeStamp and smUtil
 _WIDEST_RECORD = 32
 _MOST_RECORDS = 2**17
 _HIGHEST_PID = 2**22
-_MEMORY, _SM = quantities(Process)["memory_mib"], quantities(Process)["sm_percent"]
+_MEMORY = quantities(Process)["memory_mib"]
 _EMPTY_LIST_S = 5
-_SHARE_WINDOW_S = 1.1  # cards take up to a second over one sample
 
 
-class _RecordBuffer:
+class RecordBuffer:
     """A buffer that is kept between calls, so that a list costs one call instead of two."""
 
     def __init__(self) -> None:
@@ -62,7 +59,7 @@ class ProcessLists:
 
     def __init__(self, calls: NvmlCalls, handle: Any, mig_uuid: str | None = None) -> None:
         self._calls, self._handle, self._mig_uuid = calls, handle, mig_uuid
-        self._records = _RecordBuffer()
+        self._records = RecordBuffer()
         self._fetchers = {kind: functools.partial(self._fetch, kind) for kind in _LISTS}
         self._raw: dict[str, bytes | None] = {}
         self._listing: Listing = {}
@@ -86,22 +83,8 @@ class ProcessLists:
         failed = any(raw[kind] is None and self._calls.supports(self._fetchers[kind]) for kind in raw)
         return self._listing, raw["compute"] is not None and not failed
 
-    def sm_shares(self) -> dict[int, int | None] | None:
-        """Each working process's share of the SMs. Idle ones are left out."""
-        raw = self._calls.ask(self._fetch_shares)
-        if raw is None:
-            return None
-        samples = sorted(_SHARE.iter_unpack(raw))  # so each PID's newest comes last
-        return {pid: share if share <= _SM.high else None for pid, _, share in samples}
-
     def _fetch(self, kind: str) -> bytes:
         return self._records.fetch(functools.partial(_list_function(kind), self._handle), _RECORD.size)
-
-    def _fetch_shares(self) -> bytes:
-        function = symbol("nvmlDeviceGetProcessUtilization")
-        # Not the last timestamp seen: that would be in the future after the wall clock steps back.
-        since = ctypes.c_ulonglong(int((time.time() - _SHARE_WINDOW_S) * 1e6))
-        return self._records.fetch(lambda count, out: function(self._handle, out, count, since), _SHARE.size)
 
     def _merge(self, raw: dict[str, bytes | None]) -> Listing:
         """One listing. Each list gives a process's whole memory, so the figures are never added."""
