@@ -37,7 +37,7 @@ def import_late(name: str) -> ModuleType:
 def require_binding() -> None:
     """Raises NoGpuError unless `import pynvml` gives a usable binding. Other packages use that name too."""
     try:
-        binding = importlib.import_module("pynvml")
+        binding = __import__("pynvml")  # unlike importlib, this shows in Python's profile of imports
     except Exception as error:  # it may be anyone's code
         if isinstance(error, ModuleNotFoundError) and error.name == "pynvml":
             raise NoGpuError(f"nvidia-ml-py is not installed. Run: {_INSTALL}") from None
