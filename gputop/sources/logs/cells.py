@@ -6,7 +6,7 @@ from typing import Any
 
 from gputop.formatting.text import clean
 from gputop.model import THROTTLE_REASONS, Gpu, quantities, throttle_reasons
-from gputop.sources.logs.columns import THROTTLE_FLAG, UNITS, Column, plain
+from gputop.sources.logs.columns import THROTTLE_FLAG, UNITS, LogColumn, normalised
 from gputop.sources.logs.notes import LogError, quoted
 
 _ABSENT = re.compile(
@@ -24,8 +24,8 @@ _OTHER_UNITS = {
 _CACHE_SIZE = 8192
 
 
-class Cells(dict[str, Any]):
-    """Looks up what a column's cell means: None if absent. Raises ValueError if it makes no sense."""
+class CellReader(dict[str, Any]):
+    """A cache of what a column's cells mean. A lookup gives None if absent, and ValueError for nonsense."""
 
     def __init__(self, parse: Callable[[str], Any]) -> None:
         self._parse = parse
@@ -45,8 +45,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def doubt_about_unit(column: Column, cells: Iterable[str]) -> str | None:
-    """nvidia-smi gives whole percentages and MiB, so small bare fractions may be in a script's own unit."""
+def doubt_about_unit(column: LogColumn, cells: Iterable[str]) -> str | None:
+    """A note if the cells are small bare fractions, since nvidia-smi gives whole percentages and MiB."""
     if column.unit or column.field not in _OTHER_UNITS:
         return None
     unit, (most, other) = quantities(Gpu)[column.field].unit, _OTHER_UNITS[column.field]
@@ -59,28 +59,30 @@ def doubt_about_unit(column: Column, cells: Iterable[str]) -> str | None:
     )
 
 
-def text_cells() -> Cells:
+def text_cells() -> CellReader:
     def parse(cell: str) -> str | None:
-        return None if _ABSENT.fullmatch(plain(cell)) else clean(cell.strip(), 200)
+        return None if _ABSENT.fullmatch(normalised(cell)) else clean(cell.strip(), 200)
 
-    return Cells(parse)
+    return CellReader(parse)
 
 
-def index_cells() -> Cells:
+def index_cells() -> CellReader:
     def parse(cell: str) -> int | None:
-        match = re.fullmatch(r"(?:gpu|cuda|nvidia)?[ :_]?(\d{1,9}(?:[.,]\d+)?(?:e\+?\d\d?)?)", plain(cell))
+        match = re.fullmatch(
+            r"(?:gpu|cuda|nvidia)?[ :_]?(\d{1,9}(?:[.,]\d+)?(?:e\+?\d\d?)?)", normalised(cell)
+        )
         number = float(match[1].replace(",", ".")) if match else 0.5
         return int(number) if number.is_integer() and number < 2**31 else None
 
-    return Cells(parse)
+    return CellReader(parse)
 
 
-def reading_cells(column: Column, mark: str | None) -> Cells | None:
-    """None if the column is no reading, or is in a unit that its reading cannot have."""
+def reading_cells(column: LogColumn, mark: str | None) -> CellReader | None:
+    """The reader for a column. None if it is no reading, or is in a unit that its reading cannot have."""
     if column.field == "throttle_reasons":
-        return Cells(_unless_absent(lambda text: throttle_reasons(int(text, 16))))
+        return CellReader(_unless_absent(lambda text: throttle_reasons(int(text, 16))))
     if (reason := column.field.removeprefix(THROTTLE_FLAG)) in THROTTLE_REASONS:
-        return Cells(_unless_absent(lambda text: (reason,) * ("not active", "active").index(text)))
+        return CellReader(_unless_absent(lambda text: (reason,) if _is_active(text) else ()))
     quantity = quantities(Gpu).get(column.field)
     if quantity is None or (column.unit and column.unit not in UNITS[quantity.unit]):
         return None
@@ -101,24 +103,30 @@ def reading_cells(column: Column, mark: str | None) -> Cells | None:
     careful = _unless_absent(parse)
 
     def read(cell: str) -> Any:
-        """Watts take too many values to be remembered, so they have a short cut."""
+        # Watts take too many values for the cache, so their usual form has a short cut.
         if (match := usual(cell)) and (value := float(match[1])) <= quantity.high:
             return value
         return careful(cell)
 
-    return Cells(read if column.field == "power_w" and factors[""] == 1 else careful)
+    return CellReader(read if column.field == "power_w" and factors[""] == 1 else careful)
+
+
+def _is_active(text: str) -> bool:
+    if text not in ("active", "not active"):
+        raise ValueError(text)
+    return text == "active"
 
 
 def _unless_absent(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     def read(cell: str) -> Any:
-        text = plain(cell).replace("\u2212", "-")
+        text = normalised(cell).replace("\u2212", "-")
         return None if not text[:1].isdigit() and _ABSENT.fullmatch(text) else parse(text)
 
     return read
 
 
 def _number(text: str, mark: str | None, highest: float, whole: bool) -> float:
-    """`whole`: nvidia-smi gives this reading no decimals, so three digits after a mark are thousands."""
+    """A number's value. With `whole`, a reading with no decimals, three digits after a mark are thousands."""
     grouped = _GROUPED.fullmatch(text)
     if not grouped:
         return float(text.replace(",", "."))

@@ -107,13 +107,15 @@ _DMON = {
     "ecc_corrected": "sbecc",
     "ecc_uncorrected": "dbecc",
 }
-# Both tools have these names. nvidia-smi gives % and MiB/s, and dcgmi, which shouts, gives these.
+# Both tools have these names. nvidia-smi gives % and MiB/s, and dcgmi, in capitals, gives these.
 _DCGMI_UNITS = {"SMOCC": "ratio"} | dict.fromkeys(("PCITX", "PCIRX", "NVLTX", "NVLRX"), "b/s")
 _LONGEST_NAME = 50
 _BARE_MEMORY = ("memory", "mem", "vram")  # used memory or memory traffic: the unit tells
 
 
-class Column(NamedTuple):
+class LogColumn(NamedTuple):
+    """A name in a header, and what it stands for."""
+
     name: str  # as the file has it
     field: str = ""  # of Gpu, or another key of _QUERY; empty for a column that we do not use
     unit: str = ""
@@ -125,30 +127,30 @@ def _key(name: str) -> str:
     return letters if letters in ("gpu", "gpuid") else letters.replace("gpu", "")
 
 
-def _vocabulary(table: dict[str, str]) -> dict[str, Column]:
+def _vocabulary(table: dict[str, str]) -> dict[str, LogColumn]:
     return {
-        _key(word.partition(":")[0]): Column("", field, word.partition(":")[2], rank)
+        _key(word.partition(":")[0]): LogColumn("", field, word.partition(":")[2], rank)
         for field, words in table.items()
         for rank, word in enumerate(words.split())
     }
 
 
-_QUERY_NAMES = {_key(field): Column("", field) for field in quantities(Gpu)} | _vocabulary(_QUERY)
+_QUERY_NAMES = {_key(field): LogColumn("", field) for field in quantities(Gpu)} | _vocabulary(_QUERY)
 _DMON_NAMES = _vocabulary(_DMON)
 
 
-def plain(text: str) -> str:
-    """Without the differences of case, width and spacing that mean nothing in a name or a unit."""
+def normalised(text: str) -> str:
+    """The text without the differences of case, width and spacing that mean nothing in a name or a unit."""
     return unicodedata.normalize("NFKC", text).lower().strip(" \t\"'")
 
 
 def is_dmon(names: Sequence[str]) -> bool:
-    words = {plain(name) for name in names}
+    words = {normalised(name) for name in names}
     own = (words & _DMON_NAMES.keys()) - {"gpu", "mem", "power", "pwr"}
     return "entity" in words or ("gpu" in words and bool(own or {"pwr", "temp"} <= words))
 
 
-def understand(names: Sequence[str]) -> list[Column]:
+def columns_named(names: Sequence[str]) -> list[LogColumn]:
     if not is_dmon(names):
         return [_column(name, _QUERY_NAMES) for name in names]
     columns = [_column(name, _QUERY_NAMES | _DMON_NAMES) for name in names]
@@ -161,19 +163,19 @@ def trailing_name(cell: str) -> str | None:
     return next((end for end in ends if end[0].isalpha() and _column(end, _QUERY_NAMES).field), None)
 
 
-def _column(name: str, vocabulary: dict[str, Column]) -> Column:
-    text, unit = plain(name), ""
+def _column(name: str, vocabulary: dict[str, LogColumn]) -> LogColumn:
+    text, unit = normalised(name), ""
     if bracket := re.search(r"[\[(](.*?)[\])]", text):
         text, unit = text.replace(bracket[0], ""), bracket[1].replace(" ", "")
     elif (suffix := re.fullmatch(r"(.+?)(?:[\W_]([a-z]+)|(%))", text)) and (
         (suffix[2] or suffix[3]) in ALL_UNITS and not text.endswith("_mib_s")
     ):
         text, unit = suffix[1], suffix[2] or suffix[3]
-    known = vocabulary.get(_key(text), Column(""))
+    known = vocabulary.get(_key(text), LogColumn(""))
     if not known.field and _key(text) in _BARE_MEMORY and unit in UNITS["MiB"]:
-        known = Column("", "memory_used_mib", rank=99)
+        known = LogColumn("", "memory_used_mib", rank=99)
     elif known.field == "label" and unit in UNITS["%"]:
-        known = Column("", "utilization", rank=99)
+        known = LogColumn("", "utilization", rank=99)
     elif not known.field:
         known = vocabulary.get(_key(text + unit), known)
     elif "gpu" in text and known.field in quantities(Gpu):  # beside gpu_mem_used, mem_used is the host's

@@ -15,19 +15,21 @@ _SLOW_READINGS = ("memory_total_mib", "memory_used_mib", "temperature_c")
 _ADVICE = "Add --gpu-count with the number of GPUs in it."
 
 
-class Turns(NamedTuple):
+class GpuCount(NamedTuple):
+    """How many GPUs' rows make a round."""
+
     gpus: int
     pause_s: float = math.inf  # a longer one ends a round
 
 
-def find_turns(
+def find_gpu_count(
     times: Sequence[float], readings: Sequence[dict[str, Any]], given: int | None, coarse: bool
-) -> Turns:
-    """From a log's first rows. `times` is empty if it has none, and `coarse` if they lack seconds."""
+) -> GpuCount:
+    """The count that a log's first rows show. `times` is empty if it has none, `coarse` if no seconds."""
     steps = [abs(later - earlier) for earlier, later in itertools.pairwise(times)]
     bursts = _bursts(steps)
     if given:
-        return bursts if bursts and bursts.gpus == given else Turns(given)
+        return bursts if bursts and bursts.gpus == given else GpuCount(given)
     shared = steps.count(0) * 4 > len(steps)
     if bursts and not coarse:
         return bursts
@@ -35,14 +37,14 @@ def find_turns(
         raise LogError(f"several rows have the same time, and no column tells GPUs apart. {_ADVICE}")
     if (not steps or statistics.median(steps) < _WITHIN_A_ROUND_S) and (period := _period(readings)):
         raise LogError(f"its rows look like {period} GPUs in turn, but no column tells them apart. {_ADVICE}")
-    return Turns(1)
+    return GpuCount(1)
 
 
-def _bursts(steps: list[float]) -> Turns | None:
-    """Rounds show as bursts of rows, all of one size, with much longer pauses between."""
+def _bursts(steps: list[float]) -> GpuCount | None:
+    """The count, if rows come in bursts that are all of one size, with much longer pauses between."""
     ordered = sorted(set(steps))
     if steps and len(steps) < _MOST_IN_A_HOST and ordered[-1] < 0.005:
-        return Turns(len(steps) + 1)
+        return GpuCount(len(steps) + 1)
     for short, long in itertools.pairwise(ordered):
         if long < 2 * short or statistics.median(s for s in steps if s <= short) > _WITHIN_A_ROUND_S:
             continue
@@ -53,7 +55,7 @@ def _bursts(steps: list[float]) -> Turns | None:
         if 1 < size <= _MOST_IN_A_HOST and times >= 0.66 * len(whole) and max(sizes) < 2 * size + 1:
             pause = statistics.median(step for step in steps if step > short)
             if max(sizes) == size or pause > 1.5:  # or it may be one GPU, read faster than its clock ticks
-                return Turns(size, max(pause / 2, (short + long) / 2 if pause / 2 <= short else 0))
+                return GpuCount(size, max(pause / 2, (short + long) / 2 if pause / 2 <= short else 0))
     return None
 
 

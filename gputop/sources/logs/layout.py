@@ -1,16 +1,16 @@
 """How to read the rows under one header, learnt from the first of them."""
 
 import contextlib
+import functools
 import itertools
-import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gputop.formatting.text import clean
 from gputop.model import Gpu, quantities
 from gputop.sources.logs.cells import (
-    Cells,
+    CellReader,
     decimal_mark,
     doubt_about_unit,
     index_cells,
@@ -19,21 +19,35 @@ from gputop.sources.logs.cells import (
 )
 from gputop.sources.logs.columns import THROTTLE_FLAG, TIME_UNITS
 from gputop.sources.logs.notes import LogError, Notes, quoted
-from gputop.sources.logs.table import Header, Row
-from gputop.sources.logs.times import Moment, TimeReader, find_date_order
+from gputop.sources.logs.rows import LogHeader, LogRow
+from gputop.sources.logs.times import LogTime, TimeReader, find_date_order
 
 _TOTAL = re.compile(r"\s*(?:total|sum|average|avg|mean|median|max|min)", re.IGNORECASE)
 _LOST = re.compile("GPU is lost|GPU requires reset", re.IGNORECASE)
 _RENAME = "Name the columns with --columns, with _ for one to ignore."
-_cells = operator.itemgetter(2)
-
-# A row, and its time, host, GPU and fields of Gpu.
-Sample = tuple[Row, Moment | None, str | None, Any, dict[str, Any]]
-_Texts = Callable[[Sequence[Row]], Iterable[str]]
+_Texts = Callable[[Sequence[LogRow]], Iterable[str]]
 
 
-class Layout:
-    def __init__(self, header: Header, head: Sequence[Row], notes: Notes) -> None:
+class LogSample(NamedTuple):
+    """What one row says of one GPU."""
+
+    row: LogRow
+    time: LogTime | None
+    host: str | None
+    gpu: Any  # its number, or else a text that identifies it
+    values: dict[str, Any]  # fields of Gpu
+
+
+class _UsedColumn(NamedTuple):
+    position: int
+    field: str
+    meanings: CellReader
+
+
+class LogLayout:
+    """Which columns hold the time, the host, the GPU and each reading."""
+
+    def __init__(self, header: LogHeader, head: Sequence[LogRow], notes: Notes) -> None:
         self._columns, self._head, self._notes = list(header.columns), head, notes
         self._texts, self._indexes = text_cells(), index_cells()
         self._labels: set[int] | None = None
@@ -42,7 +56,7 @@ class Layout:
         self._index = self._find_index()
         self._identity = next((p for f in ("uuid", "bus", "serial") for p in self._filled(f)), None)
         self._readers = self._find_readers(header)
-        self._fields = [field for _, field, _ in self._readers]
+        self._fields = [column.field for column in self._readers]
         self._flags = [field for field in self._fields if field.startswith(THROTTLE_FLAG)]
         self.tells_gpus_apart = self._index is not None or self._identity is not None
         self.times: TimeReader | None = None
@@ -55,32 +69,34 @@ class Layout:
             *((_column(position), self._columns[position].unit) for position in times + dates),
         ]
         stamps = set(_stamps(self._head))
-        columns = list(zip(*map(_cells, self._head), strict=True))
+        columns = _by_column(self._head)
         gpus = len(set(self._gpus(columns))) if self.tells_gpus_apart else 16
         if len(stamps) > 1 and len(stamps) * gpus * 4 >= len(self._head):  # not just once a run
             ways.append((_stamps, ""))
         found = []
         for time_texts, unit in ways:
             texts = list(time_texts(self._head))
-            reader = TimeReader(texts, TIME_UNITS.get(unit, 1), _or(texts, date_order))
+            reader = TimeReader(
+                texts, TIME_UNITS.get(unit, 1), functools.partial(_date_order, texts, date_order)
+            )
             if sum(reader.read(text) is not None for text in texts) * 2 >= len(texts):
                 found.append((reader, time_texts))
         if found:
             self.times, self._time_texts = max(found, key=lambda way: way[0].dated)
         elif times:
-            _, line, cells, _ = self._head[0]
+            row = self._head[0]
             raise LogError(
-                f"{quoted(cells[times[0]])} on line {line:,} is not a time that gputop knows. Write times "
-                "like 2024-01-31 15:04:05, or name that column _ in --columns and add --interval."
+                f"{quoted(row.cells[times[0]])} on line {row.line:,} is not a time that gputop knows. Write "
+                "times like 2024-01-31 15:04:05, or name that column _ in --columns and add --interval."
             )
 
-    def driver_of(self, row: Row) -> str | None:
-        return None if self._driver is None else self._texts[row[2][self._driver]]
+    def driver_of(self, row: LogRow) -> str | None:
+        return None if self._driver is None else self._texts[row.cells[self._driver]]
 
-    def samples(self, rows: Sequence[Row], notes: Notes) -> Iterator[Sample]:
-        """Reads a column at a time, which is several times as fast as a row at a time."""
-        columns = list(zip(*map(_cells, rows), strict=True))
-        moments = list(map(self.times.read, self._time_texts(rows))) if self.times else [None] * len(rows)
+    def samples(self, rows: Sequence[LogRow], notes: Notes) -> Iterator[LogSample]:
+        """The rows that are samples. Reading a column at a time is several times as fast."""
+        columns = _by_column(rows)
+        times = list(map(self.times.read, self._time_texts(rows))) if self.times else [None] * len(rows)
         hosts = (
             [None] * len(rows) if self._host is None else map(self._texts.__getitem__, columns[self._host])
         )
@@ -89,30 +105,30 @@ class Layout:
             readings = [list(map(meanings.__getitem__, columns[p])) for p, _, meanings in self._readers]
         except ValueError:
             readings = []
-        if readings and None not in gpus and self._are_plain(columns, readings, moments):
+        if readings and None not in gpus and self._are_all_samples(columns, readings, times):
             values = map(dict, map(zip, itertools.repeat(self._fields), zip(*readings, strict=True)))
-            return zip(rows, moments, hosts, gpus, values, strict=True)
-        return self._with_care(zip(rows, moments, hosts, gpus, strict=True), notes)
+            return map(LogSample, rows, times, hosts, gpus, values)
+        return self._row_by_row(zip(rows, times, hosts, gpus, strict=True), notes)
 
-    def _are_plain(
-        self, columns: Sequence[Sequence[str]], readings: list[list[Any]], moments: Sequence[Moment | None]
+    def _are_all_samples(
+        self, columns: Sequence[Sequence[str]], readings: list[list[Any]], times: Sequence[LogTime | None]
     ) -> bool:
-        if self._flags or (None in moments if self.times else any(map(self._is_total, set(columns[0])))):
+        if self._flags or (None in times if self.times else any(map(self._is_total, set(columns[0])))):
             return False
         unknown = (
             columns[p] for (p, _, _), read in zip(self._readers, readings, strict=True) if None in read
         )
         return not any(_LOST.search(",".join(set(cells))) for cells in unknown)
 
-    def _with_care(
-        self, rows: Iterable[tuple[Row, Moment | None, Any, Any]], notes: Notes
-    ) -> Iterator[Sample]:
-        for row, moment, host, gpu in rows:
-            is_sample = gpu is not None and (moment if self.times else not self._is_total(row[2][0]))
+    def _row_by_row(
+        self, rows: Iterable[tuple[LogRow, LogTime | None, Any, Any]], notes: Notes
+    ) -> Iterator[LogSample]:
+        for row, time, host, gpu in rows:
+            is_sample = gpu is not None and (time if self.times else not self._is_total(row.cells[0]))
             if is_sample and (values := self._read(row, notes)) is not None:
-                yield row, moment, host, gpu, values
+                yield LogSample(row, time, host, gpu, values)
             else:
-                notes.skip(row[1], (row[0].separator or " ").join(row[2]))
+                notes.skip(row.line, (row.header.separator or " ").join(row.cells))
 
     def _gpus(self, columns: Sequence[Sequence[str]]) -> Sequence[int | str | None]:
         """Each row's GPU: its number, or else any text that identifies it."""
@@ -125,9 +141,9 @@ class Layout:
             return list(map(self._texts.__getitem__, columns[self._identity]))
         return [0] * len(columns[0])
 
-    def _read(self, row: Row, notes: Notes) -> dict[str, Any] | None:
+    def _read(self, row: LogRow, notes: Notes) -> dict[str, Any] | None:
         """Fields of a Gpu, or None if the row is no sample."""
-        cells = row[2]
+        cells = row.cells
         try:
             values = {field: meanings[cells[position]] for position, field, meanings in self._readers}
         except ValueError:
@@ -144,18 +160,18 @@ class Layout:
     def check_names(self) -> None:
         """Refuses names from `--columns` that the cells contradict."""
         for position, _, meanings in self._readers:
-            wrong = [row for row in self._head if not _makes_sense(meanings, row[2][position])]
+            wrong = [row for row in self._head if not _makes_sense(meanings, row.cells[position])]
             if len(wrong) * 2 > len(self._head):
                 raise LogError(
-                    f"{quoted(wrong[0][2][position])} on line {wrong[0][1]:,} cannot be "
+                    f"{quoted(wrong[0].cells[position])} on line {wrong[0].line:,} cannot be "
                     f"{quoted(self._columns[position].name)}. Check the order of --columns."
                 )
 
     def _is_total(self, first_cell: str) -> bool:
         return self._host != 0 and bool(_TOTAL.match(first_cell))
 
-    def _read_damaged(self, row: Row, notes: Notes) -> dict[str, Any] | None:
-        _, line, cells, _ = row
+    def _read_damaged(self, row: LogRow, notes: Notes) -> dict[str, Any] | None:
+        line, cells = row.line, row.cells
         values = {field: m[cells[p]] for p, field, m in self._readers if _makes_sense(m, cells[p])}
         if not self.times and all(values.get(field) is None for field in quantities(Gpu)):
             return None
@@ -168,19 +184,19 @@ class Layout:
     def _filled(self, field: str) -> list[int]:
         """The positions of this field's columns that hold anything, best first."""
         ranked = sorted((c.rank, p) for p, c in enumerate(self._columns) if c.field == field)
-        return [p for _, p in ranked if any(self._texts[row[2][p]] for row in self._head)]
+        return [p for _, p in ranked if any(self._texts[row.cells[p]] for row in self._head)]
 
     def _first(self, field: str) -> int | None:
         return next(iter(self._filled(field)), None)
 
     def _numbers(self, position: int) -> list[int]:
-        cells = (row[2][position] for row in self._head if not _TOTAL.match(row[2][0]))
+        cells = (row.cells[position] for row in self._head if not _TOTAL.match(row.cells[0]))
         return [number for cell in cells if (number := self._indexes[cell]) is not None]
 
     def _settle_labels(self) -> None:
-        """A column called `gpu` may hold anything."""
+        """Tells from its cells whether a column called `gpu` holds a UUID, a name or a reading."""
         for position in self._filled("label"):
-            cells = [text for row in self._head if (text := self._texts[row[2][position]])]
+            cells = [text for row in self._head if (text := self._texts[row.cells[position]])]
             if len(self._numbers(position)) * 2 < len(cells):
                 cell = cells[len(cells) // 2]
                 field = "uuid" if cell.startswith("GPU-") else "utilization" if "%" in cell else "name"
@@ -208,18 +224,18 @@ class Layout:
 
     def _counts_rows(self, position: int) -> bool:
         numbers = self._numbers(position)
-        times = {row[2][p] for p in self._filled("time")[:1] for row in self._head}
+        times = {row.cells[p] for p in self._filled("time")[:1] for row in self._head}
         return len(set(numbers)) == len(self._head) and len(times) * 16 >= len(self._head)
 
     def _not_an_index(self, position: int) -> LogError:
         name = quoted(self._columns[position].name)
         return LogError(f"the column {name} may be a GPU's number or one of its readings. {_RENAME}")
 
-    def _find_readers(self, header: Header) -> list[tuple[int, str, Cells]]:
+    def _find_readers(self, header: LogHeader) -> list[_UsedColumn]:
         numeric = [p for p, column in enumerate(self._columns) if column.field in quantities(Gpu)]
-        mark = decimal_mark(row[2][position] for row in self._head for position in numeric)
+        mark = decimal_mark(row.cells[position] for row in self._head for position in numeric)
         mark = mark or ("." if header.separator in (",", None) else None)
-        readers: dict[str, tuple[int, str, Cells]] = {}
+        readers: dict[str, _UsedColumn] = {}
         unused = []
         filled = {p for field in {c.field for c in self._columns} if field for p in self._filled(field)}
         for position, column in sorted(
@@ -228,11 +244,11 @@ class Layout:
             meanings = self._texts if column.field in ("name", "uuid") else reading_cells(column, mark)
             best = readers.get(column.field)
             if meanings is not None and best is None:
-                readers[column.field] = position, column.field, meanings
-                cells = (row[2][position] for row in self._head)
+                readers[column.field] = _UsedColumn(position, column.field, meanings)
+                cells = (row.cells[position] for row in self._head)
                 if doubt := doubt_about_unit(column, cells):
                     self._notes.say(doubt)
-            elif best and "." in column.name and self._columns[best[0]].rank != column.rank:
+            elif best and "." in column.name and self._columns[best.position].rank != column.rank:
                 continue  # one of nvidia-smi's several names for a reading
             elif column.name.strip("_-") and (position in numeric or not column.field):
                 unused.append(column.name)
@@ -243,7 +259,7 @@ class Layout:
         return list(readers.values())
 
 
-def _makes_sense(meanings: Cells, cell: str) -> bool:
+def _makes_sense(meanings: CellReader, cell: str) -> bool:
     with contextlib.suppress(ValueError):
         meanings[cell]
         return True
@@ -260,17 +276,21 @@ def _cycles(numbers: list[int]) -> bool:
     return max(numbers) < 16 + period and misses * 4 <= len(numbers)
 
 
-def _stamps(rows: Sequence[Row]) -> Iterable[str]:
-    return [row[3] for row in rows]
+def _by_column(rows: Sequence[LogRow]) -> list[tuple[str, ...]]:
+    return list(zip(*[row.cells for row in rows], strict=True))
+
+
+def _stamps(rows: Sequence[LogRow]) -> Iterable[str]:
+    return [row.stamp for row in rows]
 
 
 def _column(position: int) -> _Texts:
-    return lambda rows: map(operator.itemgetter(position), map(_cells, rows))
+    return lambda rows: [row.cells[position] for row in rows]
 
 
 def _joined(date: int, time: int) -> _Texts:
-    return lambda rows: [f"{cells[date].strip()} {cells[time].strip()}" for cells in map(_cells, rows)]
+    return lambda rows: [f"{row.cells[date].strip()} {row.cells[time].strip()}" for row in rows]
 
 
-def _or(texts: list[str], date_order: Callable[[], str | None]) -> Callable[[], str | None]:
-    return lambda: date_order() or find_date_order(texts)
+def _date_order(texts: list[str], of_file: Callable[[], str | None]) -> str | None:
+    return of_file() or find_date_order(texts)

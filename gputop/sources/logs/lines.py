@@ -1,6 +1,5 @@
-"""A file's lines, whatever its compression, encoding and line ends."""
+"""A log file's lines, whatever its compression, encoding and line ends."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -10,7 +9,9 @@ import stat
 import sys
 import zlib
 from collections.abc import Iterator
-from typing import cast
+from typing import NamedTuple, cast
+
+import webencodings
 
 from gputop.sources.logs.notes import LogError, Notes
 
@@ -19,58 +20,57 @@ _CHUNK = 2**16
 _MAX_HOLE = 2**30  # of NULs, which a power cut or logrotate's copytruncate leaves
 _MAX_BLANK = 2**20
 _OTHER_FORMATS = {
-    b"SQLite format 3": "it is a database, which must be a plain file. Unpack or save it, and give its path",
-    b"PK\x03\x04": "it is a zip archive or a workbook. Unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "it is a workbook. Save it as CSV",
-    b"BZh9": "it is packed with bzip2. Pipe it in: bzcat FILE | gputop report -",
-    b"\xfd7zXZ": "it is packed with xz. Pipe it in: xzcat FILE | gputop report -",
-    b"\x28\xb5\x2f\xfd": "it is packed with zstd. Pipe it in: zstdcat FILE | gputop report -",
+    b"SQLite format 3": "it is a database, which must be a plain file. Unpack or save it, and give its path.",
+    b"PK\x03\x04": "it is a zip archive or a workbook. Unpack it, or save it as CSV.",
+    b"\xd0\xcf\x11\xe0": "it is a workbook. Save it as CSV.",
+    b"BZh9": "it is packed with bzip2. Pipe it in: bzcat FILE | gputop report -.",
+    b"\xfd7zXZ": "it is packed with xz. Pipe it in: xzcat FILE | gputop report -.",
+    b"\x28\xb5\x2f\xfd": "it is packed with zstd. Pipe it in: zstdcat FILE | gputop report -.",
 }
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-# Bytes that are not UTF-8 are taken as Latin-1. Joined files have byte-order marks in the middle.
-_REPAIRS = {0xDC00 + byte: byte for byte in range(0x80, 0xFE)} | dict.fromkeys((0xDCFE, 0xDCFF, 0xFEFF))
 
 
-class Lines:
-    """One pass over a file, or over stdin for `-`."""
+class LogLine(NamedTuple):
+    number: int
+    text: str
+    unfinished: bool = False  # it is the last, and has no line end
+
+
+class LogFile:
+    """One pass over the lines of a file, or of stdin for `-`."""
 
     def __init__(self, path: str, notes: Notes) -> None:
         self._path, self._notes = path, notes
-        self.progress: float | None = None
-        self.unfinished = False  # the line just given is the last, and has no line end
+        self.progress: float | None = None  # from 0 to 1, or None for a pipe
 
-    def __iter__(self) -> Iterator[str]:
-        rest, done = "", 0
+    def __iter__(self) -> Iterator[LogLine]:
+        rest, number = "", 0
         for text in self._texts():
-            text = rest + text
-            held = "\r" * text.endswith("\r")  # it may be half of a CRLF
-            text = text.removesuffix(held).replace("\r\n", "\n").replace("\r", "\n")
-            lines = (_COLOURS.sub("", text) if "\x1b" in text else text).split("\n")
-            if max(map(len, lines)) > MAX_LINE:
-                number = done + next(n for n, line in enumerate(lines, 1) if len(line) > MAX_LINE)
-                raise LogError(
-                    f"line {number:,} is longer than the limit of {MAX_LINE:,} characters. "
-                    "Check that this is a GPU log."
-                )
-            rest = lines.pop() + held
-            done += len(lines)
-            yield from lines
+            *whole, rest = _COLOURS.sub("", rest + text).split("\n")
+            for line in whole:
+                number += 1
+                if len(line) > MAX_LINE:
+                    raise _too_long(number)
+                yield LogLine(number, line)
+            if len(rest) > MAX_LINE:
+                raise _too_long(number + 1)
         if rest:
-            self.unfinished = not rest.endswith("\r")
-            yield rest.removesuffix("\r")
+            yield LogLine(number + 1, rest, unfinished=True)
 
     def _texts(self) -> Iterator[str]:
-        decoder, hole, blank = None, 0, 0
-        for chunk in self._chunks():
-            decoder = decoder or _decoder(chunk)
-            text = decoder.decode(chunk).replace("\0", "")
-            hole = 0 if text else hole + len(chunk)
+        """The text in pieces, with plain line ends and without what a crash or joining files leaves in it."""
+        line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+        hole = blank = 0
+        for piece in webencodings.iter_decode(self._chunks(), "utf-8")[0]:
+            text = piece.replace("\0", "").replace("\ufffd", "").replace("\ufeff", "")
+            hole = 0 if text else hole + len(piece)
             if hole > _MAX_HOLE:
                 raise LogError("it holds over 1 GiB of NUL bytes. Check that this is a GPU log.")
             blank = 0 if text.strip() else blank + len(text)
             if blank > _MAX_BLANK:
                 raise LogError("it holds over 1 MiB of blank lines in a row. Check that this is a GPU log.")
-            yield text if text.isascii() else text.translate(_REPAIRS)
+            yield line_ends.decode(text)
+        yield line_ends.decode("", final=True)
 
     def _chunks(self) -> Iterator[bytes]:
         try:
@@ -78,7 +78,10 @@ class Lines:
                 status = os.fstat(file.fileno())
                 size = status.st_size if stat.S_ISREG(status.st_mode) else 0
                 stream = gzip.GzipFile(fileobj=file) if file.peek(1).startswith(b"\x1f") else file
-                chunk = stream.read(16)  # enough to tell the encoding, however slowly a pipe fills
+                chunk = stream.read(16)  # enough to tell the format, however slowly a pipe fills
+                for magic, advice in _OTHER_FORMATS.items():
+                    if chunk.startswith(magic):
+                        raise LogError(advice)
                 while chunk:
                     self.progress = min(1, file.tell() / size) if size else None
                     yield chunk
@@ -98,10 +101,7 @@ class Lines:
         return contextlib.nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
 
 
-def _decoder(start: bytes) -> codecs.IncrementalDecoder:
-    for magic, advice in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise LogError(advice + ".")
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return codecs.getincrementaldecoder("utf-16")("replace")
-    return codecs.getincrementaldecoder("utf-8")("surrogateescape")
+def _too_long(number: int) -> LogError:
+    return LogError(
+        f"line {number:,} is longer than the limit of {MAX_LINE:,} characters. Check that this is a GPU log."
+    )

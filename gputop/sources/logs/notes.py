@@ -13,6 +13,8 @@ def quoted(text: str) -> str:
 
 
 class Notes:
+    """The sentences that are shown on standard error once a log has been read."""
+
     def __init__(self) -> None:
         self._said: dict[str, None] = {}
         self._tallies: dict[tuple[str, str], tuple[int, str]] = {}
@@ -31,7 +33,7 @@ class Notes:
 
     def all(self) -> list[str]:
         tallies = [
-            f"{sentence.format(count(total, noun))} ({'first at ' * (total > 1)}{first})."
+            f"{sentence.format(count(total, noun))} ({'first at ' if total > 1 else ''}{first})."
             for (sentence, noun), (total, first) in self._tallies.items()
         ]
         return [*tallies, *self._said]

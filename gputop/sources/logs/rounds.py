@@ -1,94 +1,66 @@
-"""Gathers rows into rounds, in which each GPU of a host appears once."""
+"""Gathers a CSV log's samples into rounds, in which each GPU of a host appears once."""
 
 import itertools
-import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from gputop.sources.logs.gpu_count import Turns
-from gputop.sources.logs.layout import Layout, Sample
+from gputop.sources.logs.gpu_count import GpuCount
+from gputop.sources.logs.layout import LogLayout, LogSample
 from gputop.sources.logs.notes import LogError, Notes
-from gputop.sources.logs.timeline import Draft, Round, Timeline
+from gputop.sources.logs.timeline import Draft, HostTimeline, Round
+from gputop.sources.logs.times import LogTime
 
 MAX_GPUS = 1024
 _LONGEST_ROUND_S = 5
 _AT_ONCE_S = 0.05
 
 
-class Hosts:
-    """`interval_s` is for rows that have no time."""
+class HostRounds:
+    """One host's samples on their way to snapshots.
 
-    def __init__(self, interval_s: float, notes: Notes) -> None:
-        self._interval_s, self._notes = interval_s, notes
-        self._hosts: dict[str | None, _Host] = {}
-        self._gpu_numbers = itertools.count(1)
+    `interval_s` is for samples that have no time. `gpu_numbers` counts the GPUs of all hosts.
+    """
 
-    def __bool__(self) -> bool:
-        return bool(self._hosts)
+    def __init__(self, name: str, interval_s: float, gpu_numbers: Iterator[int], notes: Notes) -> None:
+        self._gpu_numbers, self._notes = gpu_numbers, notes
+        self._untimed = (LogTime(number * interval_s, number * interval_s) for number in itertools.count())
+        self._timeline = HostTimeline(name, notes)
+        self._numbers: dict[str, int] = {}  # of GPUs that the log tells apart by some text
+        self._uuids: dict[int, str | None] = {}
+        self._round: Round | None = None
+        self._last_index, self._last_wall = 0, 0.0  # of the sample before
 
-    def add(self, samples: Iterable[Sample], layout: Layout, turns: Turns | None) -> list[Draft]:
-        done: list[Draft] = []
-        for name, run in itertools.groupby(samples, operator.itemgetter(2)):
-            if name not in self._hosts:
-                self._hosts[name] = _Host(name or "", self._interval_s, self._gpu_numbers, self._notes)
-            done += self._hosts[name].add(run, layout, turns)
+    def add(self, sample: LogSample, layout: LogLayout, in_turn: GpuCount | None) -> Draft | None:
+        """`in_turn` is for a log in which no column names the GPU."""
+        row, time, _, index, values = sample
+        round, done = self._round, None
+        step = abs(time.wall - self._last_wall) if time else 0
+        if in_turn:
+            if round and step > in_turn.pause_s and len(round.gpus) < in_turn.gpus:
+                for _ in round.gpus:
+                    self._notes.tally(
+                        "Skipped {} of rounds that lack a GPU, unknown which", "row", round.line
+                    )
+                round = None
+            index, step = len(round.gpus) % in_turn.gpus if round else 0, 0
+        elif isinstance(index, str):
+            index = self._numbers.setdefault(index, len(self._numbers))
+        starts_over = index < self._last_index and (step > _AT_ONCE_S or not time)
+        if round is None or index in round.gpus or step > _LONGEST_ROUND_S or starts_over:
+            self._timeline.times = layout.times
+            done = self._timeline.add(round) if round else None
+            round = self._round = Round(row.line, time or next(self._untimed), layout.driver_of(row), {})
+        if self._uuids.get(index, "") != values.get("uuid"):
+            self._identify(index, values, row.line)
+        round.gpus[index] = values
+        values["index"] = self._last_index = index
+        values["sampled_at"], self._last_wall = time or round.time
         return done
 
     def finish(self) -> Iterator[Draft]:
-        for host in self._hosts.values():
-            yield from host.finish()
-
-
-class _Host:
-    def __init__(self, name: str, interval_s: float, gpu_numbers: Iterator[int], notes: Notes) -> None:
-        self._gpu_numbers, self._notes = gpu_numbers, notes
-        self._untimed = ((number * interval_s,) * 2 for number in itertools.count())
-        self._timeline = Timeline(name, notes)
-        self._numbers: dict[str, int] = {}
-        self._uuids: dict[int, str | None] = {}
-        self._round: Round | None = None
-        self._last = 0, 0.0  # the index and the time of the row before
-
-    def add(self, samples: Iterable[Sample], layout: Layout, turns: Turns | None) -> list[Draft]:
-        self._timeline.times = layout.times
-        rounds, round, uuids = [], self._round, self._uuids
-        gpus = round[3] if round else {}
-        last_index, last_time = self._last
-        for row, moment, _, index, values in samples:
-            step = abs(moment[1] - last_time) if moment else 0
-            if turns:
-                if round and step > turns.pause_s and len(gpus) < turns.gpus:
-                    self._skip(round)
-                    round, gpus = None, {}
-                index, step = len(gpus) % turns.gpus, 0
-            elif isinstance(index, str):
-                index = self._numbers.setdefault(index, len(self._numbers))
-            if (
-                round is None
-                or index in gpus
-                or step > _LONGEST_ROUND_S
-                or (index < last_index and (step > _AT_ONCE_S or not moment))
-            ):
-                if round:
-                    rounds.append(round)
-                gpus = {}
-                round = row[1], moment or next(self._untimed), layout.driver_of(row), gpus
-            if uuids.get(index, "") != values.get("uuid"):
-                self._identify(index, values, row[1])
-            gpus[index] = values
-            values["index"] = last_index = index
-            values["sampled_at"], last_time = moment or round[1]
-        self._round, self._last = round, (last_index, last_time)
-        return self._timeline.add(rounds)
-
-    def finish(self) -> Iterator[Draft]:
-        yield from self._timeline.add([self._round] if self._round else [])
+        if self._round and (done := self._timeline.add(self._round)):
+            yield done
         yield from self._timeline.finish()
-
-    def _skip(self, round: Round) -> None:
-        line, _, _, gpus = round
-        for _ in gpus:
-            self._notes.tally("Skipped {} of rounds that lack a GPU, unknown which", "row", line)
 
     def _identify(self, index: int, values: dict[str, Any], line: int) -> None:
         if index not in self._uuids and next(self._gpu_numbers) > MAX_GPUS:

@@ -1,14 +1,17 @@
-"""Times as nvidia-smi, `date`, PowerShell and spreadsheets write them."""
+"""Times as nvidia-smi, `date`, PowerShell and spreadsheets write them.
+
+dateutil's parser is not used. It takes 100 s for a million of nvidia-smi's timestamps, guesses the order of
+01/02/2024, reads a bare `50` as a year, and refuses `2025-03-14_09-59-40` and Excel's `59:50.1`.
+"""
 
 import datetime
 import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from gputop.sources.logs.notes import LogError, quoted
 
-# Unix seconds, and the seconds that the clock on the wall showed. They part at a change to summer time.
-Moment = tuple[float, float]
 DATE_ORDERS = ("day-first", "month-first")
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -37,7 +40,14 @@ _NUMBER = re.compile(r"\d{1,20}(?:[.,]\d+)?")
 _YEAR_LAST = re.compile(r"(?<![\d/.-])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 
 
-def peel_time(line: str) -> tuple[str, str]:
+class LogTime(NamedTuple):
+    """A time in a log. Its two counts of seconds part at a change to summer time."""
+
+    unix: float
+    wall: float  # what the clock on the wall showed
+
+
+def leading_time(line: str) -> tuple[str, str]:
     """The time that a script put at the start of a line, if any, and the rest of the line."""
     text = line.lstrip("#=-* \t")
     match = _TEXT.match(text) or _UNIX.match(text)
@@ -65,12 +75,12 @@ class TimeReader:
 
     def __init__(self, samples: Sequence[str], unit_s: float, date_order: Callable[[], str | None]) -> None:
         self._date_order = functools.cache(date_order)
-        self._minute, self._base = ("", ""), (0.0, 0.0)
+        self._minute, self._base = ("", ""), LogTime(0.0, 0.0)
         self._unit_s, self._origin_s = unit_s, 0.0
         self.dated = True
         self.period_s = 0  # after which an undated clock starts again
         self.resolution_s = 0
-        self.read: Callable[[str], Moment | None] = self._read_text
+        self.read: Callable[[str], LogTime | None] = self._read_text
         texts = [text.strip() for text in samples]
         if matches := [match for text in texts if (match := _TEXT.fullmatch(text))]:
             self.dated = any(m["year"] or re.search(r"\d\D+\d|\d{8}", m["date"] or "") for m in matches)
@@ -93,7 +103,7 @@ class TimeReader:
         else:
             self.dated = False
 
-    def _read_number(self, text: str) -> Moment | None:
+    def _read_number(self, text: str) -> LogTime | None:
         if not _NUMBER.fullmatch(text := text.strip()):
             return None
         seconds = float(text.replace(",", ".")) * self._unit_s - self._origin_s
@@ -101,19 +111,22 @@ class TimeReader:
             return None
         if self._origin_s:
             seconds = round(seconds, 3)
-            return seconds - _local_offset(seconds // 60 * 60), seconds
-        return seconds, seconds
+            return LogTime(seconds - _local_offset(seconds // 60 * 60), seconds)
+        return LogTime(seconds, seconds)
 
-    def _read_minutes(self, text: str) -> Moment | None:
+    def _read_minutes(self, text: str) -> LogTime | None:
         match = _MINUTES.fullmatch(text.strip())
-        return (int(match[1]) * 60 + float(match[2].replace(",", ".")),) * 2 if match else None
+        if not match:
+            return None
+        seconds = int(match[1]) * 60 + float(match[2].replace(",", "."))
+        return LogTime(seconds, seconds)
 
-    def _read_text(self, text: str) -> Moment | None:
+    def _read_text(self, text: str) -> LogTime | None:
         before, _, rest = text.rpartition(":")
         second, _, after = rest.partition(" ")  # `date` puts the zone and the year last
         if (minute := (before, after)) == self._minute and _is_second(second):
-            seconds, (unix, wall) = float(second), self._base
-            return unix + seconds, wall + seconds
+            seconds = float(second)
+            return LogTime(self._base.unix + seconds, self._base.wall + seconds)
         match = _TEXT.fullmatch(text.strip())
         if not match or (not match["date"] and not self.period_s):
             return None
@@ -123,22 +136,22 @@ class TimeReader:
             return None
         if second == match["second"]:
             self._minute, self._base = minute, base
-        return base[0] + seconds, base[1] + seconds
+        return LogTime(base.unix + seconds, base.wall + seconds)
 
-    def _start_of_minute(self, match: re.Match[str]) -> Moment | None:
+    def _start_of_minute(self, match: re.Match[str]) -> LogTime | None:
         hour, minute, zone = int(match["hour"]), int(match["minute"]), (match["zone"] or "").upper()
         if match["half"]:
-            hour = hour % 12 + 12 * (match["half"] in "pP")
+            hour = hour % 12 + (12 if match["half"] in "pP" else 0)
         day = _midnight(match["date"], match["year"], self._date_order) if match["date"] else 0
         if day is None or hour > 23 or minute > 59:
             return None
         wall = day + hour * 3600 + minute * 60
         if not self.dated or zone in ("Z", "UTC", "GMT"):
-            return wall, wall
+            return LogTime(wall, wall)
         if offset := re.search(r"([-+])(\d\d):?(\d*)", zone):
             unix = wall - int(offset[1] + "1") * (int(offset[2]) * 3600 + int(offset[3] or 0) * 60)
-            return unix, unix
-        return wall - _local_offset(wall), wall
+            return LogTime(unix, unix)
+        return LogTime(wall - _local_offset(wall), wall)
 
 
 def _local_offset(wall: float) -> float:
@@ -164,7 +177,8 @@ def _midnight(date: str, late_year: str | None, date_order: Callable[[], str | N
             )
         if day != month and date_order() == "month-first":
             day, month = month, day
-    year += 2000 * (year < 100)
+    if year < 100:
+        year += 2000
     try:
         return (datetime.datetime(year, month, day) - _EPOCH).total_seconds() if 1971 < year < 2200 else None
     except ValueError:

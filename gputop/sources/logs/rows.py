@@ -1,17 +1,25 @@
-"""Finds the header among a log's lines, and cuts the rest into cells."""
+"""Finds the headers among the lines of a CSV or dmon log, and cuts the other lines into cells."""
 
 import csv
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gputop.formatting.text import count
 from gputop.model import Gpu, quantities
-from gputop.sources.logs.columns import ALL_UNITS, Column, is_dmon, plain, trailing_name, understand
-from gputop.sources.logs.lines import Lines
+from gputop.sources.logs.columns import (
+    ALL_UNITS,
+    LogColumn,
+    columns_named,
+    is_dmon,
+    normalised,
+    trailing_name,
+)
+from gputop.sources.logs.lines import LogLine
 from gputop.sources.logs.notes import LogError, Notes, quoted
-from gputop.sources.logs.times import peel_time
+from gputop.sources.logs.times import leading_time
 
 MAX_COLUMNS = 1024
 _MAX_PREAMBLE = 1000
@@ -27,8 +35,10 @@ _HOW_TO_LOG = "gputop reads its own recordings, nvidia-smi --query-gpu CSV, nvid
 
 
 @dataclass(frozen=True)
-class Header:
-    columns: tuple[Column, ...]
+class LogHeader:
+    """The columns that a header line names."""
+
+    columns: tuple[LogColumn, ...]
     separator: str | None
 
     def has(self, *fields: str) -> bool:
@@ -39,14 +49,21 @@ class Header:
         return frozenset(column.field for column in self.columns)
 
 
-# The header in force, the line's number, its cells, and the last time that a script wrote outside the cells.
-Row = tuple[Header, int, list[str], str]
+class LogRow(NamedTuple):
+    """A line of cells."""
+
+    header: LogHeader
+    line: int
+    cells: list[str]
+    stamp: str  # the last time that a script wrote outside the cells
 
 
-class Table:
-    def __init__(self, lines: Lines, names: Sequence[str] | None, notes: Notes) -> None:
+class RowReader:
+    """One pass over a log's rows. `names`, from `--columns`, take the place of the header's."""
+
+    def __init__(self, lines: Iterable[LogLine], names: Sequence[str] | None, notes: Notes) -> None:
         self._lines, self._names, self._notes = lines, names, notes
-        self._header: Header | None = None
+        self._header: LogHeader | None = None
         self._header_line = ""
         self._preamble: list[tuple[int, str]] = []
         self._stamp = ""
@@ -60,10 +77,9 @@ class Table:
     def lists_processes(self) -> bool:
         return self._header is not None and self._header.has("pid")
 
-    def __iter__(self) -> Iterator[Row]:
-        lines, has_number = self._lines, _HAS_NUMBER.search
+    def __iter__(self) -> Iterator[LogRow]:
         header, width, deadline = None, 0, _MAX_BEFORE_A_ROW
-        for number, line in enumerate(lines, 1):
+        for number, line, unfinished in self._lines:
             if number > deadline:
                 raise LogError(
                     f"it passes the limit on lines in a row with no sample at line {number:,}. "
@@ -72,20 +88,20 @@ class Table:
             if line == self._header_line and line:
                 self.header_count += 1
                 continue
-            if header and not lines.unfinished:
-                cells = _whole_cells(line, header.separator) if '"' in line else line.split(header.separator)
-                if len(cells) == width and has_number(line):
+            if header and not unfinished:
+                cells = _split(line, header.separator)
+                if len(cells) == width and _HAS_NUMBER.search(line) and not line.count('"') % 2:
                     self._last, deadline = cells, number + _MAX_BETWEEN_ROWS
-                    yield header, number, cells, self._stamp
+                    yield LogRow(header, number, cells, self._stamp)
                     continue
                 if self._stamp_shape and _shape(line) == self._stamp_shape:
                     self._stamp = line
                     continue
             found = self._unusual(number, line)
             if self._header is not None:
-                if found and (not lines.unfinished or self._is_whole(number, line, found)):
+                if found and (not unfinished or self._is_whole(number, line, found)):
                     self._last, deadline = found, number + _MAX_BETWEEN_ROWS
-                    yield self._header, number, found, self._stamp
+                    yield LogRow(self._header, number, found, self._stamp)
                 is_plain = self._last and not (self._stamped or self.lists_processes)
                 header = self._header if is_plain else None
                 width = len(self._header.columns)
@@ -98,7 +114,7 @@ class Table:
         """The cells of a line that is not plainly a row, if it turns out to be one."""
         if self._header and line.count('"') % 2:
             line = self._join_quote(number, line)
-        stamp, rest = peel_time(line)
+        stamp, rest = leading_time(line)
         if _NOTHING.fullmatch(line) or _DMON_UNITS.match(rest):
             return None
         if stamp and not rest.strip() and not (self._header and self._header.has("time")):
@@ -117,7 +133,7 @@ class Table:
         return None if cells is None or self._take_units(cells) else cells
 
     def _join_quote(self, number: int, line: str) -> str:
-        """A cell in quotes may hold a line break. Its first half waits here, and reads as a blank line."""
+        """Both halves of a row in which a quoted cell holds a line break. Blank for the first half."""
         (start, before), self._open_quote = self._open_quote, (number, line)
         if before and start == number - 1:
             self._open_quote = (0, "")
@@ -134,21 +150,21 @@ class Table:
             if self._names and not header.has("pid"):
                 if len(self._names) != len(header.columns):
                     raise self._wrong_count(len(header.columns))
-                header = Header(_renamed(header.columns, self._names), header.separator)
+                header = LogHeader(_renamed(header.columns, self._names), header.separator)
             self._begin(header)
             self._header_line = line
         self.header_count += 1
         return True
 
     def _take_names(self, number: int, line: str, rest: str) -> bool:
-        """Before any header: starts the table if `--columns` fits the line, and otherwise sets it aside."""
+        """Whether `--columns` fits a line that comes before any header. If not, the line is set aside."""
         if self._names and _HAS_NUMBER.search(line) and not line.startswith("#"):
-            columns = tuple(understand(self._names))
+            columns = tuple(columns_named(self._names))
             peeled = rest != line and columns[0].field == "time"
             for text, more in ((rest, peeled), (line, 0)):
                 separator = _separator(text)
                 if len(_split(text, separator)) + more == len(columns):
-                    self._begin(Header(columns, separator))
+                    self._begin(LogHeader(columns, separator))
                     self._stamped = text is not line and not peeled
                     return True
         self._preamble.append((number, line[:4096]))
@@ -156,7 +172,7 @@ class Table:
             raise self._no_header()
         return False
 
-    def _begin(self, header: Header) -> None:
+    def _begin(self, header: LogHeader) -> None:
         if len(header.columns) > MAX_COLUMNS:
             raise _too_wide(len(header.columns))
         for number, line in self._preamble:
@@ -198,13 +214,15 @@ class Table:
         return None
 
     def _take_units(self, cells: list[str]) -> bool:
-        """A spreadsheet may have the units in a row of their own."""
+        """Whether these cells are the header's units, which a spreadsheet may have in a row of their own."""
         assert self._header
-        units = [plain(cell).strip("-[]()") for cell in cells]
+        units = [normalised(cell).strip("-[]()") for cell in cells]
         if self._last or not all(unit in ALL_UNITS or not unit for unit in units):
             return False
         columns = zip(self._header.columns, units, strict=True)
-        self._header = Header(tuple(c._replace(unit=c.unit or u) for c, u in columns), self._header.separator)
+        self._header = LogHeader(
+            tuple(c._replace(unit=c.unit or u) for c, u in columns), self._header.separator
+        )
         return True
 
     def _is_whole(self, number: int, line: str, cells: list[str]) -> bool:
@@ -255,17 +273,12 @@ def _too_wide(width: int) -> LogError:
 def _split(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return _ENTITY.sub("", line).split()
-    if '"' in line:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return line.split(separator)
-
-
-def _whole_cells(line: str, separator: str | None) -> list[str]:
-    """Empty if a quote is left open."""
-    return [] if line.count('"') % 2 else _split(line, separator)
+    # A reader for each line, since one for the whole log would let a stray quote swallow the rest.
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True)) or [""]
 
 
 def _shape(line: str) -> bytes:
+    """The line with every digit as 0."""
     return line.encode(errors="replace").translate(_DIGITS_AS_ZERO)
 
 
@@ -292,13 +305,13 @@ def _after_a_cut(line: str) -> str:
     """The header, if any, that a new run appended to the last, unfinished row of one that was killed."""
     cells = line.split(", ")
     if _HAS_NUMBER.search(line) and not _HAS_NUMBER.search(cells[-1]):
-        for position, column in enumerate(understand(cells[1:]), 1):
+        for position, column in enumerate(columns_named(cells[1:]), 1):
             if column.field and (first := trailing_name(cells[position - 1])):
                 return ", ".join([first, *cells[position:]])
     return ""
 
 
-def _parse_header(line: str, is_first: bool) -> Header | None:
+def _parse_header(line: str, is_first: bool) -> LogHeader | None:
     text = line.strip(" ").removeprefix("#")
     separator = _separator(text)
     if separator == "," and is_dmon(text.split()):
@@ -308,7 +321,7 @@ def _parse_header(line: str, is_first: bool) -> Header | None:
         raise _too_wide(len(names))
     if separator is None and not is_dmon(names):
         names, separator = [text], ","
-    header = Header(tuple(understand(names)), separator)
+    header = LogHeader(tuple(columns_named(names)), separator)
     known = [column for column in header.columns if column.field]
     if not header.has(*quantities(Gpu), "pid", "throttle_reasons"):
         return header if len(known) > 1 else None
@@ -316,6 +329,6 @@ def _parse_header(line: str, is_first: bool) -> Header | None:
     return header if len(known) > 1 or is_first or "." in known[0].name else None
 
 
-def _renamed(columns: Sequence[Column], names: Sequence[str]) -> tuple[Column, ...]:
-    pairs = zip(columns, understand(names), strict=True)
+def _renamed(columns: Sequence[LogColumn], names: Sequence[str]) -> tuple[LogColumn, ...]:
+    pairs = zip(columns, columns_named(names), strict=True)
     return tuple(new._replace(unit=new.unit or old.unit) for old, new in pairs)
