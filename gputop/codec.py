@@ -73,7 +73,7 @@ def from_plain(record: type[_Record], plain: Any) -> _Record | None:
         elif name in decoders and (value := decoders[name](raw)) is not None:
             values[name] = value
     if record is Process and values.get("kind") == GROUP:
-        values["pid"] = group_key(values.get("user"), values.get("job"))
+        values["pid"] = group_key(values.get("user"), values.get("job"), values.get("namespace"))
     elif record is Event or "error" in values:
         _add_kinds(values)
     return build(record, values) if required <= values.keys() else None

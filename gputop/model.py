@@ -89,6 +89,7 @@ class Process:
     # The PID may belong to another namespace, so nothing is looked up under it and it takes no signal.
     foreign: bool = False
     job: str | None = None  # slurm:ID, docker:ID, podman:ID, containerd:ID or pod:NAME
+    namespace: str | None = None  # the Kubernetes namespace of its pod
     container: str | None = None  # the container, where `job` names the Slurm job or pod around it
     mig_uuid: str | None = None
     memory_mib: Annotated[Reading, _memory("GPU memory", "GPU memory that it holds")] = None
@@ -281,9 +282,10 @@ def gpu_key(gpu: Gpu) -> str:
     return gpu.uuid or f"#{gpu.index}"
 
 
-def group_key(user: str | None, job: str | None) -> int:
+def group_key(user: str | None, job: str | None, namespace: str | None = None) -> int:
     """What to file a GROUP under, in place of the PID that it lacks."""
-    return zlib.crc32(f"{user}\n{job}".encode()) | FIRST_GROUP_KEY
+    owner = f"{user}\n{job}\n{namespace}" if namespace else f"{user}\n{job}"  # as recordings have it
+    return zlib.crc32(owner.encode()) | FIRST_GROUP_KEY
 
 
 def is_gap(earlier: Snapshot, later: Snapshot) -> bool:

@@ -134,18 +134,20 @@ def _put_readings(page: _MetricFamilies, gpu: Gpu, labels: _Labels) -> None:
 
 def _put_owners(page: _MetricFamilies, processes: Iterable[Process], labels: _Labels) -> None:
     """Adds series for the users and jobs that hold most memory, and one for all the rest."""
-    held: dict[tuple[str | None, str | None], list[float | None]] = defaultdict(list)
+    held: dict[tuple[str | None, ...], list[float | None]] = defaultdict(list)
     for process in processes:
-        held[_short(process.user), _short(process.job)].append(process.memory_mib)
+        held[_short(process.user), _short(process.job), _short(process.namespace)].append(process.memory_mib)
     ranked = sorted(held, key=lambda owner: -sum(filter(None, held[owner])))
     for owner in ranked[_MOST_OWNERS:]:
         sizes = held.pop(owner)
-        held[_OTHERS, None] += sizes
-    for (user, job), sizes in held.items():
-        page.put(names.PROCESSES, len(sizes), labels, user=user, job_id=job)
+        held[_OTHERS, None, None] += sizes
+    for (user, job, namespace), sizes in held.items():
+        # Not `namespace`, which Prometheus sets to the exporter's own under Kubernetes.
+        owner_labels = labels | {"user": user, "job_id": job, "job_namespace": namespace}
+        page.put(names.PROCESSES, len(sizes), owner_labels)
         if None not in sizes:  # a part would pass for the whole
             memory = round(sum(filter(None, sizes)) * names.MIB)
-            page.put(names.PROCESS_MEMORY, memory, labels, user=user, job_id=job)
+            page.put(names.PROCESS_MEMORY, memory, owner_labels)
 
 
 def _short(text: str | None) -> str | None:

@@ -24,15 +24,26 @@ def needs_prometheus():
 
 
 @pytest.fixture
+def victoria(cleanup, tmp_path):
+    if not shutil.which("victoria-metrics"):
+        pytest.skip("needs victoria-metrics")
+    return lambda story, **options: cleanup.enter_context(stories.victoria(tmp_path, story, **options))
+
+
+@pytest.fixture
 def mock(cleanup):
     return lambda story, **options: cleanup.enter_context(stories.Mock(story, **options))
 
 
-@pytest.fixture(params=["mock", pytest.param("real", marks=pytest.mark.system)])
+@pytest.fixture(
+    params=["mock", *(pytest.param(real, marks=pytest.mark.system) for real in ("prometheus", "victoria"))]
+)
 def server(request, cleanup, tmp_path, mock):
     """Starts a server that holds a story."""
     if request.param == "mock":
         return mock
+    if request.param == "victoria":
+        return request.getfixturevalue("victoria")
     request.getfixturevalue("needs_prometheus")
     return lambda story: cleanup.enter_context(stories.real(tmp_path, story))
 

@@ -44,6 +44,42 @@ LOADS = {
     ),
 }
 
+# From release 4.9: each new name, and what the old value is multiplied by.
+_RENAMED = dict(
+    DEV_GPU_UTIL=("DEV_GPU_UTIL_RATIO", 0.01),
+    DEV_MEM_COPY_UTIL=("DEV_MEMORY_UTIL_RATIO", 0.01),
+    DEV_ENC_UTIL=("DEV_ENC_UTIL_RATIO", 0.01),
+    DEV_DEC_UTIL=("DEV_DEC_UTIL_RATIO", 0.01),
+    DEV_FB_USED=("DEV_FB_USED_BYTES", 2**20),
+    DEV_FB_FREE=("DEV_FB_FREE_BYTES", 2**20),
+    DEV_FB_RESERVED=("DEV_FB_RESERVED_BYTES", 2**20),
+    DEV_FB_TOTAL=("DEV_FB_CAPACITY_BYTES", 2**20),
+    DEV_SM_CLOCK=("DEV_SM_CLOCK_HERTZ", 1e6),
+    DEV_MAX_SM_CLOCK=("DEV_SM_MAX_CLOCK_HERTZ", 1e6),
+    DEV_MEM_CLOCK=("DEV_MEMORY_CLOCK_HERTZ", 1e6),
+    DEV_GPU_TEMP=("DEV_GPU_TEMP_CELSIUS", 1),
+    DEV_MEMORY_TEMP=("DEV_MEMORY_TEMP_CELSIUS", 1),
+    DEV_POWER_USAGE=("DEV_BOARD_POWER_WATTS", 1),
+    DEV_TOTAL_ENERGY_CONSUMPTION=("DEV_GPU_ENERGY_JOULES_TOTAL", 0.001),
+    DEV_XID_ERRORS=("DEV_XID_ERROR", 1),
+    DEV_CORRECTABLE_REMAPPED_ROWS=("DEV_ROW_REMAP_CORRECTABLE_TOTAL", 1),
+    DEV_UNCORRECTABLE_REMAPPED_ROWS=("DEV_ROW_REMAP_UNCORRECTABLE_TOTAL", 1),
+    DEV_ROW_REMAP_FAILURE=("DEV_ROW_REMAP_FAILED", 1),
+    PROF_GR_ENGINE_ACTIVE=("PROF_GR_ENGINE_UTIL_RATIO", 1),
+    PROF_PIPE_TENSOR_ACTIVE=("PROF_TENSOR_UTIL_RATIO", 1),
+    PROF_DRAM_ACTIVE=("PROF_DRAM_UTIL_RATIO", 1),
+    PROF_SM_ACTIVE=("PROF_SM_UTIL_RATIO", 1),
+    PROF_SM_OCCUPANCY=("PROF_SM_OCCUPANCY_RATIO", 1),
+)
+
+
+def renamed(all_series):
+    """As release 4.9 says the same."""
+    for labels, value in all_series:
+        name, factor = _RENAMED.get(labels["__name__"].removeprefix("DCGM_FI_"), (None, 1))
+        labels = {key.replace("FI_DRIVER", "FI_SYSTEM_DRIVER"): text for key, text in labels.items()}
+        yield labels | ({"__name__": f"DCGM_FI_{name}"} if name else {}), value * factor
+
 
 def series(host, index, figures, host_label="hostname", **more):
     """One GPU's series, each as its labels and its value."""

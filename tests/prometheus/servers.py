@@ -1,4 +1,4 @@
-"""Servers on loopback: the real Prometheus, and a web server that says whatever a test likes."""
+"""Servers on loopback: Prometheus, VictoriaMetrics, and a web server that says whatever a test likes."""
 
 import contextlib
 import http.server
@@ -122,3 +122,40 @@ class Prometheus:
 
     def __exit__(self, *_):
         self.stop()
+
+
+class VictoriaMetrics:
+    """With its default settings, holding `lines`: samples in the text format, timed in milliseconds."""
+
+    def __init__(self, folder, lines):
+        address = f"127.0.0.1:{closed_port()}"
+        self.url, self._lines = f"http://{address}", lines
+        self._log = folder / "victoria.log"
+        command = ["victoria-metrics", f"-httpListenAddr={address}", f"-storageDataPath={folder}/victoria"]
+        with self._log.open("w") as output:
+            self.process = subprocess.Popen(command, stderr=output)
+
+    def __enter__(self):
+        try:
+            eventually(self._answers)
+            _DIRECT.open(f"{self.url}/api/v1/import/prometheus", "".join(self._lines).encode()).close()
+            eventually(self._has_every_sample)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _answers(self):
+        assert self.process.poll() is None, self._log.read_text()
+        with contextlib.suppress(OSError):
+            return get(f"{self.url}/health")
+
+    def _has_every_sample(self):
+        get(f"{self.url}/internal/force_flush")
+        everything = urllib.parse.urlencode({"match[]": '{job!=""}', "end": 2**32})
+        series = map(json.loads, get(f"{self.url}/api/v1/export?{everything}").splitlines())
+        return sum(len(one["values"]) for one in series) >= sum(" NaN " not in line for line in self._lines)
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()

@@ -1,7 +1,7 @@
-"""Servers that hold a made-up past: a mock of the query API, and the real Prometheus.
+"""Servers that hold a made-up past: a mock of the query API, the real Prometheus, and VictoriaMetrics.
 
 A story is a function from seconds since the test began to the series scraped then, each as labels and a
-value. The same tests run on both servers, which keeps the mock honest.
+value. The same tests run on every server, which keeps the mock honest.
 """
 
 import collections
@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gputop.output.metrics import SnapshotCollector
 from tests.prometheus import dcgm
-from tests.prometheus.servers import Prometheus, Web
+from tests.prometheus.servers import Prometheus, VictoriaMetrics, Web
 
 SCRAPE_S = 15
 _FIRST_S, _LAST_S = -1200, 300
@@ -72,6 +72,17 @@ def real(folder, story):
     return Prometheus(folder, {})
 
 
+def victoria(folder, story, scrape_s=SCRAPE_S):
+    """It answers for 30 s ago, so that is when the story's moment 0 is."""
+    began = int(time.time()) - 30
+    lines = [
+        f"{dcgm.page([series]).rstrip()} {(began + moment) * 1000}\n"
+        for moment in range(_FIRST_S, _LAST_S, scrape_s)
+        for series in story(moment)
+    ]
+    return VictoriaMetrics(folder, lines)
+
+
 class Mock(Web):
     """Knows only the PromQL that gputop writes. Its clock stands still until a test moves `now_s`."""
 
@@ -100,8 +111,8 @@ class Mock(Web):
         def inner(text):
             return self._evaluate(text, now)
 
-        if match := re.fullmatch(r"(.*) or vector\(0\)", query):
-            return [*inner(match[1]), ({}, 0)]
+        if query == "vector(time())":
+            return [({}, self.began + now)]
         if match := re.fullmatch(r"(.*) (/|==|>) (\d+)", query):
             sign, number = match[2], int(match[3])
             kept = [s for s in inner(match[1]) if {"/": True, "==": s[1] == number, ">": s[1] > number}[sign]]
@@ -114,7 +125,10 @@ class Mock(Web):
                 (dict(key), (max if match[1] == "max" else len)(values)) for key, values in groups.items()
             ]
         if " or " in query:
-            return [series for part in query.split(" or ") for series in inner(part)]
+            first = {}
+            for labels, value in (series for part in query.split(" or ") for series in inner(part)):
+                first.setdefault(frozenset((labels | {"__name__": ""}).items()), (labels, value))
+            return list(first.values())
         if match := re.fullmatch(r"(.*) unless (.*)", query):
             present = [labels for labels, _ in inner(match[2])]
             return [(labels, value) for labels, value in inner(match[1]) if labels not in present]

@@ -42,7 +42,7 @@ def test_record_keeps_every_node_and_no_output_makes_up_a_pid(mock, cleanup, tmp
     recorder = cleanup.enter_context(subprocess.Popen([GPUTOP, "record", path, *flags, "--interval", "0.1"]))
     cleanup.callback(recorder.kill)
     # Each refresh begins with this query, so the first one is then over.
-    eventually(lambda: sum("vector(0)" in request.fields["query"] for request in server.requests) > 1)
+    eventually(lambda: sum("vector(time())" in request.fields["query"] for request in server.requests) > 1)
     recorder.send_signal(signal.SIGINT)
     assert recorder.wait() == 0
     recorded = {(s.host, s.gpus[0].state, tuple(p.job for p in s.gpus[0].processes)) for s in Recording(path)}

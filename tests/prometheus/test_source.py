@@ -3,6 +3,8 @@
 import itertools
 import time
 
+import pytest
+
 from gputop.codec import from_json, to_json
 from gputop.model import GROUP, Gpu, Lock, MigInstance, Process, Snapshot, quantities
 from tests.prometheus import dcgm
@@ -44,6 +46,31 @@ def test_all_that_the_exporter_says_comes_back(server, watch):
     assert groups == {(GROUP, "ml", "slurm:1", 200), (GROUP, "ops", None, None), (GROUP, None, None, 3)}
     assert node.driver == "580.1"
     assert from_json(to_json(node)) == node
+
+
+def test_a_pods_namespace_comes_back_and_is_not_the_exporters_own(server, watch):
+    pods = [Process(1, job="pod:a", namespace=name, memory_mib=5) for name in ("vision", "speech", None)]
+    series = [
+        (labels | {"namespace": "monitoring"}, value) for labels, value in own_node("n1", processes=pods)
+    ]
+    (gpu,) = watch(server(lambda _: series)).refresh()["n1"].gpus
+    assert {(p.namespace, p.memory_mib) for p in gpu.processes} == {("vision", 5), ("speech", 5), (None, 5)}
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("scrape_s", [5, 10])
+def test_victoria_metrics_runs_behind_and_healthy_nodes_are_not_stale(victoria, watch, scrape_s):
+    well = own_node("ours") + dcgm_node("theirs", "busy")
+    server = victoria(lambda t: well + (dcgm_node("dead", "busy") if t < -60 else []), scrape_s=scrape_s)
+    source = watch(server)
+    nodes = source.refresh()
+    assert {host: node.error_kind for host, node in nodes.items()} == dict(
+        ours=None, theirs=None, dead="stale"
+    )
+    assert 29 < time.time() - nodes["ours"].time < 60
+    for seconds, step_s in ((600, scrape_s), (86400, 240)):  # long charts have steps far above a scrape
+        times = [snapshot.time for snapshot in source.past("theirs", seconds)]
+        assert len(times) >= 600 // step_s and max(b - a for a, b in itertools.pairwise(times)) <= step_s + 1
 
 
 def test_the_exporters_state_stands_and_its_reason_is_found_again(server, watch):
@@ -150,7 +177,7 @@ def test_the_past_comes_from_range_queries_and_keeps_its_gaps(server, watch):
     assert {snapshot.host for snapshot in past} == {"n+1.x"}
     watts = [snapshot.gpus[0].power_w for snapshot in past]
     assert watts == sorted(watts) and len(set(watts)) > 40
-    assert 120 < max(b.time - a.time for a, b in itertools.pairwise(past)) < 200
+    assert 120 < max(b.time - a.time for a, b in itertools.pairwise(past)) <= 225
     assert source.past("no such node", 900) == []
 
 

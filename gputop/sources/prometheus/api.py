@@ -39,6 +39,11 @@ class QuerySteps(NamedTuple):
     number: int = 1
     step_s: int = 1
 
+    @classmethod
+    def before(cls, now: float, number: int, step_s: int) -> "QuerySteps":
+        """Steps that end before `now`, on multiples of `step_s`: VictoriaMetrics moves any others there."""
+        return cls((now - 1) // step_s * step_s, number, step_s)
+
     @property
     def times(self) -> list[float]:
         return [round(self.end - back * self.step_s, 3) for back in reversed(range(self.number))]

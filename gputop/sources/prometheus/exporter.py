@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 from gputop.formatting.text import clean
-from gputop.model import GROUP, Gpu, Process, Snapshot, build, changed, group_key
+from gputop.model import GROUP, Gpu, Process, Snapshot, changed, group_key
 from gputop.sources.prometheus.frames import (
     GpuSamples,
     NamedQuery,
@@ -27,7 +27,7 @@ class Exporter(ABC):
 
     title: ClassVar[str]
     precedence: ClassVar[int]  # of two on one node, the lower is read
-    anchors: ClassVar[tuple[str, ...]]  # metrics that every GPU should have, best first
+    anchors: ClassVar[tuple[str, ...]]  # a GPU is listed if it has any of these metrics
     identity_labels: ClassVar[tuple[str, ...]]
     uuid_label: ClassVar[str]
     model_label: ClassVar[str]
@@ -46,14 +46,18 @@ class Exporter(ABC):
     def keep_only(self, hosts: Collection[str]) -> None:
         self._before = {host: gpus for host, gpus in self._before.items() if host in hosts}
 
-    def identity_query(self, anchor: str, scope: str = "") -> NamedQuery:
+    def identity_query(self, scope: str = "") -> NamedQuery:
         """A query that lists GPUs. Its values are the times of their scrapes."""
-        labels = "job", *self.identity_labels
-        return NamedQuery(aggregate(f"timestamp({anchor}{{{scope}}})", labels), self.identity)
+        scraped = " or ".join(f"timestamp({anchor}{{{scope}}})" for anchor in self.anchors)
+        return NamedQuery(aggregate(scraped, ("job", *self.identity_labels)), self.identity)
 
-    def gone_query(self, anchor: str, seconds: int) -> NamedQuery:
-        gone = f"last_over_time({anchor}[{seconds}s]) unless {anchor}"
-        return NamedQuery(aggregate(gone, ("job", self.uuid_label, self.model_label)), self.gone)
+    def gone_queries(self, seconds: int) -> list[NamedQuery]:
+        """Queries that list the GPUs whose series have ended in that time."""
+        labels = "job", self.uuid_label, self.model_label
+        return [
+            NamedQuery(aggregate(f"last_over_time({anchor}[{seconds}s]) unless {anchor}", labels), self.gone)
+            for anchor in self.anchors
+        ]
 
     def overview_queries(self, scope: str = "") -> list[NamedQuery]:
         return [
@@ -128,7 +132,22 @@ def number(text: str) -> int | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def group(user: str | None, job: str | None, memory_mib: float | None = None) -> Process:
+def group(
+    user: str | None,
+    job: str | None,
+    namespace: str | None = None,
+    *,
+    mig_uuid: str | None = None,
+    memory_mib: float | None = None,
+) -> Process:
     """One row for all of a user's processes in one job, since exporters carry no PIDs."""
-    key = group_key(user, job)
-    return build(Process, dict(pid=key, kind=GROUP, foreign=True, user=user, job=job, memory_mib=memory_mib))
+    return Process(
+        group_key(user, job, namespace),
+        user=user,
+        kind=GROUP,
+        foreign=True,
+        job=job,
+        namespace=namespace,
+        mig_uuid=mig_uuid,
+        memory_mib=memory_mib,
+    )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputop.sources.prometheus.api import QueryApi
 from gputop.sources.prometheus.exporter import Exporter
 from gputop.sources.prometheus.frames import one_of
-from gputop.sources.prometheus.reply import ServerError
+from gputop.sources.prometheus.reply import LAST_TIME, ServerError
 from gputop.sources.prometheus.target import USUAL_SCRAPE_S
 
 NO_GPUS = "it has no metrics from gputop serve or dcgm-exporter. Check that it scrapes one of them."
@@ -29,8 +29,8 @@ class ScrapeStatus:
 class ServerOutline(NamedTuple):
     """What the first queries of a refresh found."""
 
-    now: float  # by the server's clock, which its samples are stamped with
-    anchors: dict[Exporter, str]  # the metric to list each exporter's GPUs by
+    # The latest moment that the server answers for, by its own clock. VictoriaMetrics stays 30 s behind.
+    now: float
     commonest: Exporter
     scrapes: ScrapeStatus
 
@@ -39,30 +39,33 @@ def outline(api: QueryApi, exporters: Sequence[Exporter], warnings: list[str]) -
     """Asks for the outline. It looks only at each node's GPU 0, which makes it cheap."""
     candidates = [anchor for exporter in exporters for anchor in exporter.anchors]
     queries = {
-        "anchors": f'count by (__name__) ({{{one_of("__name__", candidates)},gpu="0"}}) or vector(0)',
+        "now": "vector(time())",
+        "anchors": f'count by (__name__) ({{{one_of("__name__", candidates)},gpu="0"}})',
         "failing": "max by (instance,job) (up == 0)",
         "working": "count by (job) (max by (instance,job) (up) == 1)",
-        **{f"rate {seconds}": _rate_query(exporters, seconds) for seconds in _WINDOWS_S},
+        **{f"rate {seconds}": _rate_query(candidates, seconds) for seconds in _WINDOWS_S},
     }
     now, counts, scrapes = None, {}, ScrapeStatus()
     for position, reply in api.ask(list(queries.values()), None, warnings):
         subject = list(queries)[position]
-        for labels, at, value in reply.points():
+        for labels, _, value in reply.points():
             job = labels.get("job", "")
-            if subject == "anchors":
-                now, counts[labels.get("__name__")] = at, value
+            if subject == "now":
+                now = round(value, 3)
+            elif subject == "anchors":
+                counts[labels.get("__name__")] = value
             elif subject == "failing":
                 scrapes.failing[labels.get("instance", "")] = job
             elif subject == "working":
                 scrapes.working[job] = value
             else:
                 scrapes.rates[job] = max(value, scrapes.rates.get(job, 0))
-    if now is None:
+    if now is None or not 0 <= now < LAST_TIME:
         raise ServerError(NO_GPUS)
-    anchors = {e: max(e.anchors, key=lambda anchor: counts.get(anchor, 0)) for e in exporters}
-    return ServerOutline(now, anchors, max(exporters, key=lambda e: counts.get(anchors[e], 0)), scrapes)
+    commonest = max(exporters, key=lambda exporter: max(counts.get(name, 0) for name in exporter.anchors))
+    return ServerOutline(now, commonest, scrapes)
 
 
-def _rate_query(exporters: Sequence[Exporter], seconds: int) -> str:
-    counts = (f'count_over_time({exporter.anchors[0]}{{gpu="0"}}[{seconds}s])' for exporter in exporters)
+def _rate_query(anchors: Sequence[str], seconds: int) -> str:
+    counts = (f'count_over_time({anchor}{{gpu="0"}}[{seconds}s])' for anchor in anchors)
     return f"max by (job) ({' or '.join(counts)}) / {seconds}"

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 from gputop import states
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.reasons import SHORT_SAMPLE
 from gputop.analysis.thresholds import XID_S
 from gputop.analysis.xids import describe_xid
 from gputop.model import (
@@ -64,7 +63,7 @@ class ServeExporter(Exporter):
     details = _EVERYTHING.difference(_OVERVIEW)
     labels = (
         *("driver", "cuda", "state", "began_earlier", "reason", "xid", "status", "user", "job_id"),
-        *("mig", "mig_uuid", "profile"),
+        *("job_namespace", "mig", "mig_uuid", "profile"),
     )
 
     def is_suspect(self, cards: TargetSamples) -> bool:
@@ -165,9 +164,9 @@ def _with_reason(host: Snapshot, gpu: Gpu, card: GpuSamples) -> Gpu:
     # Only their number is in the reason.
     holders = (Process(0),) * int(max(0, min(sum(counts), _MOST_HOLDERS)))
     unjudged = changed(gpu, state=states.UNKNOWN, processes=holders, xids=recent)
-    (judged,) = Analyser().add(changed(host, gpus=(unjudged,))).gpus
+    (judged,) = Analyser(mark_short_samples=False).add(changed(host, gpus=(unjudged,))).gpus
     if judged.state == gpu.state and judged.reason:
-        return changed(gpu, reason=judged.reason.removesuffix(SHORT_SAMPLE))
+        return changed(gpu, reason=judged.reason)
     if gpu.state == states.UNKNOWN and judged.state_unconfirmed:
         return changed(gpu, reason=f"it may be {judged.state}, but its exporter is not sure yet")
     return changed(gpu, reason="its exporter says so; this one scrape does not show why")
@@ -197,6 +196,7 @@ def _groups(card: GpuSamples) -> tuple[Process, ...]:
     groups = {}
     for name in (names.PROCESSES, names.PROCESS_MEMORY):
         for labels, value in _by_owner(card, name):
-            owner = label(labels, "user"), label(labels, "job_id")
-            groups[owner] = group(*owner, _MEMORY.read(value) if name == names.PROCESS_MEMORY else None)
+            owner = label(labels, "user"), label(labels, "job_id"), label(labels, "job_namespace")
+            memory_mib = _MEMORY.read(value) if name == names.PROCESS_MEMORY else None
+            groups[owner] = group(*owner, memory_mib=memory_mib)
     return tuple(groups.values())

@@ -80,9 +80,9 @@ class PrometheusSource(FleetSource):
             return []
         self._opened = (host, *(other for other in self._opened if other != host))[:_MOST_OPENED]
         step_s = math.ceil(max(target.scrape_s, seconds / _MOST_PAST_STEPS))
-        steps = QuerySteps(round(known.now - step_s, 3), max(2, math.ceil(seconds / step_s)), step_s)
+        steps = QuerySteps.before(known.now, max(2, math.ceil(seconds / step_s)), step_s)
         try:
-            return list(self._replay(type(target.exporter)(), {host: target}, known, steps, []))
+            return list(self._replay(type(target.exporter)(), {host: target}, steps, []))
         except GputopError as error:
             raise ServerError(self._about_server(str(error))) from None
 
@@ -128,11 +128,11 @@ class PrometheusSource(FleetSource):
         ]
 
     def _list_nodes(self, frames: Frames, known: ServerOutline) -> _Nodes:
-        queries = [exporter.identity_query(anchor) for exporter, anchor in known.anchors.items()]
+        queries = [exporter.identity_query() for exporter in self._exporters]
         queries += known.commonest.overview_queries()
         if self._outline is None:  # from then on the directory remembers
-            for exporter, anchor in known.anchors.items():
-                queries += [exporter.gone_query(anchor, REMEMBERED_S), *exporter.first_queries()]
+            for exporter in self._exporters:
+                queries += [*exporter.gone_queries(REMEMBERED_S), *exporter.first_queries()]
         frames.fill(queries)
         self._directory.update(self._exporters, frames.frames[0], known.scrapes, known.now)
         return self._directory.best_targets()
@@ -156,22 +156,21 @@ class PrometheusSource(FleetSource):
         fewest, most = _RECENT_STEPS
         number = min(most, max(fewest, _RECENT_SAMPLES // sum(len(t.present) for t in nodes.values())))
         step_s = math.ceil(max(min(t.scrape_s for t in nodes.values()) / 2, _SHORTEST_RECENT_S / number))
-        steps = QuerySteps(round(known.now - step_s, 3), number, step_s)
+        steps = QuerySteps.before(known.now, number, step_s)
         try:
-            collections.deque(self._replay(self._dcgm, nodes, known, steps, warnings), maxlen=0)
+            collections.deque(self._replay(self._dcgm, nodes, steps, warnings), maxlen=0)
         except ServerError as error:  # the present is still worth showing
             warnings.append(f"its past could not be read: {str(error).rstrip('.')}")
 
     def _replay(
-        self, reader: Exporter, nodes: _Nodes, known: ServerOutline, steps: QuerySteps, warnings: list[str]
+        self, reader: Exporter, nodes: _Nodes, steps: QuerySteps, warnings: list[str]
     ) -> Iterator[Snapshot]:
         """The snapshots that refreshes would have given at these steps, where the nodes were up."""
-        targets = list(nodes.values())
-        keys = [target.key for target in targets]
+        keys = [target.key for target in nodes.values()]
         frames, scope = Frames(self._api, steps, warnings), scope_of(keys)
         frames.fill(
             [
-                reader.identity_query(known.anchors[targets[0].exporter], scope),
+                reader.identity_query(scope),
                 *reader.detail_queries(keys),
                 *reader.overview_queries(scope),
                 *reader.first_queries(scope),
