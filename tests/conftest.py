@@ -37,6 +37,7 @@ def stand_in_library():
 def no_real_driver(stand_in_library, monkeypatch, tmp_path):
     """Children load the stand-in too. Without a rig's environment, it says that no driver is loaded."""
     monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_library))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("GPUTOP_RUNTIME_DIR", str(tmp_path / "run"))
     for name in ("CUDA_VISIBLE_DEVICES", "GPUTOP_OPTIONS", "NVRIG_STATE", "SLURM_JOB_ID", "SLURM_JOBID"):
         monkeypatch.delenv(name, raising=False)

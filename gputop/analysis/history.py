@@ -10,7 +10,10 @@ from gputop.analysis.energy import Energy
 from gputop.model import Gpu, Process, Snapshot, gpu_key, is_gap
 
 SPANS_S = (60, 300, 900, 3600, 6 * 3600, 24 * 3600)
-CHARTED = ("utilization", "sm_activity", "memory_used_mib", "power_w", "temperature_c", "clock_mhz")
+CHARTED = (
+    *("utilization", "sm_activity", "memory_used_mib", "power_w", "temperature_c", "clock_mhz"),
+    *("pcie_rx_mib_s", "pcie_tx_mib_s", "nvlink_rx_mib_s", "nvlink_tx_mib_s"),
+)
 _KEEPS_PEAK = "memory_used_mib"  # the others are averaged
 _TIERS = ((1, 300), (10, 3600), (120, 24 * 3600))  # seconds in a bucket, and in all
 _PROCESS_POINTS = 120

@@ -7,6 +7,7 @@ from gputop.model import FIRST_GROUP_KEY
 
 UNKNOWN = "–"
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 86400
 _MIB = {"M": 1, "G": 2**10, "T": 2**20}
 _NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+) ?"
 
@@ -17,6 +18,18 @@ def parse_time(text: str) -> float:
     if not match or float(match[1]) <= 0:
         raise UsageError(f"{text!r} is not a time above zero. Write it like 90, 90s, 10m or 2h.")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def parse_interval(text: str) -> float:
+    """A time between samples, in seconds."""
+    seconds = parse_time(text)
+    if seconds < _SHORTEST_INTERVAL_S:
+        raise UsageError(
+            f"{text} is too short: the driver has nothing new. Use {_SHORTEST_INTERVAL_S} or more."
+        )
+    if seconds > _LONGEST_INTERVAL_S:
+        raise UsageError(f"{text} is too long. Use 1d or less.")
+    return seconds
 
 
 def parse_size(text: str) -> float:

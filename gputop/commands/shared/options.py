@@ -7,11 +7,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gputop.errors import UsageError
-from gputop.formatting.units import parse_time
+from gputop.formatting.units import parse_interval
 from gputop.selection import check_list
 
 _Value = TypeVar("_Value")
-_SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 86400
 
 
 def checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
@@ -43,24 +42,13 @@ class ListFlag(argparse.Action):
         setattr(namespace, self.dest, text)
 
 
-def _parse_interval(text: str) -> float:
-    seconds = parse_time(text)
-    if seconds < _SHORTEST_INTERVAL_S:
-        raise UsageError(
-            f"{text} is too short: the driver has nothing new. Use {_SHORTEST_INTERVAL_S} or more."
-        )
-    if seconds > _LONGEST_INTERVAL_S:
-        raise UsageError(f"{text} is too long. Use 1d or less.")
-    return seconds
-
-
 def _switch(help: str) -> dict[str, Any]:
     return {"action": "store_true", "default": False, "help": help}
 
 
 _FLAGS: dict[str, dict[str, Any]] = {
     "--demo": _switch("show a simulated 8-GPU node; no driver is touched"),
-    "--interval": {"metavar": "S", "type": checked(_parse_interval), "help": "seconds between samples"},
+    "--interval": {"metavar": "S", "type": checked(parse_interval), "help": "seconds between samples"},
     "--gpu": {
         "metavar": "LIST",
         "action": ListFlag,
@@ -80,6 +68,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--read-only": _switch("turn off every key that changes anything"),
     "--mouse": _switch("select and scroll with the mouse"),
     "--ascii": _switch("draw with ASCII only"),
+    "--theme": {"metavar": "NAME", "help": "the colours, such as terminal, nord or solarized-light"},
+    "--sort": {"metavar": "COLUMN", "help": "order the processes by memory, sm, cpu, time, user, pid..."},
     "--sudo": _switch("start the controller, and nothing else, through sudo"),
     "--force": _switch("go ahead even where another user is affected"),
 }
