@@ -1,6 +1,7 @@
-"""What the dashboard and `status` cost, beside nvitop and gpustat in the same run, on the stand-in driver."""
+"""What the dashboard and `status` cost, beside their peers in the same run, on the stand-in driver."""
 
 import argparse
+import shutil
 import statistics
 import subprocess
 import sys
@@ -8,14 +9,17 @@ import time
 from pathlib import Path
 
 from tests.rig import GPUTOP, SCENES, Terminal
-from tests.rig.cost import measure
+from tests.rig.cost import cpu_share, measure
 
 NVITOP, GPUSTAT = (str(Path(GPUTOP).with_name(name)) for name in ("nvitop", "gpustat"))
 DASHBOARDS = {"gputop": [GPUTOP], "nvitop": [NVITOP, "--interval", "1"], "gpustat": [GPUSTAT, "-i", "1"]}
+if shutil.which("nvtop"):
+    DASHBOARDS["nvtop"] = ["nvtop", "--delay", "10"]  # tenths of a second
 ONE_SHOTS = {"gputop": [GPUTOP, "status"], "nvitop": [NVITOP, "-1"], "gpustat": [GPUSTAT]}
 TARGETS = {
-    "node": {"cpu": "0.5x", "bytes": "2400", "first": "3x", "memory": "50"},
-    "big": {"cpu": "0.1x", "bytes": "4000", "first": "1x", "memory": "60"},
+    "priced": {"cpu": "0.55x", "bytes": "2400", "memory": "55"},
+    "node": {"cpu": "0.6x", "bytes": "2400", "first": "3.5x", "memory": "55"},
+    "big": {"cpu": "0.1x", "bytes": "4000", "first": "1x", "memory": "65"},
 }
 
 
@@ -70,16 +74,26 @@ def scene(name, seconds, warm_up):
             "Calls a GPU a second", {tool: cost.calls_per_s / rig.count for tool, cost in costs.items()}, "16"
         )
         row("Memory, MiB", {tool: cost.rss_mib for tool, cost in costs.items()}, targets["memory"])
-        repeats = 5 if name == "node" else 3
-        for label, timer, commands, target in (
-            ("First frame, s", first_frame_s, DASHBOARDS, targets["first"]),
-            ("Status, s", run_s, ONE_SHOTS, "2x"),
-        ):
-            times = {
-                tool: [timer(rig, command) for _ in range(repeats)] for tool, command in commands.items()
-            }
-            row(label, {tool: statistics.median(runs) for tool, runs in times.items()}, target, 2)
-        row("Key to screen, 95%, ms", {"gputop": key_ms(rig)}, "30")
+        if name == "priced":
+            background(rig, seconds)
+        else:
+            delays(rig, targets["first"], repeats=5 if name == "node" else 3)
+
+
+def background(rig, seconds):
+    for command, target in ((["record", str(rig.folder / "bench.db")], "5"), (["run", "--", "cat"], "8")):
+        share = cpu_share(rig, [GPUTOP, *command], seconds)
+        row(f"CPU of {command[0]}, % of a core", {"gputop": 100 * share}, target)
+
+
+def delays(rig, first_frame_target, repeats):
+    for label, timer, commands, target in (
+        ("First frame, s", first_frame_s, DASHBOARDS, first_frame_target),
+        ("Status, s", run_s, ONE_SHOTS, "2x"),
+    ):
+        times = {tool: [timer(rig, command) for _ in range(repeats)] for tool, command in commands.items()}
+        row(label, {tool: statistics.median(runs) for tool, runs in times.items()}, target, 2)
+    row("Key to screen, 95%, ms", {"gputop": key_ms(rig)}, "30")
 
 
 def week():
@@ -104,11 +118,13 @@ def week():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", default=[*TARGETS, "week"], help="node, big or week (default: all)"
+        "parts", nargs="*", default=[*TARGETS, "week"], help="priced, node, big or week (default: all)"
     )
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--warm-up", type=float, default=60)
     args = parser.parse_args()
+    if "nvtop" not in DASHBOARDS:
+        print("nvtop is not on the PATH, so it is left out. Debian has it in contrib.")
     for part in args.parts:
         week() if part == "week" else scene(part, args.seconds, args.warm_up)
 

@@ -8,8 +8,8 @@ import time
 
 from tests.measuring.physics import Card
 from tests.rig import ALL, GPUTOP, JOB, SCENES, Rig
+from tests.rig.cost import cpu_share
 
-_WATCH_S = 15
 _STARTS = 41
 
 
@@ -28,15 +28,8 @@ def gputop(rig: Rig, *arguments: str) -> tuple[dict, list[dict]]:
 
 def steady_cost() -> None:
     with SCENES["node"]() as rig:
-        command = [GPUTOP, "run", "--", "cat"]
-        with subprocess.Popen(command, env=rig.env, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
-            time.sleep(4)
-            clock = (~run.pid << 3) | 2  # that process's CPU clock
-            cpu, calls = time.clock_gettime(clock), rig.get(ALL, "calls")
-            time.sleep(_WATCH_S)
-            cpu, calls = time.clock_gettime(clock) - cpu, rig.get(ALL, "calls") - calls
-    report("run: CPU on 8 GPUs and 32 processes", f"{cpu / _WATCH_S:.2%}", "under 2% of a core")
-    report("run: driver calls a second", f"{calls / _WATCH_S:.0f}", "")
+        share = cpu_share(rig, [GPUTOP, "run", "--", "cat"])
+    report("run: CPU on 8 GPUs and 32 processes", f"{share:.2%}", "under 2% of a core")
 
 
 def added_time() -> None:

@@ -14,22 +14,14 @@ from gputop.recording.database import open_to_write
 from gputop.recording.encoder import write_all
 from gputop.recording.reader import Recording
 from tests.rig import GPUTOP, SCENES, Rig, Terminal
+from tests.rig.cost import cpu_share
 
 DAY_S = 86_400
-WARM_UP_S, MEASURED_S = 5, 20
 SEEKS = 20
 
 
 def show(label: str, figure: str, target: str) -> None:
     print(f"{label:38}{figure:>14}   target {target}", flush=True)
-
-
-def record_live(rig: Rig, path: Path) -> None:
-    with Terminal([GPUTOP, "record", str(path)], rig.env) as terminal:
-        terminal.read(WARM_UP_S)
-        before = terminal.cpu_seconds()
-        terminal.read(MEASURED_S)
-        show("CPU while recording", f"{(terminal.cpu_seconds() - before) / MEASURED_S:.2%}", "1% of a core")
 
 
 def more_like(samples: list[Snapshot], seconds: int) -> Iterator[Snapshot]:
@@ -77,7 +69,8 @@ def replay(rig: Rig, path: Path) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, SCENES["node"]() as rig:
         day = Path(folder, "day.db")
-        record_live(rig, Path(folder, "live.db"))
+        share = cpu_share(rig, [GPUTOP, "record", f"{folder}/live.db"])
+        show("CPU while recording", f"{share:.2%}", "1% of a core")
         write_recording(rig, day, DAY_S)
         show("Size of a day", f"{day.stat().st_size / 1e6:.1f} MB", "60 MB")
         replay(rig, day)

@@ -36,3 +36,14 @@ def measure(rig: Rig, command: Sequence[str], seconds: float = 10, warm_up: floa
             (len(terminal.output) - written) / seconds,
             (rig.get(ALL, "calls") - calls) / seconds,
         )
+
+
+def cpu_share(rig: Rig, command: Sequence[str], seconds: float = 20, warm_up: float = 5) -> float:
+    """The share of one core that a command which draws nothing uses in its steady state."""
+    with Terminal(command, rig.env) as terminal:
+        terminal.read(warm_up)
+        before = terminal.cpu_seconds()
+        terminal.read(seconds)
+        if not terminal.running():
+            raise RuntimeError(f"{command[0]} ended:\n{terminal.screen().strip()}")
+        return (terminal.cpu_seconds() - before) / seconds
