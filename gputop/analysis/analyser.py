@@ -10,10 +10,10 @@ from gputop.analysis.health import Health
 from gputop.analysis.heuristics import Scale
 from gputop.analysis.locks import LockWatch
 from gputop.analysis.processes import PendingEvent, ProcessWatch
-from gputop.analysis.reasons import SHORT_SAMPLE, explain
+from gputop.analysis.reasons import explain
 from gputop.analysis.xids import describe_xid
 from gputop.formatting.units import format_time
-from gputop.model import Event, Gpu, Snapshot, changed, is_gap
+from gputop.model import ErrorKind, Event, Gpu, Snapshot, changed, error_cause, is_gap
 
 # A reason's figures are renewed every few samples, which keeps it readable and cheap.
 _REASON_SAMPLES, _SOONEST_REASON_S, _LATEST_REASON_S = 5, 3, 25
@@ -29,7 +29,7 @@ class Analyser:
     """
 
     def __init__(self, *, mark_short_samples: bool = True) -> None:
-        self._short_mark = SHORT_SAMPLE if mark_short_samples else ""
+        self._short_mark = " (short sample)" if mark_short_samples else ""
         self._hosts: dict[str, _HostAnalyser] = {}
         self._forget_at = _MOST_ABSENT
 
@@ -144,7 +144,7 @@ class _GpuAnalyser:
         """The state, its reason, and when it began. An alarm that is not yet sure is marked in `values`."""
         if gpu.error is not None:
             self._activity = None
-            return states.LOST, gpu.error.removeprefix(states.LOST).lstrip(": "), now
+            return states.LOST, error_cause(gpu) if gpu.error_kind == ErrorKind.LOST else gpu.error, now
         activity = self._activity
         if activity is None:
             presume = self._state in ("", states.STALLED)

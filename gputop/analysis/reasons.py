@@ -8,8 +8,6 @@ from gputop.formatting.text import count
 from gputop.formatting.units import format_reading
 from gputop.model import Gpu
 
-SHORT_SAMPLE = " (short sample)"
-
 
 def explain(gpu: Gpu, activity: Activity) -> str:
     return _EXPLANATIONS[activity.state](gpu, activity)

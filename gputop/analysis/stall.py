@@ -10,7 +10,7 @@ from gputop.analysis.activity import Activity
 from gputop.analysis.heuristics import Scale
 from gputop.analysis.reasons import explain
 from gputop.analysis.thresholds import IDLE_UTILIZATION
-from gputop.model import Gpu, Process, Snapshot, changed, is_gap
+from gputop.model import ErrorKind, Gpu, Process, Snapshot, changed, is_gap
 
 _LONGEST_GAP_S = 60  # after a longer pause in watching, as by Ctrl-Z, what we saw before it proves nothing
 _MOST_SKIPS = 1024
@@ -124,7 +124,7 @@ class _JobGpu:
         self._gpu = gpu
         if gpu.processes_listed:
             self._note_processes(gpu.processes, now, job_has_begun)
-        if (gpu.error or "").startswith(states.LOST):
+        if gpu.error_kind == ErrorKind.LOST:
             self._lost_since = self._lost_since or now
             return _Evidence.NOT_WORKING if self._is_jobs else None
         self._lost_since = None

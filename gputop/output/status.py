@@ -7,7 +7,7 @@ from gputop import states
 from gputop.formatting.locks import describe_lock
 from gputop.formatting.text import model_name, short_name
 from gputop.formatting.units import UNKNOWN, format_reading, format_time
-from gputop.model import Gpu, Lock, Process, Snapshot
+from gputop.model import ErrorKind, Gpu, Lock, Process, Snapshot, error_cause
 
 # The words of a state's style that plain text uses. Loading Rich for them would slow `status` down.
 _ANSI = {"bold": "1", "red": "31", "green": "32", "yellow": "33", "blue": "34", "magenta": "35", "cyan": "36"}
@@ -18,10 +18,8 @@ _STATE, _FIRST_FIGURE = 2, 3  # columns
 def status_lines(snapshot: Snapshot, *, colour: bool = False, width: int | None = None) -> list[str]:
     """Where a GPU's line would be wider than `width`, the cards get their shortest names."""
     if snapshot.error is not None:
-        word = "stale" if snapshot.error.startswith("stale: ") else "down"
-        return [
-            f"{snapshot.host}  {_paint(word, states.LOST, colour)}: {snapshot.error.removeprefix('stale: ')}"
-        ]
+        kind = _paint(snapshot.error_kind or ErrorKind.DOWN, states.LOST, colour)
+        return [f"{snapshot.host}  {kind}: {error_cause(snapshot)}"]
     wraps = width and any(len(line) > width for line in _table(snapshot.gpus, short_name, colour=False))
     table = _table(snapshot.gpus, model_name if wraps else short_name, colour)
     return [_header(snapshot), *table, *_notes(snapshot, colour)]

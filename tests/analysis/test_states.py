@@ -37,7 +37,7 @@ SITUATIONS = {
     "uncorrected ECC": (TRAINING | dict(ecc_uncorrected=2, temperature_c=95), "fault", "fault"),
     "a failed remap": (EMPTY | dict(remap_failed=True), "fault", "fault"),
     "corrected ECC": (TRAINING | dict(ecc_corrected=40, remapped_rows=1), "busy", "busy"),
-    "off the bus": (dict(error="lost: it has fallen off the bus"), "lost", "lost"),
+    "off the bus": (dict(error="lost: it has fallen off the bus", error_kind="lost"), "lost", "lost"),
 }
 
 

@@ -15,8 +15,8 @@ LOADS = {
     "hung and faulty": dict(utilization=100, memory_utilization=0, power_w=130, ecc_uncorrected=1),
     "no power": dict(utilization=100, memory_utilization=0),
     "late": {},
-    "silent": dict(error="not answering for 5s"),
-    "lost": dict(error="lost: it has fallen off the bus"),
+    "silent": dict(error="not answering for 5s", error_kind="silent"),
+    "lost": dict(error="lost: it has fallen off the bus", error_kind="lost"),
 }
 
 
