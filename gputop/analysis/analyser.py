@@ -9,6 +9,7 @@ from gputop.analysis.activity import Activity
 from gputop.analysis.health import Health
 from gputop.analysis.heuristics import Scale
 from gputop.analysis.locks import LockWatch
+from gputop.analysis.outages import OutageWatch
 from gputop.analysis.processes import PendingEvent, ProcessWatch
 from gputop.analysis.reasons import explain
 from gputop.analysis.xids import describe_xid
@@ -32,9 +33,11 @@ class Analyser:
         self._short_mark = " (short sample)" if mark_short_samples else ""
         self._hosts: dict[str, _HostAnalyser] = {}
         self._forget_at = _MOST_ABSENT
+        self._outages = OutageWatch()
 
     def add(self, snapshot: Snapshot) -> Snapshot:
         """A copy with states and events. A GPU that has a state, from a recording or a peer, keeps it."""
+        snapshot = self._outages.add(snapshot)
         for gpu in snapshot.gpus:
             if gpu.reason is None and gpu.state == states.UNKNOWN:
                 return self.complete(changed(snapshot, gpus=tuple(map(changed, snapshot.gpus))))

@@ -27,7 +27,9 @@ SUBCOMMANDS = {
     "replay": "open a recording or an nvidia-smi log in the dashboard",
     "report": "summarise a recording or a log as text, JSON, CSV or HTML",
     "serve": "export metrics for Prometheus",
+    "completion": "print a completion script for bash, zsh or fish",
 }
+ONCE_FLAGS = ("-1", "--once")  # other monitors' name for `status`
 _TAKE_A_COMMAND = ("pick", "lock", "run", "tune")
 # These pass on their command's exit status, so a failure of ours needs one that stands apart.
 _WRAP_A_COMMAND = ("pick", "lock", "run")
@@ -56,6 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or the kernel discards our children's exit statuses
     try:
         name = _take_subcommand(flags)
+        if name in (None, "status") and _take_once(flags):
+            name = "status"
         if "--" in words and not command:  # as when a script's "$@" is empty
             raise UsageError("nothing follows --. Give a command there, or leave -- out.")
         status = _run(name, flags, command)
@@ -107,6 +111,17 @@ def _take_subcommand(flags: list[str]) -> str | None:
     return None
 
 
+def _take_once(flags: list[str]) -> bool:
+    """Removes -1 from `flags`, and says whether it was there. As a word, argparse takes it for a number."""
+    for position, word in enumerate(flags):
+        if word in ONCE_FLAGS and not (position and flags[position - 1] in FLAGS_WITH_VALUES):
+            if "--watch" in flags:
+                raise UsageError(f"{word} prints once, and --watch prints until stopped. Choose one.")
+            del flags[position]
+            return True
+    return False
+
+
 def _run(name: str | None, flags: list[str], command: list[str]) -> int:
     module = importlib.import_module(f"{__name__}.{name or 'dashboard'}")
     program = f"gputop {name}" if name else "gputop"
@@ -140,5 +155,5 @@ def _default_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
 
 
 def _list_subcommands() -> str:
-    lines = "".join(f"  {name:8}{summary}\n" for name, summary in SUBCOMMANDS.items())
-    return f"commands (each has its own --help):\n{lines}\n"
+    lines = "".join(f"  {name:12}{summary}\n" for name, summary in SUBCOMMANDS.items())
+    return f"commands (each has its own --help; -1 is short for status):\n{lines}\n"

@@ -1,0 +1,79 @@
+"""Chooses the events that someone who is away should hear of."""
+
+from collections.abc import Hashable, Iterator
+
+from gputop import states
+from gputop.model import ErrorKind, Event, Gpu, Process, Snapshot, gpu_key
+
+_ALWAYS = ("xid", "memory_full")
+_MOST_HOSTS = 65_536
+
+
+class Alerts:
+    """Problem states, Xids, full memory, outages and ends of jobs, from analysed snapshots of any hosts."""
+
+    def __init__(self) -> None:
+        self._hosts: dict[str, _HostAlerts] = {}
+
+    def add(self, snapshot: Snapshot) -> list[Event]:
+        if snapshot.host not in self._hosts:
+            if len(self._hosts) >= _MOST_HOSTS:
+                del self._hosts[next(iter(self._hosts))]
+            self._hosts[snapshot.host] = _HostAlerts()
+        if snapshot.error is not None:
+            return [event for event in snapshot.events if event.kind == "host"]
+        host = self._hosts[snapshot.host]
+        errors = [event for event in snapshot.events if event.kind in _ALWAYS]
+        return [*errors, *host.new_problems(snapshot), *host.ended_jobs(snapshot)]
+
+
+class _HostAlerts:
+    """What has been said about one host, and which jobs were on each of its GPUs."""
+
+    def __init__(self) -> None:
+        self._states: dict[int, str] = {}
+        self._processes: dict[str, tuple[Process, ...]] = {}
+
+    def new_problems(self, snapshot: Snapshot) -> Iterator[Event]:
+        """Goes by the states, as a problem that was there at the first look has no event."""
+        for gpu in snapshot.gpus:
+            if gpu.state_unconfirmed or gpu.state == self._states.get(gpu.index):
+                continue
+            self._states[gpu.index] = gpu.state
+            if gpu.state in states.PROBLEMS:
+                yield _state_event(gpu, snapshot)
+
+    def ended_jobs(self, snapshot: Snapshot) -> Iterator[Event]:
+        """For each job that has left all of the host's GPUs, the end of one of its last processes."""
+        before = self._processes
+        self._processes = {
+            gpu_key(gpu): gpu.processes if _is_known(gpu) else before.get(gpu_key(gpu), ())
+            for gpu in snapshot.gpus
+        }
+        ends = [event for event in snapshot.events if event.kind == "process_end"]
+        if not ends:
+            return
+        jobs = {p.pid: _job(p) for listed in before.values() for p in listed if p.kind != "graphics"}
+        running = {_job(process) for listed in self._processes.values() for process in listed}
+        over = set(jobs.values()) - running
+        for event in ends:
+            if event.pid in jobs and jobs[event.pid] in over:
+                over.remove(jobs[event.pid])
+                yield event
+
+
+def _is_known(gpu: Gpu) -> bool:
+    """Whether a process that is not in its list is not on it."""
+    return gpu.processes_listed or gpu.error_kind == ErrorKind.LOST
+
+
+def _job(process: Process) -> Hashable:
+    return process.job or process.pid
+
+
+def _state_event(gpu: Gpu, snapshot: Snapshot) -> Event:
+    for event in snapshot.events:
+        if (event.gpu_index, event.state) == (gpu.index, gpu.state):
+            return event
+    text = f"{'Already' if gpu.state_began_earlier else 'Now'} {gpu.state}: {gpu.reason or 'no reason given'}"
+    return Event(snapshot.time, "state", text, gpu.index, gpu.uuid, state=gpu.state)
