@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from gputop.analysis.summary import Summary, summary_json
 from gputop.commands.shared.options import add_flags, checked, warn
-from gputop.commands.shared.stderr import say, width
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.terminal import say, stderr_width
 from gputop.formatting.units import parse_time
 from gputop.output.summary import run_lines
 from gputop.selection import visible_gpus
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     gc.freeze()
     gc.enable()
     if args.output is not None:
-        from gputop.commands.shared.result_file import check_result_file
+        from gputop.output.report_files import check_result_file
 
         check_result_file(args.output, args.record)
     with contextlib.ExitStack() as cleanup:
@@ -62,7 +62,9 @@ def run(args: argparse.Namespace) -> int:
         )
         outcome = measured.run(args.command, warn, at_end=_ignore_signals)
         summary = outcome.summary if args.gpu else _of_the_command(outcome)
-        say("\n".join(["", *run_lines(summary, width(), MEMORY_INTERVAL_S, outcome.timeout_was_blind)]))
+        say(
+            "\n".join(["", *run_lines(summary, stderr_width(), MEMORY_INTERVAL_S, outcome.timeout_was_blind)])
+        )
     if outcome.problem:
         warn(f"the figures are incomplete, because measuring stopped early: {outcome.problem}")
     if recorder and (recorder.problem or recorder.lost):
@@ -94,7 +96,7 @@ def _of_the_command(outcome: "Outcome") -> Summary:
 
 def _write(path: str, summary: Summary) -> None:
     """The command's own failure is the more important news."""
-    from gputop.commands.shared.result_file import write_result_file
+    from gputop.output.report_files import write_result_file
 
     try:
         write_result_file(path, summary_json(summary))

@@ -5,24 +5,22 @@ import re
 import shlex
 import shutil
 import signal
-import sys
 
 from gputop.analysis.search import Search
 from gputop.commands.shared.consent import check_allocation, confirm_others, with_privilege
 from gputop.commands.shared.options import add_flags, checked, warn
-from gputop.commands.shared.result_file import check_result_file, write_result_file
-from gputop.commands.shared.stderr import say
 from gputop.commands.shared.stopping import on_stop
 from gputop.control.client.controller import ControllerClient
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe_lock
 from gputop.formatting.secrets import mask
+from gputop.formatting.terminal import say, wants_colour
 from gputop.formatting.text import clean
 from gputop.jobs.launch import check_visible
 from gputop.measuring.knobs import TuningKnob, find_knob
 from gputop.measuring.sweep import Sweep
 from gputop.model import Gpu
-from gputop.output.plain import encoded_as, is_utf8, wants_colour
+from gputop.output.report_files import check_result_file, write_result_file
 from gputop.output.summary import ENERGY_METHODS
 from gputop.output.tune import chart_lines, table_lines, tune_json, verdict_lines
 from gputop.selection import select_gpus
@@ -135,14 +133,14 @@ def _report(
     ]
     if search.trials:
         width = shutil.get_terminal_size().columns
-        lines += [*chart_lines(search, width, colour=wants_colour(), ascii_only=not is_utf8()), ""]
+        lines += [*chart_lines(search, width, colour=wants_colour()), ""]
     lines += [f"Warning: {doubt}" for doubt in sweep.doubts]
     if not sweep.finished:
         lines.append("The search was cut short, so these are the results so far.")
     lines += verdict_lines(search, knob.label, lock_line)
     text = "\n".join(lines)
     try:
-        print(encoded_as(sys.stdout.encoding, text), flush=True)
+        print(text, flush=True)
     finally:
         if args.output is not None:
             uuids = [gpu.uuid or "" for gpu in gpus]

@@ -1,7 +1,6 @@
 """Restore the GPUs that were left behind, and those that you kept. A living holder is never disturbed."""
 
 import argparse
-import sys
 from typing import NamedTuple
 
 from gputop.commands.shared.consent import confirm_others, with_privilege
@@ -12,7 +11,6 @@ from gputop.control.settings import Refusal
 from gputop.control.users import caller
 from gputop.formatting.locks import describe, describe_lock
 from gputop.model import Gpu, Lock
-from gputop.output.plain import encoded_as
 from gputop.sources.local import LocalSource, list_gpus
 
 EXAMPLES = """\
@@ -53,16 +51,12 @@ def _abandoned() -> list[_Target]:
     for uuid, lock in sorted(journal.read_locks().items(), key=lambda item: names.get(item[0], item[0])):
         name = names.get(uuid, uuid)
         if lock.status == "held":
-            _say(f"{name} stays at {describe_lock(lock)}.")
+            print(f"{name} stays at {describe_lock(lock)}.")
         elif lock.status == "kept" and lock.user != caller().name:
-            _say(f"{name} stays at {describe_lock(lock)}. Ending that takes --gpu and --force.")
+            print(f"{name} stays at {describe_lock(lock)}. Ending that takes --gpu and --force.")
         else:
             targets.append(_Target(name, uuid, lock))
     return targets
-
-
-def _say(text: str) -> None:
-    print(encoded_as(sys.stdout.encoding, text))  # a user's name need not be ASCII
 
 
 def _named(args: argparse.Namespace) -> tuple[list[_Target], bool]:

@@ -1,11 +1,13 @@
-"""What a terminal can show: colour, and an ASCII stand-in for each glyph that gputop draws."""
+"""Writing to a terminal: its colour, its width, and an ASCII stand-in for each glyph that gputop draws."""
 
 import codecs
+import contextlib
 import io
 import os
 import sys
 from typing import TextIO
 
+_WIDTH_OF_A_LOG = 100
 _STAND_INS = {
     "▁▂▃▄▅▆▇█■░▒▓": "_.-=+*##|.:%",
     "▌▐▊▎▏▕▔▼▲": "|| |||-v^",
@@ -36,3 +38,17 @@ def _stand_in(error: UnicodeError) -> tuple[str, int]:
 def wants_colour() -> bool:
     """Whether the standard output should be coloured."""
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def say(text: str) -> None:
+    """Writes a summary or a line of progress to stderr."""
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        print(text, file=sys.stderr, flush=True)
+
+
+def stderr_width() -> int:
+    """The width of stderr's terminal, wherever a command's stdout goes."""
+    try:
+        return os.get_terminal_size(2).columns or _WIDTH_OF_A_LOG
+    except OSError:
+        return _WIDTH_OF_A_LOG

@@ -21,6 +21,8 @@ _LONGEST_DOUBT_S = 10  # after which a GPU that holds up the timeout is too
 
 
 class Outcome(NamedTuple):
+    """What came of one run of a command."""
+
     summary: Summary
     before: Snapshot
     interrupted_by: int | None  # a signal that we got, and the command with us
@@ -29,7 +31,10 @@ class Outcome(NamedTuple):
 
 
 class CommandRun:
-    """One run, on the main thread. `gpus` is the LIST to report, and `confine_to` what the command sees."""
+    """One measured run of a command, on the main thread.
+
+    `gpus` is the LIST to report, and `confine_to` the GPUs that the command sees.
+    """
 
     def __init__(
         self,
@@ -69,7 +74,7 @@ class CommandRun:
         warn: Callable[[str], None],
         at_end: Callable[[], None] = lambda: None,
     ) -> Outcome:
-        """`at_end` is called as soon as the command has ended, when signals are ours again."""
+        """Runs the command to its end. `at_end` is called just then, when signals are ours again."""
         try:
             start_time, began = time.time(), time.monotonic()
             job = RunningCommand(command, self._confine_to)

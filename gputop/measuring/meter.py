@@ -21,11 +21,10 @@ _LAST_SAMPLE_WITHIN_S = 10
 
 
 class Meter:
-    """Takes the first sample before it returns, and the last one in `stop`.
+    """A thread that samples this host into a summariser, from its creation until `stop`.
 
     `listeners` get each analysed snapshot, once the summariser has it. A `detailed` meter watches memory
-    between samples, reads SM activity unless `gpm` is off, and samples more often at first. The host's
-    own figures are read only `with_host`, and the processes' SM shares each time only with `fresh_shares`.
+    between samples, reads SM activity unless `gpm` is off, and samples more often at first.
     """
 
     def __init__(
@@ -70,7 +69,7 @@ class Meter:
         return os.getpid() != self._pid
 
     def stop(self, *, work_has_ended: bool = False) -> None:
-        """If the work has ended, so that the GPU is idle again, the last sample stays out of the means."""
+        """Takes the last sample. If the work has ended, the GPU is idle, so it stays out of the means."""
         if self.inherited or self._stopping.is_set():
             return
         self._work_has_ended = work_has_ended

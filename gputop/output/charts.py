@@ -9,7 +9,6 @@ from typing import NamedTuple
 # plotext takes colours by number; these are the terminal's own, so they suit light and dark alike.
 COLOURS = {"red": 1, "green": 2, "yellow": 3, "blue": 4, "magenta": 5, "cyan": 6}
 _COLOUR_CODE = re.compile(r"\x1b\[([\d;]*)m")
-_ASCII_FRAME = str.maketrans("─│┌┐└┘├┤┬┴┼°–", "-|+++++++++ -")
 _Range = tuple[float, float]
 
 
@@ -32,7 +31,6 @@ def line_chart(
     x_ticks: Mapping[float, str] | None = None,
     y_ticks: Mapping[float, str] | None = None,
     colour: bool = False,
-    ascii_only: bool = False,
 ) -> list[str]:
     """The chart's lines, with a frame and ticks. With `colour` they hold ANSI codes."""
     import plotext  # 20 ms, which most runs never need
@@ -54,11 +52,11 @@ def line_chart(
         for xs, ys in _stretches(one, x_low, x_high):
             # A point far outside the axes takes plotext many seconds.
             ys = [min(y_high, max(y_low, y)) for y in ys]
-            draw(xs, ys, marker=one.marker or ("*" if ascii_only else "braille"), color=COLOURS[one.colour])
+            draw(xs, ys, marker=one.marker or "braille", color=COLOURS[one.colour])
     text: str = plotext.build()
     if not colour:
         text = _COLOUR_CODE.sub("", text)
-    return (text.translate(_ASCII_FRAME) if ascii_only else text).splitlines()[:height]
+    return text.splitlines()[:height]
 
 
 def colour_runs(line: str) -> list[tuple[str, str | None]]:

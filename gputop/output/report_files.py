@@ -93,3 +93,15 @@ def _same(path: str, other: str | int) -> bool:
         return os.path.samestat(os.stat(path), os.stat(other))
     except OSError:
         return False
+
+
+def check_result_file(path: str, recording: str | None = None) -> None:
+    """Checks the `--output` of `run` or `tune` before the long wait. An earlier result there survives."""
+    if recording and os.path.realpath(path) == os.path.realpath(recording):
+        raise UsageError(f"--output {shown(path)} would overwrite a recording. Choose another name.")
+    check_output("--output", path)
+
+
+def write_result_file(path: str, line: str) -> None:
+    with output_file(path, private=False) as file:
+        print(line, file=file)

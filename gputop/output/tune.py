@@ -63,7 +63,7 @@ def table_lines(search: Search, label: _Label) -> list[str]:
     return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]).rstrip() for row in rows]
 
 
-def chart_lines(search: Search, width: int, *, colour: bool, ascii_only: bool) -> list[str]:
+def chart_lines(search: Search, width: int, *, colour: bool) -> list[str]:
     trials = (search.baseline, *search.trials)
 
     def points(chosen: Sequence[Trial], hue: str, marker: str) -> Series:
@@ -85,7 +85,6 @@ def chart_lines(search: Search, width: int, *, colour: bool, ascii_only: bool) -
         x_ticks=x_ticks,
         y_ticks=y_ticks,
         colour=colour,
-        ascii_only=ascii_only,
     )
     return ["Energy against time:  B baseline  * best  o allowed  x too slow", *chart]
 

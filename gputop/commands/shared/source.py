@@ -14,10 +14,7 @@ _COUNTER_SPAN_S = 0.102  # the driver gives activity only between two readings o
 
 
 def open_source(args: argparse.Namespace, *, screen_only: bool = False) -> Source:
-    """Imports only the source that it opens, since start-up time counts.
-
-    With `screen_only` the snapshots are neither stored nor exported, so what no screen needs is left out.
-    """
+    """The source that the flags ask for. Only that one is imported, since start-up time counts."""
     _check_flags(args)
     interval = args.interval or _DEFAULT_INTERVAL_S
     if args.demo:
@@ -54,14 +51,14 @@ def warmed_up(source: Source) -> Iterator[Snapshot]:
 
 
 def analysed(source: Iterable[Snapshot], args: argparse.Namespace) -> Iterator[Snapshot]:
-    """States are judged from everyone's processes, so `--user` cannot make a GPU look free."""
+    """The snapshots with their states. These come before `--user`, so it cannot make a GPU look free."""
     analyser = Analyser()
     for snapshot in source:
         yield for_user(analyser.add(snapshot), args.user)
 
 
 def for_user(snapshot: Snapshot, user: str | None) -> Snapshot:
-    """Without other users' processes, and the events about them."""
+    """A copy without other users' processes, and without the events about them."""
     if user is None:
         return snapshot
     gpus = tuple(
