@@ -125,6 +125,9 @@ class Lock:
     power_limit_w: float | None = None
     # Why not to trust it: the journal file is torn or foreign, or the card does not run at these settings.
     problem: str | None = None
+    # The site's power limit, which root kept. Another lock on the GPU stays beneath it, and returns to it.
+    baseline_w: float | None = None
+    held_back: str | None = None  # the throttle reason that keeps a working card below its locked clock
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,7 @@ class Gpu:
     sampled_at: float | None = None  # when it last answered
     _: KW_ONLY
     vendor: str = "nvidia"  # the default is right for files and hosts of releases that knew no other
+    minor_number: int | None = None  # the N of /dev/nvidiaN, which Slurm counts by. It need not be `index`
     error: str | None = None
     error_kind: str | None = None  # an ErrorKind, where the source knows it
 
@@ -286,6 +290,13 @@ def group_key(user: str | None, job: str | None, namespace: str | None = None) -
     """What to file a GROUP under, in place of the PID that it lacks."""
     owner = f"{user}\n{job}\n{namespace}" if namespace else f"{user}\n{job}"  # as recordings have it
     return zlib.crc32(owner.encode()) | FIRST_GROUP_KEY
+
+
+def is_baseline(lock: Lock) -> bool:
+    """Whether it is only the site's power limit, which stands in nobody's way."""
+    if lock.baseline_w is None or lock.status != "kept":
+        return False
+    return (lock.power_limit_w, lock.clock_max_mhz, lock.memory_clock_mhz) == (lock.baseline_w, None, None)
 
 
 def is_gap(earlier: Snapshot, later: Snapshot) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from gputop import states
-from gputop.model import Gpu, Snapshot
+from gputop.model import Gpu, Snapshot, is_baseline
 
 _SHAREABLE = (states.FREE, states.PARKED, states.LIGHT, states.BUSY)
 
@@ -30,7 +30,7 @@ def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collect
         return "in an unknown state" if gpu.state == states.UNKNOWN else gpu.state
     if gpu.mig:  # CUDA cannot use such a GPU whole
         return "split by MIG"
-    if gpu.lock:
+    if gpu.lock and not is_baseline(gpu.lock):
         return "locked"
     if gpu.uuid in taken:
         return "held by another pick of yours"

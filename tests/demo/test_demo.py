@@ -37,7 +37,7 @@ def test_its_figures_are_possible_and_complete_for_days():
         assert all(gpu.memory_used_mib + 480 <= gpu.memory_total_mib for gpu in snapshot.gpus)
     gpu = Analyser().add(snapshot).gpus[0]
     unknown = {name for name, value in dataclasses.asdict(gpu).items() if value is None}
-    assert unknown == {"error", "error_kind", "fan_percent", "lock", "memory_spike_mib"}
+    assert unknown == {"error", "error_kind", "fan_percent", "lock", "memory_spike_mib", "minor_number"}
 
 
 def test_a_lock_lowers_the_clock_and_the_power_until_it_is_closed():

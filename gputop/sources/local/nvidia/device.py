@@ -54,6 +54,8 @@ class NvidiaDevice(Device):
             if name not in identity and (text := self._calls.ask(function, self._handle)):
                 identity[name] = clean(text)
                 identity["memory_shared"] = bool(_SHARES_HOST_MEMORY.search(identity.get("name", "")))
+        if identity.get("minor_number") is None:
+            identity["minor_number"] = self._calls.ask(nvml.nvmlDeviceGetMinorNumber, self._handle)
         return identity
 
     def read(self, now: float) -> DeviceReading:
