@@ -1,9 +1,9 @@
-"""The energy counter and the SM shares are read only for what needs them, and no state is later for it."""
+"""Costly readings are taken only for what needs them, and no state is named later for it."""
 
 import pytest
 
 from gputop.analysis.analyser import Analyser
-from tests.helpers import gputop
+from tests.helpers import eventually, gputop
 from tests.rig.machine import GPU_IS_LOST
 
 # Each `step()` is a sample one second later.
@@ -95,3 +95,10 @@ def test_every_state_is_named_in_the_same_second_as_with_every_reading(machine, 
                 states.append(analyser.add(local.get("step()")).gpus[0].state)
     assert named[0] == named[1]
     assert {"busy", "parked", "light", "stalled"} <= set(named[0])
+
+
+def test_the_hosts_figures_can_wait_until_after_the_first_snapshot(machine, source):
+    local = source(machine("h100"), interval=0.1, host="later")
+    local.run("stream = iter(source); next(stream)")
+    assert not local.get("'psutil' in sys.modules")
+    assert eventually(lambda: local.get("next(stream)").ram_total_mib)
