@@ -19,6 +19,8 @@ STATES, PROBLEM_STATES = tuple(states.STATES), states.PROBLEMS
 # The `kind` of a row for all of a user's processes in one job. Its `pid` is a `group_key`, null in JSON.
 GROUP = "group"
 FIRST_GROUP_KEY = 2**31  # far above any PID
+# A recording keeps a status as its place in this list, so a new one goes last.
+PROCESS_STATUSES = ("running", "sleeping", "disk_sleep", "stopped", "zombie", "ended")
 
 
 class ErrorKind:
@@ -91,13 +93,26 @@ class Process:
     job: str | None = None  # slurm:ID, docker:ID, podman:ID, containerd:ID or pod:NAME
     namespace: str | None = None  # the Kubernetes namespace of its pod
     container: str | None = None  # the container, where `job` names the Slurm job or pod around it
+    label: str | None = None  # what it is, where we recognise it: `notebook maps.ipynb`
+    job_key: str | None = None  # opaque, and the same for exactly the processes of one job on this host
+    rank: int | None = None
+    parent_pid: int | None = None
+    status: str | None = None  # one of PROCESS_STATUSES
+    idle_since: float | None = None  # since when it has run nothing on this GPU
+    idle_began_earlier: bool = False  # we did not see it at work before that
     mig_uuid: str | None = None
     memory_mib: Annotated[Reading, _memory("GPU memory", "GPU memory that it holds")] = None
     memory_peak_mib: Annotated[Reading, _memory("Peak", "The most GPU memory that we saw it hold")] = None
     memory_growth_mib_s: Annotated[Reading, _rate("Growth", "Steady growth of its GPU memory, or 0")] = None
     sm_percent: Annotated[Reading, _percent("SM", "Share of time in which its kernels ran")] = None
     cpu_percent: Annotated[Reading, Quantity("CPU", "%", "CPU use; 100 is one core")] = None
+    tree_cpu_percent: Annotated[
+        Reading, Quantity("CPU with children", "%", "CPU use, with that of its children that are on no GPU")
+    ] = None
     ram_mib: Annotated[Reading, _memory("RAM", "Resident host memory")] = None
+    loaders: Annotated[Reading, Quantity("Loaders", "", "PyTorch data-loader workers among its children")] = (
+        None
+    )
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ class DamageError(sqlite3.DatabaseError):
 
 def reading(column: schema.Column) -> str:
     """SQL for a sample in its own unit, or NULL if it cannot be true."""
+    if column.name in schema.WORDS:
+        return schema.word(column.name)
     value = f"/ {column.scale}.0" if column.scale > 1 else "+ 0"
     return f'CASE WHEN "{column.name}" {_in_range(column)} THEN "{column.name}" {value} END'
 
@@ -127,6 +129,7 @@ class Decoder:
             else:
                 values = facts.copy()
                 values.update(zip(names, row))  # noqa: B905
+                values["idle_began_earlier"] = bool(values.get("idle_began_earlier"))
                 running[row[-2]] = build(Process, values)
         for gpu_id in touched:
             processes.listed[gpu_id] = tuple(processes.running[gpu_id].values())

@@ -29,7 +29,13 @@ class _Rows:
         self._columns = schema.columns(connection, table)
         fields = [column.name for column in self._columns]
         self.values: Callable[[object], tuple[Any, ...]] = operator.attrgetter(*fields)
-        self._ranges = [(c.name, c.low, c.high, c.scale) for c in self._columns]
+        self._ranges = [(c.name, c.low, c.high, c.scale) for c in self._columns if c.name not in schema.WORDS]
+        self._words = [
+            (name, {word: place for place, word in enumerate(schema.WORDS[name])})
+            for name in fields
+            if name in schema.WORDS
+        ]
+        fields.sort(key=schema.WORDS.__contains__)  # as `add_sample` gives them
         names = ["id", *schema.TABLES[table].links, *(f'"{name}"' for name in fields)]
         self.insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
         self.next_id: int = connection.execute(f"SELECT ifnull(max(id), 0) + 1 FROM {table}").fetchone()[0]
@@ -42,6 +48,7 @@ class _Rows:
             else round(value * by)
             for name, low, high, by in self._ranges
         ]
+        readings += [places.get(getattr(record, name)) for name, places in self._words]
         return self._add(links, readings)
 
     def add_facts(self, record: object, *links: int) -> int:
@@ -58,7 +65,7 @@ def _cell(column: schema.Column, value: Any) -> Any:
         return None
     if column.nested:
         return json.dumps(to_plain(value), separators=(",", ":"))
-    if column.name in ("command", "error", "text"):  # an event's text quotes a command in short
+    if column.name in ("command", "label", "error", "text"):  # an event's text quotes a command in short
         return mask(value, shortened=column.name == "text")
     return value
 
@@ -68,7 +75,7 @@ class _Host:
     """What the file already says about a host."""
 
     known: dict[tuple[Any, ...], int] = field(default_factory=dict)  # rows of facts, by content
-    memory: dict[int, tuple[float | None, float | None]] = field(default_factory=dict)  # by process row
+    memory: dict[int, tuple[Any, ...]] = field(default_factory=dict)  # `_essentials`, by process row
     whole_at_ms: int | None = None
     since_whole: int = 0
 
@@ -145,12 +152,18 @@ class Encoder:
 
     def _add_processes(self, host: _Host, processes: dict[int, Process], whole: bool) -> None:
         samples, before = self._rows["process_sample"], host.memory
-        host.memory = {row: (p.memory_mib, p.memory_peak_mib) for row, p in processes.items()}
+        host.memory = {row: _essentials(process) for row, process in processes.items()}
         for row in sorted(before.keys() - processes.keys()):
             samples.add_sample(Process(0), row, 1)
         for row, process in processes.items():
             if whole or host.memory[row] != before.get(row):
                 samples.add_sample(process, row, 0)
+
+
+def _essentials(process: Process) -> tuple[Any, ...]:
+    """What is written as soon as it changes. The rest waits until all processes are written."""
+    halted = process.status if process.status in ("stopped", "zombie", "ended") else None
+    return process.memory_mib, process.memory_peak_mib, halted
 
 
 def write_all(connection: sqlite3.Connection, snapshots: Iterable[Snapshot]) -> None:

@@ -11,7 +11,7 @@ import sys
 import typing
 from typing import Any, NamedTuple
 
-from gputop.model import Event, Gpu, Process, Snapshot, quantities
+from gputop.model import PROCESS_STATUSES, Event, Gpu, Process, Snapshot, quantities
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"GPUt", "big")
@@ -63,15 +63,18 @@ _MOVED = {
     "gpu_status": "memory_total_mib memory_reserved_mib power_limit_w clock_max_mhz memory_clock_mhz pstate "
     "pcie_generation pcie_width nvlink_count ecc_corrected ecc_uncorrected remapped_rows",
     "gpu_sample": "memory_spike_mib",
+    "process_sample": "status idle_since idle_began_earlier",
 }
+# Words that change too often for a table of facts. A sample has a word's place in its list.
+WORDS = {"status": PROCESS_STATUSES}
 # SQLite spends eight bytes on a fraction, and one to three on most whole numbers.
 _USUAL_DECIMALS = 3
 _FEWER_DECIMALS = {
     0: "utilization memory_utilization encoder_utilization decoder_utilization fan_percent sm_percent "
     "memory_used_mib memory_spike_mib memory_mib memory_peak_mib ram_mib ram_used_mib swap_used_mib "
-    "temperature_c memory_temperature_c clock_mhz "
+    "temperature_c memory_temperature_c clock_mhz status idle_since idle_began_earlier loaders "
     "pcie_tx_mib_s pcie_rx_mib_s nvlink_tx_mib_s nvlink_rx_mib_s",
-    1: "sm_activity sm_occupancy tensor_activity dram_activity cpu_percent energy_j",
+    1: "sm_activity sm_occupancy tensor_activity dram_activity cpu_percent tree_cpu_percent energy_j",
     2: "load",
 }
 
@@ -155,7 +158,7 @@ def _add_column(connection: sqlite3.Connection, record: type, name: str) -> None
     usual = _HOMES[record][name not in quantities(record)]
     moved = (t for t, names in _MOVED.items() if TABLES[t].record is record and name in names.split())
     table = next(moved, usual)
-    affinity = "NUMERIC" if _kinds(record)[name] in (int, float, bool) else "TEXT"
+    affinity = "NUMERIC" if _kinds(record)[name] in (int, float, bool) or name in WORDS else "TEXT"
     connection.execute(f'ALTER TABLE {table} ADD COLUMN "{name}" {affinity}')
     if TABLES[table].samples:
         decimals = next((d for d, names in _FEWER_DECIMALS.items() if name in names.split()), _USUAL_DECIMALS)
@@ -165,12 +168,24 @@ def _add_column(connection: sqlite3.Connection, record: type, name: str) -> None
 def _create_views(connection: sqlite3.Connection) -> None:
     for view, (first, tables, source) in _VIEWS.items():
         fields = (
-            f'{table}."{name}"{f" / {scale}.0" if scale > 1 else ""} AS "{name}"'
+            f'{_in_a_view(table, name, scale)} AS "{name}"'
             for table in tables
             for name, scale in _scales(connection, table).items()
         )
         connection.execute(f"DROP VIEW IF EXISTS {view}")
         connection.execute(f"CREATE VIEW {view} AS SELECT {first}, {', '.join(fields)} FROM {source}")
+
+
+def word(name: str) -> str:
+    """SQL for the word that a sample stands for."""
+    cases = " ".join(f"WHEN {place} THEN '{word}'" for place, word in enumerate(WORDS[name]))
+    return f'CASE "{name}" {cases} END'
+
+
+def _in_a_view(table: str, name: str, scale: int) -> str:
+    if name in WORDS:
+        return word(name)
+    return f'{table}."{name}" / {scale}.0' if scale > 1 else f'{table}."{name}"'
 
 
 def _scales(connection: sqlite3.Connection, table: str) -> dict[str, int]:

@@ -99,15 +99,16 @@ def test_a_pid_from_another_namespace_gets_no_name_and_no_signal(machine, source
 
 
 @pytest.mark.skipif(in_pid_namespace(), reason="in a container, a missing PID is doubted at once")
-def test_a_process_that_ended_before_we_looked_is_not_taken_for_a_foreign_one(machine, source):
+def test_a_listed_process_that_has_ended_says_so_and_is_not_taken_for_a_foreign_one(machine, source):
     rig = machine("h100")
     local = source(rig)
     local.gpu()
     (ended := subprocess.Popen(["true"])).wait()
     rig.process(0, ended.pid, 100)
-    process = local.process(ended.pid, until=bool)
-    assert (process.memory_mib, process.command, process.foreign) == (100, None, False)
-    local.process(ended.pid, until=lambda one: one.foreign)  # once the driver goes on listing it
+    local.process(ended.pid, until=lambda one: one.status == "ended")
+    for _ in range(3):
+        process = local.process(ended.pid, until=bool)
+        assert (process.memory_mib, process.status, process.foreign) == (100, "ended", False)
 
 
 def test_a_jump_of_the_wall_clock_changes_no_identity_and_is_reported(machine, source):

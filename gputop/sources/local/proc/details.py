@@ -12,6 +12,7 @@ from gputop.errors import GputopError
 from gputop.formatting.text import clean
 from gputop.model import Process
 from gputop.sources import ProcessDetails
+from gputop.sources.local.proc.nodes import ProcessNodes
 from gputop.sources.local.proc.signals import require_same_process
 
 # Named one by one where a prefix could take in a secret.
@@ -37,7 +38,8 @@ def details(process: Process) -> ProcessDetails:
 
 
 def _describe(root: psutil.Process) -> ProcessDetails:
-    facts = root.as_dict(["cmdline", "cwd", "environ"])
+    facts = root.as_dict(["cmdline", "cwd"])
+    node = ProcessNodes().get(root.pid)
     statuses = _read_each([root, *root.children(recursive=True)], psutil.Process.status)
     tree = [one for one, status in statuses.items() if one is root or status != psutil.STATUS_ZOMBIE]
     _read_each(tree, psutil.Process.cpu_percent)  # the start of the span
@@ -49,7 +51,7 @@ def _describe(root: psutil.Process) -> ProcessDetails:
         children=max(len(tree) - 1, 0),
         tree_cpu_percent=round(sum(_read_each(tree, psutil.Process.cpu_percent).values()), 1),
         tree_ram_mib=round(sum(_read_each(tree, lambda one: one.memory_info().rss / 2**20).values()), 1),
-        variables=None if facts["environ"] is None else _variables(facts["environ"]),
+        variables=None if node is None or node.environment is None else _variables(node.environment),
     )
 
 
@@ -74,9 +76,9 @@ def _parents(process: psutil.Process) -> tuple[tuple[int, str], ...]:
     return tuple(parents)
 
 
-def _variables(environment: dict[str, str]) -> tuple[tuple[str, str], ...]:
+def _variables(environment: dict[bytes, bytes]) -> tuple[tuple[str, str], ...]:
     return tuple(
         (clean(name), clean(value))
         for name, value in sorted(environment.items())
-        if _VARIABLES.fullmatch(name)
+        if _VARIABLES.fullmatch(clean(name))
     )

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from gputop.formatting.text import clean
+from gputop.sources.local.proc.pods import pod_name
 
 _SLURM = re.compile(rb"[/_]slurm[^/\n]*/(?:[^\n]*/)?job_(\d+)")
-_POD = re.compile(rb"kubepods[^\n]*pod([0-9a-f]{8})[-_0-9a-f]{24,28}")
 _ID = rb"([0-9a-f]{12})[0-9a-f]{52}\b"
 _CONTAINERS = (
     ("docker", re.compile(rb"(?:docker[-/:]|/moby/)" + _ID)),
@@ -15,7 +14,6 @@ _CONTAINERS = (
     ("cri-o", re.compile(rb"crio[-:]" + _ID)),
     ("container", re.compile(rb"kubepods[^\n]*/" + _ID)),  # the cgroupfs driver does not name the runtime
 )
-_LONGEST_NAME = 253  # of a pod
 
 
 def job_and_container(cgroups: bytes, environment: Mapping[bytes, bytes]) -> tuple[str | None, str | None]:
@@ -28,19 +26,13 @@ def job_and_container(cgroups: bytes, environment: Mapping[bytes, bytes]) -> tup
         ),
         None,
     )
-    job = _slurm_job(cgroups, environment) or _pod(cgroups, environment)
+    job = slurm_job(cgroups, environment)
+    if job is None and (pod := pod_name(cgroups, environment)):
+        job = f"pod:{pod}"
     return (job, container) if job else (container, None)
 
 
-def _slurm_job(cgroups: bytes, environment: Mapping[bytes, bytes]) -> str | None:
+def slurm_job(cgroups: bytes, environment: Mapping[bytes, bytes]) -> str | None:
     found = _SLURM.search(cgroups)
     number = found[1] if found else environment.get(b"SLURM_JOB_ID") or environment.get(b"SLURM_JOBID", b"")
     return f"slurm:{number.decode()}" if number.isdigit() and len(number) <= 20 else None
-
-
-def _pod(cgroups: bytes, environment: Mapping[bytes, bytes]) -> str | None:
-    found = _POD.search(cgroups)
-    if not found and b"KUBERNETES_SERVICE_HOST" not in environment:
-        return None
-    name = environment.get(b"POD_NAME") or environment.get(b"HOSTNAME") or (found and found[1])
-    return f"pod:{clean(name, _LONGEST_NAME)}" if name else None

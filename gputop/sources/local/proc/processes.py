@@ -9,12 +9,16 @@ from typing import Any
 from gputop.model import Process, build
 from gputop.sources.local.backend import DeviceReading, ListedProcess, Listing, ProcessKey
 from gputop.sources.local.proc import procfs
-from gputop.sources.local.proc.tracked import TrackedProcess, UserNames
+from gputop.sources.local.proc.children import ProcessTree
+from gputop.sources.local.proc.grouping import JobEvidence, job_keys
+from gputop.sources.local.proc.nodes import ProcessNodes
+from gputop.sources.local.proc.tracked import ProcReaders, TrackedProcess, UserNames
 from gputop.sources.local.threads import TaskQueue, ThreadGroup
 
 UPDATES_PER_S = 64
 _SHARE_FOR_PREFERRED = 7 / 8  # the rest keeps the others from starving
 _SHORTEST_UPDATE_S = 1.8  # every other sample, at the usual interval
+_COST_OF_A_CHILD = 1 / 4  # of an update
 _NAMES_WAIT_S = 1.5
 _FOREIGN = {"foreign": True}
 _LAST_UPDATE = operator.attrgetter("updated_at")
@@ -28,16 +32,19 @@ class ProcessTracker:
         self.preferred: Collection[int] = ()
         self._users = UserNames(threads)
         self._in_namespace = procfs.in_pid_namespace()
-        self._device_files = device_files
         self._host_pids = False
         self._tracked: dict[int, TrackedProcess] = {}
+        tree = ProcessTree(self._tracked)
+        self._readers = ProcReaders(self._users, ProcessNodes(), tree, self._in_namespace, device_files)
+        self._evidence: dict[int, JobEvidence] = {}
+        self._job_keys: dict[int, str] = {}
         self._rows: dict[int, dict[ProcessKey, tuple[tuple[Any, ...], Process]]] = {}
         self._allowance, self._allowed_at = float(UPDATES_PER_S), time.monotonic()
 
     def notice(self, keys: Iterable[ProcessKey]) -> None:
         """Has new PIDs looked up at once, while they live. Any thread may call it."""
         tracked = self._tracked
-        new = [self._track(pid) for pid, _ in keys if pid not in tracked]
+        new = [TrackedProcess(pid, self._readers) for pid, _ in keys if pid not in tracked]
         self.tasks.add([one.update for one in new if tracked.setdefault(one.pid, one) is one])
 
     def update(
@@ -59,6 +66,7 @@ class ProcessTracker:
         self._users.tasks.finish(deadline)
         if missing := [one for one in current if one.missing_at is not None and not one.foreign]:
             self._judge_missing(missing, {pid for pid, _ in listed}, began)
+        self._group(current)
         # One PID that is not ours casts doubt on all that are not verified.
         self._host_pids = self._in_namespace and any(one.foreign for one in current)
 
@@ -79,17 +87,20 @@ class ProcessTracker:
                 None if shares is None else shares.get(pid, 0),
                 peaks[key].memory_mib if key in peaks else None,
                 None if foreign else names.get(one.uid),
+                None if foreign else self._job_keys.get(pid),
                 _FOREIGN if foreign else one.facts,
             )
             row = before.get(key)
             rows[key] = row if row and row[0] == inputs else (inputs, _process(key, *inputs))
         return tuple([process for _, process in rows.values()])
 
-    def _track(self, pid: int) -> TrackedProcess:
-        return TrackedProcess(pid, self._users, self._in_namespace, self._device_files)
+    def _group(self, current: list[TrackedProcess]) -> None:
+        evidence = {one.pid: one.evidence for one in current if one.evidence and not one.foreign}
+        if evidence != self._evidence:
+            self._evidence, self._job_keys = evidence, job_keys(evidence, evidence)
 
     def _judge_missing(self, missing: list[TrackedProcess], listed: set[int], began: float) -> None:
-        """Marks a PID that does not exist as foreign if the driver goes on listing it, and not just ended.
+        """Marks a PID that we have never seen as foreign, if the driver goes on listing it.
 
         In a container there is no waiting for that, or a bystander could be named meanwhile.
         """
@@ -101,7 +112,7 @@ class ProcessTracker:
     def _due(self, current: list[TrackedProcess]) -> list[TrackedProcess]:
         now = time.monotonic()
         self._allowance = min(UPDATES_PER_S, self._allowance + (now - self._allowed_at) * UPDATES_PER_S)
-        self._allowed_at, room = now, int(self._allowance)
+        self._allowed_at, room = now, max(int(self._allowance), 0)
         due = [
             one
             for one in current
@@ -113,7 +124,7 @@ class ProcessTracker:
             first = [one for one in due if one.pid in preferred]
             first = heapq.nsmallest(int(room * _SHARE_FOR_PREFERRED), first, _LAST_UPDATE)
             due = first + sorted(set(due).difference(first), key=_LAST_UPDATE)[: room - len(first)]
-        self._allowance -= len(due)
+        self._allowance -= sum(1 + one.children.count * _COST_OF_A_CHILD for one in due)
         for one in due:
             one.queued = True
         return due
@@ -125,6 +136,7 @@ def _process(
     share: int | None,
     peak_mib: float | None,
     user: str | None,
+    job_key: str | None,
     facts: dict[str, Any],
 ) -> Process:
     pid, mig_uuid = key
@@ -136,5 +148,6 @@ def _process(
         "memory_peak_mib": peak_mib,
         "sm_percent": share,
         "user": user,
+        "job_key": job_key,
     }
     return build(Process, values | facts)

@@ -11,6 +11,14 @@ from gputop.formatting.text import MAX_LENGTH, clean
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _KERNEL_THREAD = 0x200000
 _CHUNK = 16384
+_STATUSES = {
+    b"R": "running",
+    b"D": "disk_sleep",
+    b"T": "stopped",
+    b"t": "stopped",
+    b"Z": "zombie",
+    b"X": "ended",
+}
 
 
 class Stat(NamedTuple):
@@ -23,11 +31,17 @@ class Stat(NamedTuple):
     parent: int
     ended: bool
     kernel: bool
+    status: str  # one of model.PROCESS_STATUSES
+    reaped_cpu_s: float  # used by the children that it has waited for
 
 
 def read(pid: int, name: str) -> bytes | None:
+    return _read(f"/proc/{pid}/{name}")
+
+
+def _read(path: str) -> bytes | None:
     try:
-        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return None
     try:
@@ -70,6 +84,8 @@ def stat(pid: int) -> Stat | None:
         int(fields[1]),
         fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,  # a leader can end before its threads
         bool(int(fields[6]) & _KERNEL_THREAD),
+        _STATUSES.get(fields[0], "sleeping"),
+        (int(fields[13]) + int(fields[14])) / ticks,
     )
 
 
@@ -86,9 +102,38 @@ def command(pid: int, limit: int = MAX_LENGTH) -> str | None:
 
 def environment(pid: int) -> dict[bytes, bytes] | None:
     block = read(pid, "environ")
-    if block is None:
-        return None
+    return None if block is None else parse_environment(block)
+
+
+def parse_environment(block: bytes) -> dict[bytes, bytes]:
     return {name: value for name, _, value in (item.partition(b"=") for item in block.split(b"\0"))}
+
+
+def link(pid: int, name: str) -> str | None:
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return None
+
+
+def pids() -> set[int]:
+    """Every process that we may see."""
+    try:
+        return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+    except OSError:
+        return set()
+
+
+def latest_pid() -> bytes:
+    """The PID that was given out last. While it stays the same, no process has started."""
+    return (_read("/proc/loadavg") or b"").rpartition(b" ")[2]
+
+
+def was_ever_given_out(pid: int) -> bool:
+    """False for a PID that is above the kernel's limit, or above its count of forks since boot."""
+    limit = (_read("/proc/sys/kernel/pid_max") or b"").split()
+    forks = (_read("/proc/stat") or b"").partition(b"\nprocesses ")[2].split(None, 1)
+    return bool(limit and forks) and pid < min(int(limit[0]), 2 * int(forks[0]))  # a failed fork uses one too
 
 
 def exists(pid: int) -> bool:
