@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gputop.model import Process
@@ -55,12 +56,16 @@ class StateTimes:
     def __init__(self) -> None:
         self.current, self._since = "", 0.0
         self._seconds: dict[str, float] = {}
+        # Hears of each spell as it ends: its state, its end, and the start of the next.
+        self.on_spell: Callable[[str, float, float], None] | None = None
 
     def change(self, state: str, began: float) -> None:
         began = max(began, self._since)
         self.resume(state, began, began)
 
     def resume(self, state: str, gap_from: float, now: float) -> None:
+        if self.on_spell:
+            self.on_spell(self.current, gap_from, now)
         self._seconds = self._until(gap_from)
         self.current, self._since = state, now
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from gputop.analysis.accumulators import LargestProcesses, Mean, StateTimes, rounded
 from gputop.analysis.energy import Energy
@@ -10,6 +11,9 @@ from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
 from gputop.formatting.secrets import mask
 from gputop.model import Gpu, Process, Snapshot, is_gap, state_age_s
+
+if TYPE_CHECKING:
+    from gputop.analysis.usage import GpuUsage, Usage
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class Summariser:
 
     `timed=False` is for logs without times. `owns` tells a command's processes from the others. With
     `unbroken`, a gap was only our own delay within one measurement, so the energy counter may span it.
+    A `usage` is given each GPU's time and energy to share out.
     """
 
     def __init__(
@@ -94,8 +99,10 @@ class Summariser:
         use_counter: bool = True,
         unbroken: bool = False,
         owns: Callable[[Process], bool] | None = None,
+        usage: "Usage | None" = None,
     ) -> None:
         self._timed, self._use_counter, self._unbroken, self._owns = timed, use_counter, unbroken, owns
+        self._usage = usage
         self._hosts: dict[str, _HostTotals] = {}
 
     def add(self, snapshot: Snapshot, weight: float = 1.0) -> None:
@@ -107,10 +114,14 @@ class Summariser:
         for gpu in snapshot.gpus:
             totals = host.gpus.get(gpu.uuid or gpu.index) or host.totals_for(gpu)
             totals.add_time(gpu, snapshot, host.elapsed, follows, self._unbroken)
+            if self._usage:
+                totals.add_holders(gpu, snapshot.host, self._usage)
             if gpu.error is None:
                 totals.add_readings(gpu, weight)
                 if gpu.processes:
                     totals.add_processes(gpu.processes, self._owns)
+        if self._usage:
+            self._usage.add_memory(snapshot.host)
 
     def summary(self) -> Summary:
         gpus = tuple(
@@ -168,6 +179,7 @@ class _GpuTotals:
         self._memory_peak = -1.0
         self._sized = gpu
         self._states = StateTimes()
+        self._usage: GpuUsage | None = None
         self._snapshot: Snapshot | None = None
         self._first = self._now = self._gap_s = 0.0
 
@@ -189,6 +201,10 @@ class _GpuTotals:
             self._states.change(gpu.state, now - state_age_s(gpu, snapshot))
         self._snapshot, self._now = snapshot, now
         self._energy.add(now, gpu.energy_j, gpu.power_w)
+
+    def add_holders(self, gpu: Gpu, host: str, usage: "Usage") -> None:
+        self._usage = self._usage or usage.follow(host, self._states, self._energy)
+        self._usage.add(gpu, self._now)
 
     def add_readings(self, gpu: Gpu, weight: float) -> None:
         self._samples += 1

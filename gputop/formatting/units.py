@@ -69,4 +69,6 @@ def format_power(watts: float) -> str:
 
 def format_energy(joules: float) -> str:
     watt_hours = joules / 3600
+    if watt_hours >= 1000:
+        return f"{watt_hours / 1000:,.2f} kWh"
     return f"{joules:,.0f} J ({watt_hours:,.{3 if watt_hours < 1 else 1}f} Wh)"
