@@ -8,6 +8,7 @@ import shlex
 import signal
 import sys
 import threading
+from dataclasses import replace
 
 from gputop.commands.shared.consent import check_allocation, confirm_others, with_privilege
 from gputop.commands.shared.options import add_flags, checked, warn
@@ -107,7 +108,8 @@ def _apply(
     uuids = [gpu.uuid or "" for gpu in gpus]
     cards = [reading.result() for reading in [controller.capabilities(uuid) for uuid in uuids]]
     for gpu, card in zip(gpus, cards, strict=True):
-        _check_values(asked, card, gpu)
+        sets_baseline = args.keep and os.geteuid() == 0
+        _check_values(asked, replace(card, baseline_w=None) if sets_baseline else card, gpu)
     confirm_others(gpus, force=args.force)
     held = with_privilege(
         controller, lambda: controller.apply(uuids, asked, keep=args.keep).result(), sudo=args.sudo

@@ -19,7 +19,7 @@ from gputop.formatting.text import clean
 from gputop.jobs.launch import check_visible
 from gputop.measuring.knobs import TuningKnob, find_knob
 from gputop.measuring.sweep import Sweep
-from gputop.model import Gpu
+from gputop.model import Gpu, is_baseline
 from gputop.output.report_files import check_result_file, write_result_file
 from gputop.output.summary import ENERGY_METHODS
 from gputop.output.tune import chart_lines, table_lines, tune_json, verdict_lines
@@ -95,7 +95,7 @@ def _choose(text: str, force: bool) -> list[Gpu]:
     for gpu in gpus:
         if gpu.error or not gpu.uuid:
             raise GputopError(f"GPU {gpu.index} cannot be tuned: {gpu.error or 'no UUID'}. Leave it out.")
-        if gpu.lock:
+        if gpu.lock and not is_baseline(gpu.lock):
             remedy = "Wait for it to end" if gpu.lock.status == "held" else "Run `gputop unlock` first"
             raise GputopError(f"GPU {gpu.index} is already locked: {describe_lock(gpu.lock)}. {remedy}.")
         if gpu.energy_j is None and gpu.power_w is None:

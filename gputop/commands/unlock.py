@@ -1,6 +1,9 @@
 """Restore the GPUs that were left behind, and those that you kept. A living holder is never disturbed."""
 
 import argparse
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import NamedTuple
 
 from gputop.commands.shared.consent import confirm_others, with_privilege
@@ -9,14 +12,19 @@ from gputop.control import journal
 from gputop.control.client.controller import ControllerClient
 from gputop.control.settings import Refusal
 from gputop.control.users import caller
+from gputop.errors import UsageError
 from gputop.formatting.locks import describe, describe_lock
-from gputop.model import Gpu, Lock
+from gputop.jobs.slurm_gpus import ended_jobs_gpus
+from gputop.jobs.terminals import describe_holder
+from gputop.model import Gpu, Lock, changed, is_baseline
+from gputop.selection import select_gpus
 from gputop.sources.local import LocalSource, list_gpus
 
 EXAMPLES = """\
   gputop unlock                   what was left behind, and what you kept
   gputop unlock --gpu 0           also a clock lock that another tool set, as with nvidia-smi -lgc
   gputop unlock --gpu 0 --force   also what another user kept
+  gputop unlock --after-job       in Slurm's epilog: what the ended job left on its GPUs
 """
 
 
@@ -28,17 +36,32 @@ class _Target(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "--gpu", "--sudo", "--force")
+    parser.add_argument(
+        "--after-job",
+        action="store_true",
+        help="on the ended Slurm job's GPUs, restore what was left behind and what its user kept",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    targets, failed = _named(args) if args.gpu else (_abandoned(), False)
+    job_user = _job_user(args) if args.after_job else None
+    if job_user:
+        targets, failed = _left_by_job(args.gpu, job_user)
+    else:
+        targets, failed = _named(args) if args.gpu else (_abandoned(), False)
     if not targets:
         if not failed:
             print("Nothing to restore.")
         return int(failed)
     controller = ControllerClient()
+
+    def restore(uuid: str) -> "Future[list[str]]":
+        if job_user:
+            return controller.clean_up_after(uuid, job_user)
+        return controller.unlock(uuid, clear=bool(args.gpu), force=bool(args.gpu) and args.force)
+
     try:
-        failed |= not _unlock(controller, targets, args)
+        failed |= not _unlock(controller, targets, restore, args.sudo)
     finally:
         controller.close()
     return int(failed)
@@ -51,12 +74,46 @@ def _abandoned() -> list[_Target]:
     for uuid, lock in sorted(journal.read_locks().items(), key=lambda item: names.get(item[0], item[0])):
         name = names.get(uuid, uuid)
         if lock.status == "held":
+            print(f"{name} stays at {describe_lock(lock)}. {describe_holder(lock)}")
+        elif is_baseline(lock) and lock.user != caller().name:
             print(f"{name} stays at {describe_lock(lock)}.")
         elif lock.status == "kept" and lock.user != caller().name:
             print(f"{name} stays at {describe_lock(lock)}. Ending that takes --gpu and --force.")
         else:
             targets.append(_Target(name, uuid, lock))
     return targets
+
+
+def _job_user(args: argparse.Namespace) -> str:
+    if args.force:
+        raise UsageError("--after-job never ends another user's lock. Leave out --force.")
+    if not (user := os.environ.get("SLURM_JOB_USER")):
+        raise UsageError("--after-job is for Slurm's epilog, and SLURM_JOB_USER is not set. Leave it out.")
+    return user
+
+
+def _left_by_job(named: str | None, user: str) -> tuple[list[_Target], bool]:
+    """The job's GPUs that have something to restore, and whether one of them could not be identified."""
+    if not (locks := journal.read_locks()):
+        return [], False  # after most jobs, so the driver is not even opened
+    everything = list_gpus()
+    targets, failed = [], False
+    for gpu in select_gpus(named, everything) if named else ended_jobs_gpus(everything):
+        if not gpu.uuid and locks.keys() - {known.uuid for known in everything}:
+            warn(
+                f"GPU {gpu.index} may still be locked, and cannot be read: {gpu.error}. See `gputop status`."
+            )
+            failed = True
+        if not gpu.uuid or not (lock := locks.get(gpu.uuid)):
+            continue
+        if lock.status == "held" or is_baseline(lock) or (lock.status == "kept" and lock.user != user):
+            print(f"GPU {gpu.index} stays at {describe_lock(lock)}.")
+        else:
+            stays = lock.power_limit_w == lock.baseline_w
+            targets.append(
+                _Target(f"GPU {gpu.index}", gpu.uuid, changed(lock, power_limit_w=None) if stays else lock)
+            )
+    return targets, failed
 
 
 def _named(args: argparse.Namespace) -> tuple[list[_Target], bool]:
@@ -69,7 +126,14 @@ def _named(args: argparse.Namespace) -> tuple[list[_Target], bool]:
     free = [gpu for gpu in gpus if not obstacles[gpu.index]]
     # Putting back our own clock lock needs no leave. Clearing somebody else's might spoil their benchmark.
     confirm_others([gpu for gpu in free if not (gpu.lock and gpu.lock.clock_min_mhz)], force=args.force)
-    return [_Target(f"GPU {gpu.index}", gpu.uuid or "", gpu.lock) for gpu in free], len(free) < len(gpus)
+    targets = []
+    for gpu in free:
+        lock = gpu.lock
+        if lock and is_baseline(lock) and lock.user != caller().name and not args.force:
+            print(f"GPU {gpu.index} stays at {describe_lock(lock)}.")
+            lock = None  # only another tool's clock lock is cleared
+        targets.append(_Target(f"GPU {gpu.index}", gpu.uuid or "", lock))
+    return targets, len(free) < len(gpus)
 
 
 def _obstacle(gpu: Gpu, force: bool) -> str | None:
@@ -77,19 +141,23 @@ def _obstacle(gpu: Gpu, force: bool) -> str | None:
     if not gpu.uuid:
         return f"GPU {gpu.index} cannot be unlocked: {gpu.error}. See `gputop status`."
     if lock and lock.status == "held":
-        return f"GPU {gpu.index} is at {describe_lock(lock)}. It is put back when that process ends."
-    if lock and lock.status == "kept" and lock.user != caller().name and not force:
+        return f"GPU {gpu.index} is at {describe_lock(lock)}. {describe_holder(lock)}"
+    if lock and lock.status == "kept" and lock.user != caller().name and not (force or is_baseline(lock)):
         return f"GPU {gpu.index} is at {describe_lock(lock)}. To end that all the same, add --force."
     return None
 
 
-def _unlock(controller: ControllerClient, targets: list[_Target], args: argparse.Namespace) -> bool:
+def _unlock(
+    controller: ControllerClient,
+    targets: list[_Target],
+    restore: Callable[[str], "Future[list[str]]"],
+    sudo: bool,
+) -> bool:
     """All at once, so that a GPU that hangs holds up no other. Returns whether all went well."""
     waiting, failures = list(targets), {}
-    clear = bool(args.gpu)
 
     def attempt() -> None:
-        jobs = [(t, controller.unlock(t.uuid, clear=clear, force=clear and args.force)) for t in waiting]
+        jobs = [(target, restore(target.uuid)) for target in waiting]
         for target, job in jobs:
             try:
                 _tell(target, job.result())
@@ -102,18 +170,20 @@ def _unlock(controller: ControllerClient, targets: list[_Target], args: argparse
         if waiting:
             raise failures[waiting[0]]
 
-    with_privilege(controller, attempt, sudo=args.sudo)
+    with_privilege(controller, attempt, sudo=sudo)
     return all(refusal.cause == "permission" for refusal in failures.values())
 
 
 def _tell(target: _Target, notes: list[str]) -> None:
-    name, _, lock = target
+    name, uuid, lock = target
     if lock is None:
         print(f"{name}: its clocks are unlocked.")
     elif lock.problem:
         print(f"{name}: its clocks are unlocked, and its journal file is removed.")
         warn(f"{name} keeps its present power limit, as {lock.problem}. Check it in `gputop status`.")
     else:
-        print(f"{name}: restored, from {describe(lock)}.")
+        watts = journal.baseline_w(uuid)
+        stays = f" The site's baseline of {watts:g} W stays." if watts else ""
+        print(f"{name}: restored, from {describe(lock)}.{stays}")
     for note in notes:
         warn(note)

@@ -9,7 +9,7 @@ import re
 import stat
 import struct
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gputop.codec import from_plain, to_plain
@@ -27,6 +27,31 @@ _TRIES = 5
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """The site's power limit while another lock stands on it: what the file says again afterwards."""
+
+    uid: int
+    user: str
+    pid: int
+    since: float
+    power_limit_w: float
+    found_power_limit_w: float
+
+    def entry(self, uuid: str) -> "JournalEntry":
+        return JournalEntry(
+            uuid,
+            self.uid,
+            self.user,
+            self.pid,
+            self.since,
+            Settings(power_limit_w=self.power_limit_w),
+            found_power_limit_w=self.found_power_limit_w,
+            kept=True,
+            baseline=True,
+        )
+
+
+@dataclass(frozen=True)
 class JournalEntry:
     """The contents of one GPU's file. The fields are its keys, which may be added to but never changed."""
 
@@ -39,11 +64,36 @@ class JournalEntry:
     pending: Settings = UNCHANGED  # what it was about to be asked for, and may have accepted
     found_power_limit_w: float | None = None
     kept: bool = False
+    baseline: bool = False  # its power limit was kept by a gputop that itself ran as root
+    returns_to: Baseline | None = None
 
     @property
     def possible(self) -> Settings:
         """Everything that may be in force."""
         return self.settings | self.pending
+
+    def above_baseline(self) -> "JournalEntry":
+        """The same state with the site's limit set apart in `returns_to`, where putting back leaves it."""
+        watts, found = self.settings.power_limit_w, self.found_power_limit_w
+        if not (self.baseline and watts and found):
+            return self
+        rest = self.settings.without("power limit")
+        return replace(
+            self,
+            settings=rest,
+            found_power_limit_w=None,
+            kept=bool(rest.given()),
+            baseline=False,
+            returns_to=Baseline(self.uid, self.user, self.pid, self.since, watts, found),
+        )
+
+    def as_baseline(self) -> "JournalEntry":
+        """The reverse: this entry's power limit, or else the one that it returns to, is the site's."""
+        entry = replace(self, kept=True, baseline=True, returns_to=None)
+        if old := self.returns_to:
+            settings = Settings(power_limit_w=old.power_limit_w) | self.settings
+            return replace(entry, settings=settings, found_power_limit_w=old.found_power_limit_w)
+        return entry
 
 
 class JournalFile(NamedTuple):
@@ -79,6 +129,12 @@ def read_locks() -> dict[str, Lock]:
     uuids = (name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX))
     files = ((uuid, read(place, uuid)) for uuid in uuids if UUID.fullmatch(uuid))
     return {uuid: lock for uuid, file in files if file and (lock := as_lock(file))}
+
+
+def baseline_w(uuid: str) -> float | None:
+    """The site's power limit for a GPU, if it has one."""
+    lock = read_locks().get(uuid)
+    return lock.baseline_w if lock else None
 
 
 def read(place: str, uuid: str) -> JournalFile | None:
@@ -130,6 +186,8 @@ def _decode(plain: Any, uuid: str) -> JournalEntry | None:
     for key, settings in (("settings", entry.settings), ("pending", entry.pending)):
         if settings_from_plain(plain.get(key, {})) != settings:
             return None
+    if plain.get("returns_to") is not None and entry.returns_to is None:
+        return None
     restorable = entry.possible.power_limit_w is None or entry.found_power_limit_w is not None
     return entry if restorable else None
 
@@ -148,5 +206,11 @@ def as_lock(file: JournalFile) -> Lock | None:
     status = "held" if file.held else "kept" if entry and entry.kept else "left_behind"
     if entry is None:
         return Lock(status, problem=file.problem)
-    settings = entry.settings if file.held else entry.possible
-    return Lock(status, entry.user, entry.pid, entry.since, **settings.given()) if settings.given() else None
+    above = entry.above_baseline()
+    site = above.returns_to
+    watts = site.power_limit_w if site else None
+    if site and not (above.settings if file.held else above.possible).given():
+        return Lock("kept", site.user, site.pid, site.since, power_limit_w=watts, baseline_w=watts)
+    if not (given := (entry.settings if file.held else entry.possible).given()):
+        return None
+    return Lock(status, entry.user, entry.pid, entry.since, **given, baseline_w=watts)

@@ -12,8 +12,10 @@ from gputop.control.journal import UUID
 from gputop.control.settings import UNCHANGED, Refusal, Settings, settings_from_plain
 
 MAX_LINE = 65536
+# Set for a controller that its owner starts itself. sudo drops it, so root's rights are then the owner's own.
+DIRECT_VARIABLE = "GPUTOP_STARTED_WITHOUT_SUDO"
 _MAX_GPUS = 256
-_ON_GPUS = ("check", "apply", "restore", "unlock")
+_ON_GPUS = ("check", "apply", "restore", "unlock", "after_job")
 _SWITCHES = ("keep", "clear", "force")
 
 
@@ -31,6 +33,11 @@ class Request:
     clear: bool = False
     force: bool = False
     pid: int | None = None
+    each: tuple[Settings, ...] = ()  # if the GPUs get different values: those of each, in place of `settings`
+    user: str | None = None  # for `after_job`: whose job it was
+
+    def settings_for(self, uuid: str) -> Settings:
+        return self.each[self.gpus.index(uuid)] if self.each else self.settings
 
 
 class LineSplitter:
@@ -81,11 +88,21 @@ def parse_request(message: dict[str, Any] | None) -> Request:
         raise Refusal(f"a request is hello with a pid, end, or one of {', '.join(_ON_GPUS)}.", "value")
     if not (type(gpus) is list and 0 < len(gpus) <= _MAX_GPUS and all(map(_is_uuid, gpus))):
         raise Refusal("a request names whole GPUs, by their full UUIDs.", "value")
-    settings = settings_from_plain(message.get("settings", {}))
+    uuids, each, user = tuple(dict.fromkeys(gpus)), message.get("each", []), message.get("user")
+    if not (type(each) is list and len(each) in (0, len(uuids))):
+        raise Refusal("give the same settings for all GPUs, or one set for each.", "value")
+    if op == "after_job" and type(user) is not str:
+        raise Refusal("say whose job it was.", "value")
+    settings, *own = (_settings(plain, op) for plain in (message.get("settings", {}), *each))
+    keep, clear, force = (message.get(switch) is True for switch in _SWITCHES)
+    return Request(op, uuids, settings, keep, clear, force, each=tuple(own), user=user)
+
+
+def _settings(plain: Any, op: str) -> Settings:
+    settings = settings_from_plain(plain)
     if settings is None or (op == "apply" and not settings.given()):
         raise Refusal("give a clock range or a memory clock in whole MHz, or a power limit in W.", "value")
-    keep, clear, force = (message.get(switch) is True for switch in _SWITCHES)
-    return Request(op, tuple(dict.fromkeys(gpus)), settings, keep, clear, force)
+    return settings
 
 
 def _is_uuid(name: Any) -> bool:

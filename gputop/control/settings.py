@@ -59,6 +59,7 @@ class Capabilities:
     no_power_limit: str | None = None
     power_limit_w: float | None = None  # as set now
     persistence: bool | None = None
+    baseline_w: float | None = None  # the site's limit, which no other may exceed
 
 
 class Refusal(GputopError):
@@ -86,6 +87,12 @@ def nearest(steps: Sequence[int], value: float) -> int:
     return min(steps[max(0, above - 1) : above + 1], key=lambda step: abs(step - value))
 
 
+def share_of_top(steps: Sequence[int], percent: float) -> int:
+    """That percentage of the highest step: the nearest step, or the bare figure if it is out of range."""
+    mhz = steps[-1] * percent / 100
+    return nearest(steps, mhz) if steps[0] <= mhz <= steps[-1] else round(mhz)
+
+
 def stepped(steps: Sequence[int], value: float, by: int) -> int:
     """The step that is `by` places from `value`, stopping at either end."""
     return steps[max(0, min(len(steps) - 1, steps.index(nearest(steps, value)) + by))]
@@ -108,6 +115,12 @@ def fit(settings: Settings, card: Capabilities, name: str) -> Settings:
     if watts is not None:
         _check(name, "power limit", (watts,), card.power_range_w or (), card.no_power_limit)
         watts = round(float(watts), 3)  # the driver counts milliwatts
+        if card.baseline_w and watts > card.baseline_w:
+            raise Refusal(
+                f"{name} cannot take a power limit of {_number(watts)} W, which is above the site's "
+                f"baseline. Choose {_number(card.baseline_w)} W or less.",
+                "value",
+            )
     return Settings(low, high, memory, watts)
 
 

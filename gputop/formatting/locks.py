@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from gputop.model import Lock
+from gputop.model import THROTTLE_REASONS, Lock, is_baseline
 
 
 class _HasSettings(Protocol):
@@ -34,4 +34,11 @@ def describe_lock(lock: Lock) -> str:
     """A lock in words: `1410 MHz, held by ml (PID 4242)`, `…, kept by ml` or `…, left behind by ml`."""
     by = f" by {lock.user}" if lock.user else ""
     pid = f" (PID {lock.pid})" if lock.status == "held" and lock.pid else ""
-    return f"{describe(lock)}, {lock.status.replace('_', ' ')}{by}{pid}"
+    role = " as the site's baseline" if is_baseline(lock) else ""
+    return f"{describe(lock)}, {lock.status.replace('_', ' ')}{by}{pid}{role}"
+
+
+def describe_throttle(reason: str) -> str:
+    """A throttle reason in words, such as `at its power limit`. One from a newer release keeps its name."""
+    known = THROTTLE_REASONS.get(reason)
+    return known.meaning if known else reason

@@ -56,4 +56,6 @@ def _power_limits(index: int, card: Capabilities) -> set[int]:
         raise GputopError(f"the power limit of GPU {index} cannot be set: {cause}.{instead}")
     low, high = card.power_range_w
     lowest = math.ceil(low / _POWER_STEP_W) * _POWER_STEP_W
-    return set(range(lowest, int(min(high, card.power_limit_w or high)) + 1, _POWER_STEP_W))
+    return set(
+        range(lowest, int(min(high, card.power_limit_w or high, card.baseline_w or high)) + 1, _POWER_STEP_W)
+    )

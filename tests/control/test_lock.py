@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 from unittest import mock
 
@@ -88,7 +89,10 @@ def test_it_holds_until_ctrl_c_and_yields_to_nobody(machine, terminal):
     named = gputop(rig, "unlock", "--gpu", 0, "--force")
     for result in (second, named):
         assert result.returncode == 1 and f"(PID {screen.pid})" in result.stderr
-    assert (gputop(rig, "unlock").returncode, len(rig.writes())) == (0, 1)
+    plain = gputop(rig, "unlock")
+    assert (plain.returncode, len(rig.writes())) == (0, 1)
+    for text in (named.stderr, plain.stdout):
+        assert re.search(rf"has held it for \d+s, on pts/\d+.* run `kill {screen.pid}`", text)
     screen.type("\x03")
     assert (screen.finish(), state(rig)) == (0, IDLE)
 

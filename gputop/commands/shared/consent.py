@@ -11,35 +11,16 @@ from gputop.control.client.interface import Control
 from gputop.control.settings import Refusal
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
-from gputop.formatting.text import clean
+from gputop.jobs.slurm_gpus import outside_the_job
 from gputop.model import Gpu
-from gputop.selection import visible_gpus
 
 _Result = TypeVar("_Result")
 
 
 def check_allocation(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu], *, force: bool) -> None:
     """Inside a Slurm job, refuses a GPU that is not known to be the job's."""
-    job = os.environ.get("SLURM_JOB_ID") or os.environ.get("SLURM_JOBID")
-    if force or not job:
-        return
-    allocated = _allocated(all_gpus)
-    if outside := [gpu for gpu in gpus if gpu.index not in allocated]:
-        raise UsageError(
-            f"GPU {outside[0].index} is not known to belong to Slurm job {clean(job)}, whose GPUs here are: "
-            f"{', '.join(map(str, sorted(allocated))) or 'none'}. To change it all the same, add --force."
-        )
-
-
-def _allocated(all_gpus: Sequence[Gpu]) -> set[int]:
-    """The job's GPUs. Slurm's own list counts too, as a job may unset or overwrite CUDA_VISIBLE_DEVICES."""
-    visible = {gpu.index for gpu in visible_gpus(all_gpus)}
-    listed = os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS") or ""
-    numbers = {int(number) for number in listed.split(",") if number.isdecimal()}
-    if not numbers or any(gpu.mig for gpu in all_gpus):  # with MIG, Slurm numbers instances and not GPUs
-        return visible if "CUDA_VISIBLE_DEVICES" in os.environ else set()
-    # Where a cgroup hides the other GPUs, the driver numbers the job's afresh from 0.
-    return visible if len(all_gpus) <= len(numbers) else visible & numbers
+    if not force and (objection := outside_the_job(gpus, all_gpus)):
+        raise UsageError(f"{objection} To change it all the same, add --force.")
 
 
 def confirm_others(gpus: Iterable[Gpu], *, force: bool) -> None:

@@ -12,11 +12,22 @@ from collections import deque
 from typing import Any
 
 from gputop.control import journal
-from gputop.control.protocol import MAX_LINE, LineSplitter, Request, outcome_of, parse_line, request_line
+from gputop.control.protocol import (
+    DIRECT_VARIABLE,
+    MAX_LINE,
+    LineSplitter,
+    Request,
+    outcome_of,
+    parse_line,
+    request_line,
+)
 from gputop.control.settings import Refusal
 from gputop.formatting.text import clean
 
 _SILENT_FOR_S = 30
+# In the words of both sudo and sudo-rs.
+_WANTS_PASSWORD = re.compile("(password|authentication) (is )?required|terminal is required", re.IGNORECASE)
+_WRONG_PASSWORD = re.compile("password|incorrect authentication|authentication failed", re.IGNORECASE)
 
 
 def command_line() -> list[str]:
@@ -95,8 +106,9 @@ class ControllerConnection:
         self._output.close()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        command, environment = command_line(), dict(os.environ)
+        command, environment = command_line(), os.environ | {DIRECT_VARIABLE: "1"}
         if self._sudo:
+            del environment[DIRECT_VARIABLE]
             command = ["sudo", *([] if self._prompt else ["-n"]), "--", *command]
             if not self._prompt:
                 environment["LC_ALL"] = "C"  # we read its answer
@@ -120,20 +132,20 @@ class ControllerConnection:
         if os.path.realpath(theirs) != os.path.realpath(ours):
             raise Refusal(
                 f"under sudo the lock journal is in {theirs!r}, but here it is in {ours!r}, so the lock "
-                f"would not show. Set {journal.FOLDER_VARIABLE} to the first, or have sudoers set it."
+                f"would not show. Set {journal.FOLDER_VARIABLE} to the first, or make that a link to ours."
             )
 
     def _why_silent(self) -> Refusal:
-        said = "".join(self._last_error_line).removeprefix("sudo: ").rstrip(".") or "no answer"
+        said = re.sub("^sudo(-rs)?: ", "", "".join(self._last_error_line)).rstrip(".") or "no answer"
         if not self._sudo:
             return Refusal(f"the controller did not start: {said}. Check the installation.")
-        wants_password = re.search("(password|authentication) is required", said)
+        wants_password = _WANTS_PASSWORD.search(said)
         if self._process.returncode == -signal.SIGINT or (wants_password and self._prompt and os.isatty(0)):
             return Refusal("sudo was cancelled, so nothing was changed.")
         if wants_password:
             cause = "failed" if self._prompt else "password"
             return Refusal("sudo needs a password, and got none. Try again in a terminal.", cause)
-        if "password" in said:
+        if _WRONG_PASSWORD.search(said):
             return Refusal(f"sudo refused: {said}. Try again.")
         return Refusal(
             f"sudo did not start the controller: {said}. "

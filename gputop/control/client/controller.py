@@ -6,10 +6,12 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
+from dataclasses import replace
 from typing import Any
 
+from gputop.control import journal
 from gputop.control.client.connection import ControllerConnection
 from gputop.control.client.interface import Control
 from gputop.control.client.supervisor import CLOSED, ControllerSupervisor
@@ -46,6 +48,11 @@ class ControllerClient(Control):
         """Changes all of these GPUs or none. With `keep`, the settings outlast the controller."""
         return self._submit(Request("apply", tuple(uuids), settings, keep))
 
+    def apply_each(self, settings: Mapping[str, Settings], *, keep: bool) -> "Future[dict[str, Settings]]":
+        """`apply`, with each GPU's own values for the same knobs."""
+        each = tuple(settings.values())
+        return self._submit(Request("apply", tuple(settings), each[0], keep, each=each))
+
     def restore(self, uuids: Sequence[str]) -> "Future[None]":
         return self._submit(Request("restore", tuple(uuids)))
 
@@ -55,6 +62,10 @@ class ControllerClient(Control):
         `clear` also unlocks another tool's clock lock, and `force` what another user kept.
         """
         return self._submit(Request("unlock", (uuid,), clear=clear, force=force))
+
+    def clean_up_after(self, uuid: str, user: str) -> "Future[list[str]]":
+        """Restores what was left behind, or kept by `user`, and never the site's baseline."""
+        return self._submit(Request("after_job", (uuid,), user=user))
 
     def use_sudo(self, *, prompt: bool) -> None:
         if not self._supervisor.runs_through_sudo():
@@ -101,7 +112,7 @@ def _read_capabilities(uuid: str, future: "Future[Capabilities]") -> None:
     timer = threading.Timer(ANSWER_WITHIN_S, _settle, (future, no_answer(uuid)))
     timer.start()
     try:
-        _settle(future, SettingsReader(uuid).capabilities())
+        _settle(future, replace(SettingsReader(uuid).capabilities(), baseline_w=journal.baseline_w(uuid)))
     except Refusal as refusal:
         _settle(future, refusal)
     timer.cancel()

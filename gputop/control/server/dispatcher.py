@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from gputop.control.protocol import Request
+from gputop.control.protocol import DIRECT_VARIABLE, Request
 from gputop.control.reader import ANSWER_WITHIN_S, no_answer
 from gputop.control.server.transaction import GpuTransaction
 from gputop.control.settings import Refusal
@@ -25,6 +25,7 @@ class Dispatcher:
     def __init__(self) -> None:
         self.owner_pid = os.getppid()
         self._user = caller()
+        self._owner_is_root = os.geteuid() == 0 and DIRECT_VARIABLE in os.environ
         self._workers: dict[str, tuple[GpuTransaction, ThreadPoolExecutor]] = {}
         self._lock = threading.Lock()
         self._restoring: _Jobs | None = None
@@ -37,6 +38,7 @@ class Dispatcher:
             "check": GpuTransaction.check,
             "restore": GpuTransaction.restore,
             "unlock": lambda gpu: gpu.unlock(request.clear, request.force),
+            "after_job": lambda gpu: gpu.clean_up_after(request.user or ""),
         }
         results = _results(self._start(request.gpus, steps[request.op]))
         return [note for notes in results for note in notes or ()]
@@ -60,7 +62,9 @@ class Dispatcher:
         return problems
 
     def _apply(self, request: Request) -> dict[str, Any]:
-        jobs = self._start(request.gpus, lambda gpu: gpu.prepare(request.settings, request.keep))
+        jobs = self._start(
+            request.gpus, lambda gpu: gpu.prepare(request.settings_for(gpu.uuid), request.keep)
+        )
         try:
             _results(jobs)
             held = _results(jobs := self._start(request.gpus, GpuTransaction.change))
@@ -88,7 +92,8 @@ class Dispatcher:
         if uuid not in self._workers:
             if len(self._workers) >= _MAX_GPUS:
                 raise Refusal("no machine has that many GPUs.", "value")
-            self._workers[uuid] = GpuTransaction(uuid, self._user, self.owner_pid), ThreadPoolExecutor(1)
+            gpu = GpuTransaction(uuid, self._user, self.owner_pid, self._owner_is_root)
+            self._workers[uuid] = gpu, ThreadPoolExecutor(1)
         return self._workers[uuid]
 
 

@@ -135,15 +135,18 @@ class JournalLock:
 
     def _refuse_if_held(self) -> None:
         file = self.read()
-        if file and file.held and (lock := journal.as_lock(file)):
+        if file and (lock := journal.as_lock(file)) and lock.status == "held":
             raise Refusal(f"{self._name} is at {describe_lock(lock)}. Wait until that process ends.", "held")
 
     def _unwritable(self, error: OSError) -> Refusal:
-        root_could = error.errno in (errno.EACCES, errno.EPERM) and os.geteuid() != 0
+        if error.errno in (errno.EACCES, errno.EPERM) and os.geteuid() != 0:
+            return Refusal(
+                f"changing {self._name} needs root: you have no permission to write in {self._place!r}.",
+                "permission",
+            )
         return Refusal(
             f"cannot write the lock journal in {self._place!r}: {error.strerror}. "
-            f"It needs {'root, or ' if root_could else ''}a writable folder in {journal.FOLDER_VARIABLE}.",
-            "permission" if root_could else "failed",
+            f"It needs a writable folder in {journal.FOLDER_VARIABLE}."
         )
 
 

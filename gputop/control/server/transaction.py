@@ -20,12 +20,15 @@ _SAME_WITHIN_W = 1  # a card may round its limit
 class GpuTransaction:
     """The changes that this controller has made to one GPU. It is not thread-safe.
 
-    A change is `prepare` and `change`, and then perhaps `undo` or `keep`.
+    A change is `prepare` and `change`, and then perhaps `undo` or `keep`. The site's baseline is set apart
+    when the GPU is taken, so that only `keep` by root, and `unlock`, can change it.
     """
 
-    def __init__(self, uuid: str, user: User, pid: int) -> None:
-        self.name = uuid
-        self._blank = self._entry = JournalEntry(uuid, user.uid, user.name, pid, 0, UNCHANGED)
+    def __init__(self, uuid: str, user: User, pid: int, owner_is_root: bool) -> None:
+        self.uuid = self.name = uuid
+        self._owner_is_root = owner_is_root
+        self._blank = JournalEntry(uuid, user.uid, user.name, pid, 0, UNCHANGED)
+        self._entry = self._inherited = self._blank
         self._opened: SettingsWriter | None = None
         self._journal: JournalLock | None = None
         self._wanted = UNCHANGED
@@ -40,21 +43,26 @@ class GpuTransaction:
         """Raises what `prepare` would, as far as can be known without a change."""
         if self._journal is None:
             with self._take_gpu():
-                self._refuse_kept(self._inherit(), may_take_own=False)
+                self._inherit()
+                self._refuse_kept(self._entry.above_baseline(), may_take_own=False)
 
     def prepare(self, settings: Settings, keep: bool) -> None:
         """Checks the values, and takes the GPU."""
         self._before = None
-        self._wanted = fit(settings, self._card().capabilities(), self.name)
+        card = self._card().capabilities()
+        self._wanted = fit(settings, card, self.name)
         if self._journal is None:
             with self._take_gpu() as stay:
-                inherited = self._inherit()
-                self._refuse_kept(inherited, may_take_own=keep)
-                if inherited and not inherited.kept:
+                self._inherit()
+                self._entry = self._entry.above_baseline()
+                self._refuse_kept(self._entry, may_take_own=keep)
+                if not self._entry.kept:
                     self._put_back(KNOBS)  # or what was left behind would pass for what we found
-                    self._entry = self._blank
+                    self._entry = replace(self._blank, returns_to=self._entry.returns_to)
                 stay.pop_all()
         self._before = self._entry
+        if (site := self._entry.returns_to) and not (keep and self._owner_is_root):
+            fit(settings, replace(card, baseline_w=site.power_limit_w), self.name)
 
     def change(self) -> Settings:
         entry = self._entry
@@ -76,6 +84,8 @@ class GpuTransaction:
             self._put_back(knob for knob in now.knobs() if knob not in then.knobs())
             if moved := [knob for knob in then.knobs() if then.only([knob]) != now.only([knob])]:
                 self._set(self._entry, then.only(moved))
+            if before.kept:  # to the letter, with the baseline as a part of it if it was
+                self._write(self._inherited)
         finally:
             self._show_pending()
             if before.kept or not self._entry.possible.given():
@@ -83,7 +93,11 @@ class GpuTransaction:
 
     def keep(self) -> None:
         """Marks the settings as left on purpose, so that `restore` only gives up the GPU."""
-        self._write(replace(self._entry, kept=True))
+        entry, site = replace(self._entry, kept=True), self._entry.returns_to
+        adds_to_own = site is not None and site.uid == entry.uid and entry.settings.power_limit_w is None
+        is_sites = self._owner_is_root and (self._wanted.power_limit_w is not None or adds_to_own)
+        self._locked_journal().write(entry.as_baseline() if is_sites else entry)
+        self._entry = entry
 
     def restore(self) -> list[str]:
         """Puts back what we hold, and lets go even if that fails. Returns what it chose to leave."""
@@ -95,13 +109,17 @@ class GpuTransaction:
             self._leave()
 
     def unlock(self, clear: bool, force: bool) -> list[str]:
-        """Restores what has no holder. `clear` also unlocks clocks that the journal knows nothing of."""
-        if self._journal:
-            raise Refusal(f"{self.name} is held by this very process.", "held")
+        """Restores what has no holder. `clear` also unlocks clocks that the journal knows nothing of.
+
+        A lock that stands on the site's baseline returns to it. The baseline itself goes only for the user
+        who kept it, or with `force`.
+        """
         with self._take_gpu():
-            inherited = self._inherit(distrust_ok=clear)
+            self._inherit(distrust_ok=clear)
             if not force:
-                self._refuse_kept(inherited, may_take_own=True)
+                if self._entry.uid != self._blank.uid:
+                    self._entry = self._entry.above_baseline()
+                self._refuse_kept(self._entry, may_take_own=True)
             known = self._entry.possible.knobs()
             try:
                 notes = self._put_back(known)
@@ -111,12 +129,21 @@ class GpuTransaction:
                 notes = [str(refusal)]
             if clear:
                 self._clear(knob for knob in KNOBS if knob != _POWER and knob not in known)
-            self._locked_journal().erase()
+            self._record_no_lock()
             return notes
+
+    def clean_up_after(self, user: str) -> list[str]:
+        """Restores what was left behind, or kept by `user`, as far as the site's baseline."""
+        with self._take_gpu():
+            self._inherit()
+            self._entry = self._entry.above_baseline()
+            if self._entry.user != user:
+                self._refuse_kept(self._entry, may_take_own=False)
+            return self._put_back(KNOBS)
 
     def _card(self) -> SettingsWriter:
         if self._opened is None:
-            self._opened = SettingsWriter(self._blank.uuid)
+            self._opened = SettingsWriter(self.uuid)
             self.name = self._opened.name
         return self._opened
 
@@ -127,7 +154,9 @@ class GpuTransaction:
     @contextlib.contextmanager
     def _take_gpu(self) -> Iterator[contextlib.ExitStack]:
         """Locks the GPU's journal, and releases it at the end unless the stack is emptied."""
-        self._journal = JournalLock(self._blank.uuid, self._card().name)
+        if self._journal:
+            raise Refusal(f"{self.name} is held by this very process.", "held")
+        self._journal = JournalLock(self.uuid, self._card().name)
         with contextlib.ExitStack() as stack:
             stack.callback(self._leave)
             yield stack
@@ -136,7 +165,7 @@ class GpuTransaction:
         self._locked_journal().release()
         self._journal, self._entry = None, self._blank
 
-    def _inherit(self, distrust_ok: bool = False) -> JournalEntry | None:
+    def _inherit(self, distrust_ok: bool = False) -> None:
         """Takes on what an earlier controller kept or left behind."""
         file = self._locked_journal().read()
         if file and file.held:  # its guard file was removed, but it lives
@@ -146,11 +175,10 @@ class GpuTransaction:
                 f"{self.name} may be locked: {file.problem}. "
                 f"`gputop unlock --gpu {self._card().index}` unlocks its clocks and removes the file."
             )
-        self._entry = (file and file.entry) or self._blank
-        return file.entry if file else None
+        self._entry = self._inherited = (file and file.entry) or self._blank
 
-    def _refuse_kept(self, entry: JournalEntry | None, may_take_own: bool) -> None:
-        if entry and entry.kept and not (may_take_own and entry.uid == self._blank.uid):
+    def _refuse_kept(self, entry: JournalEntry, may_take_own: bool) -> None:
+        if entry.kept and not (may_take_own and entry.uid == self._blank.uid):
             force = "" if entry.uid == self._blank.uid else " --force"
             raise Refusal(
                 f"{self.name} is at {describe(entry.possible)}, kept by {entry.user}. "
@@ -233,4 +261,10 @@ class GpuTransaction:
             if self._entry.possible.given():
                 self._write(self._entry)
             else:
-                self._locked_journal().erase()
+                self._record_no_lock()
+
+    def _record_no_lock(self) -> None:
+        if site := self._entry.returns_to:
+            self._locked_journal().write(site.entry(self.uuid))
+        else:
+            self._locked_journal().erase()

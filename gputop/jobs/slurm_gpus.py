@@ -1,0 +1,57 @@
+"""Which of this host's GPUs belong to the Slurm job that our environment names."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from gputop.formatting.text import clean
+from gputop.model import Gpu
+from gputop.selection import visible_gpus
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def outside_the_job(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu]) -> str | None:
+    """Inside a Slurm job, a sentence that names the first of `gpus` which is not known to be the job's."""
+    job = os.environ.get("SLURM_JOB_ID") or os.environ.get("SLURM_JOBID")
+    if not job:
+        return None
+    allocated = _allocated(all_gpus)
+    if outside := [gpu for gpu in gpus if gpu.index not in allocated]:
+        return (
+            f"GPU {outside[0].index} is not known to belong to Slurm job {clean(job)}, whose GPUs here are: "
+            f"{', '.join(map(str, sorted(allocated))) or 'none'}."
+        )
+    return None
+
+
+def ended_jobs_gpus(all_gpus: Sequence[Gpu]) -> list[Gpu]:
+    """The GPUs of the job whose epilog this is. No cgroup hides the others here."""
+    names = os.environ.get(_VISIBLE, "")
+    if names.startswith(("GPU-", "MIG-")):  # as with MIG, where Slurm's numbers are those of instances
+        return list({gpu.index: gpu for gpu in visible_gpus(all_gpus)}.values())
+    return [] if any(gpu.mig for gpu in all_gpus) else _with_numbers(all_gpus, _listed())
+
+
+def _allocated(all_gpus: Sequence[Gpu]) -> set[int]:
+    """The job's GPUs. Slurm's own list counts too, as a job may unset or overwrite CUDA_VISIBLE_DEVICES."""
+    visible, numbers = {gpu.index for gpu in visible_gpus(all_gpus)}, _listed()
+    if not numbers or any(gpu.mig for gpu in all_gpus):
+        return visible if _VISIBLE in os.environ else set()
+    if len(all_gpus) <= len(numbers):  # a cgroup hides the others, and the driver numbers the job's afresh
+        return visible
+    return visible & {gpu.index for gpu in _with_numbers(all_gpus, numbers)}
+
+
+def _listed() -> set[int]:
+    listed = os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS") or ""
+    return {int(number) for number in listed.split(",") if number.isdecimal()}
+
+
+def _with_numbers(gpus: Sequence[Gpu], numbers: set[int]) -> list[Gpu]:
+    """Slurm counts device files, whose order need not be nvidia-smi's. A lost GPU has only its index."""
+    minors = {gpu.minor_number for gpu in gpus}
+    return [
+        gpu
+        for gpu in gpus
+        if gpu.minor_number in numbers or (gpu.minor_number is None and gpu.index in numbers - minors)
+    ]
