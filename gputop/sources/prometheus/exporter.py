@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from gputop.formatting.text import clean
 from gputop.model import GROUP, Gpu, Process, Snapshot, changed, group_key
 from gputop.sources.prometheus.frames import (
+    Frame,
     GpuSamples,
     NamedQuery,
     TargetKey,
@@ -46,10 +47,23 @@ class Exporter(ABC):
     def keep_only(self, hosts: Collection[str]) -> None:
         self._before = {host: gpus for host, gpus in self._before.items() if host in hosts}
 
-    def identity_query(self, scope: str = "") -> NamedQuery:
-        """A query that lists GPUs. Its values are the times of their scrapes."""
-        scraped = " or ".join(f"timestamp({anchor}{{{scope}}})" for anchor in self.anchors)
+    def identity_query(self, scope: str = "", anchor: str | None = None) -> NamedQuery:
+        """A query that lists GPUs, by one anchor or by all. Its values are the times of their scrapes."""
+        anchors = (anchor,) if anchor else self.anchors
+        scraped = " or ".join(f"timestamp({name}{{{scope}}})" for name in anchors)
         return NamedQuery(aggregate(scraped, ("job", *self.identity_labels)), self.identity)
+
+    def unlisted(self, frame: Frame) -> list[TargetKey]:
+        """The targets with a GPU that the overview shows, and the identity query did not list."""
+        return [
+            key
+            for key, cards in frame.items()
+            if any(
+                self.identity not in card.labelled
+                and not {*card.figures, *card.labelled}.isdisjoint(self.anchors)
+                for card in cards.values()
+            )
+        ]
 
     def gone_queries(self, seconds: int) -> list[NamedQuery]:
         """Queries that list the GPUs whose series have ended in that time."""

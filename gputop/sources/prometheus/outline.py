@@ -32,6 +32,7 @@ class ServerOutline(NamedTuple):
     # The latest moment that the server answers for, by its own clock. VictoriaMetrics stays 30 s behind.
     now: float
     commonest: Exporter
+    anchor: str  # the one of its anchors that most nodes have
     scrapes: ScrapeStatus
 
 
@@ -62,8 +63,9 @@ def outline(api: QueryApi, exporters: Sequence[Exporter], warnings: list[str]) -
                 scrapes.rates[job] = max(value, scrapes.rates.get(job, 0))
     if now is None or not 0 <= now < LAST_TIME:
         raise ServerError(NO_GPUS)
-    commonest = max(exporters, key=lambda exporter: max(counts.get(name, 0) for name in exporter.anchors))
-    return ServerOutline(now, commonest, scrapes)
+    anchor = max(candidates, key=lambda name: counts.get(name, 0))
+    commonest = next(exporter for exporter in exporters if anchor in exporter.anchors)
+    return ServerOutline(now, commonest, anchor, scrapes)
 
 
 def _rate_query(anchors: Sequence[str], seconds: int) -> str:

@@ -128,12 +128,16 @@ class PrometheusSource(FleetSource):
         ]
 
     def _list_nodes(self, frames: Frames, known: ServerOutline) -> _Nodes:
-        queries = [exporter.identity_query() for exporter in self._exporters]
-        queries += known.commonest.overview_queries()
+        """Each anchor costs the server as much again, so only nodes that lack the usual one are asked all."""
+        commonest = known.commonest
+        queries = [commonest.identity_query(anchor=known.anchor), *commonest.overview_queries()]
+        queries += [exporter.identity_query() for exporter in self._exporters if exporter is not commonest]
         if self._outline is None:  # from then on the directory remembers
             for exporter in self._exporters:
                 queries += [*exporter.gone_queries(REMEMBERED_S), *exporter.first_queries()]
         frames.fill(queries)
+        if unlisted := commonest.unlisted(frames.frames[0]):
+            frames.fill([commonest.identity_query(scope_of(unlisted))])
         self._directory.update(self._exporters, frames.frames[0], known.scrapes, known.now)
         return self._directory.best_targets()
 
