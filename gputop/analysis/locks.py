@@ -1,22 +1,59 @@
 """Notices when a lock begins, changes or ends, and when the card does not run at it."""
 
+from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.processes import PendingEvent
 from gputop.formatting.locks import describe, describe_lock
 from gputop.model import Gpu, Lock, changed
 
+# The throttle reasons that take a working card below its lock, the gravest first.
+HEAT = ("hardware_thermal", "software_thermal")
+_SLOWING = (
+    *HEAT,
+    "power_brake",
+    "hardware_slowdown",
+    "power_limit",
+    "board_limit",
+    "reliability",
+    "sync_boost",
+)
+
+
+def is_working(gpu: Gpu) -> bool:
+    """Whether this reading is one of work. Utilisation lags, so the driver's `idle` overrules it."""
+    if gpu.utilization is None:
+        return gpu.state in states.WORKING
+    return gpu.utilization > limits.IDLE_UTILIZATION and "idle" not in (gpu.throttle_reasons or ())
+
+
+def slowed_by(gpu: Gpu) -> str | None:
+    """The gravest throttle reason that lowers the card's clock now."""
+    reasons = gpu.throttle_reasons
+    return next((reason for reason in _SLOWING if reason in reasons), None) if reasons else None
+
+
+def runs_as_locked(gpu: Gpu, lock: Lock) -> bool:
+    """Whether its clock is as locked. A little less passes for rounding, unless the card is throttled."""
+    return not (_is_outside(gpu.clock_mhz, lock.clock_min_mhz, lock.clock_max_mhz) or _held_back(gpu, lock))
+
+
+def _held_back(gpu: Gpu, lock: Lock) -> str | None:
+    below = gpu.clock_mhz is not None and gpu.clock_mhz < (lock.clock_min_mhz or 0)
+    return slowed_by(gpu) if below and is_working(gpu) else None
+
 
 class LockWatch:
     """Follows one GPU's lock."""
 
-    __slots__ = ("_differs_from", "lock")
+    __slots__ = ("_differs_from", "_held_back_at", "lock")
 
     def __init__(self) -> None:
         self.lock: Lock | None = None
         self._differs_from: float | None = None
+        self._held_back_at = 0.0
 
     def add(self, gpu: Gpu, now: float, time: float, events: list[PendingEvent] | None) -> Lock | None:
-        """The lock with its `problem`. `events` is None at the first look, when nothing is new."""
+        """The lock with `problem` and `held_back`. `events` is None at the first look: nothing is new."""
         before, lock = self.lock, gpu.lock
         if lock is None:
             if before and gpu.error:  # a GPU that does not answer may not be matched to its journal
@@ -29,6 +66,12 @@ class LockWatch:
             before = self._differs_from = None
             if events is not None:
                 events.append(PendingEvent("lock", f"Locked at {describe_lock(lock)}", lock.pid))
+        if cause := _held_back(gpu, lock):
+            self._held_back_at = now
+        elif before and 0 <= now - self._held_back_at < limits.CLEAR_S:  # throttling comes and goes
+            cause = before.held_back
+        if cause != lock.held_back:
+            lock = changed(lock, held_back=cause)
         difference = None if lock.problem else _difference(gpu, lock)
         if difference is None:
             self._differs_from = None

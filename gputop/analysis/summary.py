@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from gputop.analysis.accumulators import LargestProcesses, Mean, StateTimes, rounded
+from gputop.analysis.clock_totals import ClockTotals
 from gputop.analysis.energy import Energy
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
@@ -52,6 +53,26 @@ class GpuSummary:
     seconds_by_state: Mapping[str, float] | None
     processes: tuple[ProcessSummary, ...]  # largest first
     other_processes: tuple[ProcessSummary, ...]  # those outside the command that was measured, if any was
+    clock_min_mhz: float | None = None  # the clocks are over the samples with work
+    clock_mean_mhz: float | None = None
+    clock_max_mhz: float | None = None
+    temperature_max_c: float | None = None
+    throttled_s: Mapping[str, float] | None = None  # by throttle reason
+    lock_held_ratio: float | None = None  # of the working time under a clock lock
+    warnings: tuple[str, ...] = ()  # sentences: why not to trust a figure
+
+
+@dataclass(frozen=True)
+class BudgetVerdict:
+    """Whether one figure of one GPU kept to its budget. One that is unknown has not."""
+
+    key: str
+    bound: str  # max or min
+    limit: float
+    host: str | None
+    index: int
+    value: float | None
+    passed: bool
 
 
 @dataclass(frozen=True)
@@ -62,6 +83,7 @@ class Summary:
     duration_s: float | None
     exit_status: int | None
     gpus: tuple[GpuSummary, ...]
+    budgets: tuple[BudgetVerdict, ...] = ()
 
 
 def summary_json(summary: Summary) -> str:
@@ -89,7 +111,7 @@ class Summariser:
 
     `timed=False` is for logs without times. `owns` tells a command's processes from the others. With
     `unbroken`, a gap was only our own delay within one measurement, so the energy counter may span it.
-    A `usage` is given each GPU's time and energy to share out.
+    A `usage` is given each GPU's time and energy to share out. A lock of `own_pid`'s is not warned of.
     """
 
     def __init__(
@@ -100,9 +122,10 @@ class Summariser:
         unbroken: bool = False,
         owns: Callable[[Process], bool] | None = None,
         usage: "Usage | None" = None,
+        own_pid: int | None = None,
     ) -> None:
         self._timed, self._use_counter, self._unbroken, self._owns = timed, use_counter, unbroken, owns
-        self._usage = usage
+        self._usage, self._own_pid = usage, own_pid
         self._hosts: dict[str, _HostTotals] = {}
 
     def add(self, snapshot: Snapshot, weight: float = 1.0) -> None:
@@ -125,7 +148,7 @@ class Summariser:
 
     def summary(self) -> Summary:
         gpus = tuple(
-            totals.summary(name, self._timed, self._use_counter)
+            totals.summary(name, self._timed, self._use_counter, self._own_pid)
             for name, host in sorted(self._hosts.items())
             for totals in sorted(host.gpus.values(), key=lambda totals: totals.named.index)
         )
@@ -175,7 +198,8 @@ class _GpuTotals:
         self._listed: tuple[Process, ...] = ()
         self._samples = 0
         self._utilization, self._sm_activity, self._power = Mean(), Mean(), Mean()
-        self._energy = Energy()
+        self._energy, self._clocks = Energy(), ClockTotals()
+        self._hottest: float | None = None
         self._memory_peak = -1.0
         self._sized = gpu
         self._states = StateTimes()
@@ -197,6 +221,8 @@ class _GpuTotals:
             self._gap_s += now - self._now
             self._states.resume(gpu.state, self._now, now)
             self._energy.skip_gap(keep_counter=unbroken)
+        else:
+            self._clocks.add_time(now - self._now)
         if gpu.state != self._states.current:
             self._states.change(gpu.state, now - state_age_s(gpu, snapshot))
         self._snapshot, self._now = snapshot, now
@@ -208,6 +234,10 @@ class _GpuTotals:
 
     def add_readings(self, gpu: Gpu, weight: float) -> None:
         self._samples += 1
+        self._clocks.add(gpu, weight)
+        celsius = gpu.temperature_c
+        if weight and celsius is not None and (self._hottest is None or celsius > self._hottest):
+            self._hottest = celsius
         if gpu.utilization is not None:
             self._utilization.add(gpu.utilization, weight)
         if gpu.sm_activity is not None:
@@ -232,7 +262,7 @@ class _GpuTotals:
             for process in processes:
                 self._processes.add(process)
 
-    def summary(self, host: str, timed: bool, use_counter: bool) -> GpuSummary:
+    def summary(self, host: str, timed: bool, use_counter: bool, own_pid: int | None) -> GpuSummary:
         utilization, power = self._utilization.figures(), self._power.figures()
         energy = self._energy.used(use_counter=use_counter) if timed else None
         peak = self._memory_peak if self._memory_peak >= 0 else None
@@ -258,6 +288,9 @@ class _GpuTotals:
             seconds_by_state=self._states.figures(self._now) if timed else None,
             processes=_processes(self._processes),
             other_processes=_processes(self._other_processes),
+            temperature_max_c=self._hottest,
+            warnings=self._clocks.warnings(own_pid),
+            **self._clocks.figures(timed)._asdict(),
         )
 
 

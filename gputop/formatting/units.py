@@ -59,6 +59,11 @@ def format_reading(value: float | None, unit: str = "", decimals: int = 0) -> st
     return number + unit if unit in ("", "%", "°C") else f"{number} {unit}"
 
 
+def format_share(share: float) -> str:
+    """A fraction as a percentage, rounded down, so that only the whole is `100%`: `98.9%`, `0%`."""
+    return f"{int(share * 1000 + 1e-9) / 10:g}%"
+
+
 def format_pid(pid: int) -> str:
     return str(pid) if pid < FIRST_GROUP_KEY else UNKNOWN
 

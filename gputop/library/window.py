@@ -1,5 +1,6 @@
 """The library's look at one moment, and its measurement of a stretch of code."""
 
+import os
 import time
 from collections.abc import Iterable
 
@@ -27,7 +28,7 @@ class Window:
 
     def __init__(self, gpus: int | str | Iterable[int | str] | None = None) -> None:
         self._gpus = _choose(gpus)
-        self._summariser = Summariser(unbroken=True)
+        self._summariser = Summariser(unbroken=True, own_pid=os.getpid())
         self._meter: Meter | None = None
         self._summary: Summary | None = None
 

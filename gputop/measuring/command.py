@@ -1,5 +1,6 @@
 """Runs a user's command with a meter on its GPUs."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -50,7 +51,9 @@ class CommandRun:
         self._confine_to, self._stall_timeout = confine_to, stall_timeout
         self._family = ProcessFamily()
         self._stall = JobStall(self._family.owns)
-        self._summariser = Summariser(use_counter=use_counter, unbroken=True, owns=self._family.owns)
+        self._summariser = Summariser(
+            use_counter=use_counter, unbroken=True, owns=self._family.owns, own_pid=os.getpid()
+        )
         # A GPU that we do not report may be the one that still works, so a timeout watches them all.
         self._only = {gpu.index for gpu in select_gpus(gpus, list_gpus())} if gpus and stall_timeout else None
         listeners = [self._stall.add]

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from gputop import states
 from gputop.analysis.summary import GpuSummary, ProcessSummary, Summary, was_shared
+from gputop.formatting.locks import describe_throttle
 from gputop.formatting.text import clean, count, short_command
-from gputop.formatting.units import UNKNOWN, format_energy, format_pid, format_reading
+from gputop.formatting.units import UNKNOWN, format_energy, format_pid, format_reading, format_share
 
 _PROCESSES_SHOWN = 8
 _LABEL_WIDTH = 13
@@ -77,12 +78,28 @@ def _rows(gpu: GpuSummary, width: int) -> Iterator[tuple[str, str]]:
     yield "Energy", energy or UNKNOWN
     yield "Utilisation", _figures("%", mean=gpu.utilization_mean, max=gpu.utilization_max)
     yield "SM activity", _figures("%", mean=gpu.sm_activity_mean)
+    yield from _clock_rows(gpu)
     states = sorted((gpu.seconds_by_state or {}).items(), key=lambda item: -item[1])
     yield "States", ", ".join(f"{state} {format_duration(seconds)}" for state, seconds in states) or UNKNOWN
     if gpu.gap_s:
         yield "Gaps", f"{format_duration(gpu.gap_s)} without samples"
     yield from _process_rows("Processes", gpu.processes, width)
     yield from _process_rows("Others", gpu.other_processes, width)
+    for warning in gpu.warnings:
+        lines = textwrap.wrap(warning, max(25, width), break_on_hyphens=False)
+        yield from zip(["Warning", *[""] * (len(lines) - 1)], lines, strict=True)
+
+
+def _clock_rows(gpu: GpuSummary) -> Iterator[tuple[str, str]]:
+    if gpu.clock_mean_mhz is not None:
+        yield "Clock", _figures("MHz", min=gpu.clock_min_mhz, mean=gpu.clock_mean_mhz, max=gpu.clock_max_mhz)
+    if gpu.lock_held_ratio is not None:
+        yield "Lock", f"held for {format_share(gpu.lock_held_ratio)} of the working time"
+    if gpu.throttled_s:
+        longest = sorted(gpu.throttled_s.items(), key=lambda item: -item[1])
+        yield "Throttled", ", ".join(f"{describe_throttle(why)} {format_duration(s)}" for why, s in longest)
+    if gpu.temperature_max_c is not None:
+        yield "Temperature", _figures("°C", max=gpu.temperature_max_c)
 
 
 def _memory(gpu: GpuSummary) -> str:
