@@ -15,7 +15,7 @@ run: .venv/has-app
 test: .venv/has-test
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
-system-test: .venv/has-dev
+system-test: .venv/has-dev .venv-jobs/ready
 	$(BIN)/pytest -q -m system
 
 lint: .venv/has-dev
@@ -48,4 +48,10 @@ $(BIN)/pip:
 
 .venv/has-test .venv/has-dev: .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[$*]'
+	@touch $@
+
+# PyTorch and Jupyter, which only the system tests run, and which are too large for the everyday environment.
+.venv-jobs/ready: tests/real-jobs.txt
+	$(PYTHON) -m venv .venv-jobs
+	.venv-jobs/bin/pip install -q --disable-pip-version-check --no-compile -r $<
 	@touch $@
