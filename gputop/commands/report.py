@@ -8,13 +8,16 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable
 
+from gputop.analysis.budgets import budget_status, judged
 from gputop.analysis.summary import Summariser
+from gputop.commands.shared.budget_flags import add_budget_flags
 from gputop.commands.shared.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
 from gputop.commands.shared.options import add_flags, warn
 from gputop.commands.shared.source import for_user
 from gputop.errors import GputopError
-from gputop.formatting.terminal import use_stand_ins, wants_colour
+from gputop.formatting.terminal import say, use_stand_ins, wants_colour
 from gputop.model import Snapshot
+from gputop.output.budgets import budget_lines
 from gputop.output.csv_rows import CsvRows
 from gputop.output.html_page import load_plotly, page
 from gputop.output.report import Report, make_report
@@ -38,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--csv", metavar="FILE", help="write a row for each sample of each GPU; - is stdout")
     add_flags(parser, "--gpu", "--user", "--ascii")
     add_file_flags(parser)
+    add_budget_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -61,7 +65,9 @@ def run(args: argparse.Namespace) -> int:
     sys.stdout.flush()
     for note in file.notes:
         warn(note)
-    return 0
+    for line in budget_lines(report.summary.budgets):
+        (say if "-" in outputs.values() else print)(line)
+    return budget_status(report.summary.budgets)
 
 
 def _read(file: SnapshotFile, args: argparse.Namespace, *, draws: bool) -> Report:
@@ -87,7 +93,7 @@ def _read(file: SnapshotFile, args: argparse.Namespace, *, draws: bool) -> Repor
             raise GputopError(
                 f"{file.name} holds no sample of any GPU yet. Check the command that writes it."
             )
-    return make_report(file, summary, overview)
+    return make_report(file, judged(summary, args.budgets), overview)
 
 
 def _print_text(report: Report, ascii_only: bool) -> None:
