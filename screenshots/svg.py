@@ -17,9 +17,10 @@ COLOURS = {
     "blue": ("#61a8ef", "#0451a5"),
     "magenta": ("#c98be6", "#bc05bc"),
     "cyan": ("#56c2cf", "#0598bc"),
+    "brightblack": ("#4b5360", "#a0a7b0"),
 }
 DARK, LIGHT = ({name: shades[side] for name, shades in COLOURS.items()} for side in (0, 1))
-FROM_256 = dict(zip(FG_BG_256[1:7], list(COLOURS)[2:], strict=True))
+FROM_256 = dict(zip([*FG_BG_256[1:7], FG_BG_256[8]], list(COLOURS)[2:], strict=True))
 # The characters that have each arm of a line: across, upright, left, right, up, down.
 ARMS = {
     "─━┬┴┼": (0, 8, 8, 1),
@@ -38,14 +39,24 @@ def rectangles(character):
     if 0x2581 <= code <= 0x2588:
         height = (code - 0x2580) * CELL_H // 8
         return [(0, CELL_H - height, CELL_W, height)]
+    if character in ("▌", "■"):
+        return [(0, 0, 4, CELL_H) if character == "▌" else (0, 4, 7, 8)]
     if 0x2800 <= code <= 0x28FF:
         return [(1 + 4 * x, 1 + 4 * y, 2, 2) for bit, (x, y) in enumerate(BRAILLE_DOTS) if code >> bit & 1]
     return [arm for having, arm in ARMS.items() if character and character in having] or None
 
 
+def _colour(name, palette, default):
+    """pyte names the terminal's own colours, and gives the others in hexadecimal."""
+    if name == "default":
+        return palette[default]
+    return palette.get(FROM_256.get(name, name).removeprefix("bright" * (name != "brightblack")), f"#{name}")
+
+
 def to_svg(screen, palette=DARK):
     """`screen` is a pyte screen."""
     backdrops, texts, paths = [], [], defaultdict(list)
+    page = _colour(screen.buffer[0][0].bg, palette, "background")
     for y in range(screen.lines):
         row, top = [screen.buffer[y][x] for x in range(screen.columns)], y * CELL_H
         x = 0
@@ -53,12 +64,14 @@ def to_svg(screen, palette=DARK):
             cells = list(group)
             cell, left, width = cells[0], x * CELL_W, len(cells) * CELL_W
             x += len(cells)
-            colour = palette.get(FROM_256.get(cell.fg, cell.fg), palette["default"])
+            colour, ground = _colour(cell.fg, palette, "default"), _colour(cell.bg, palette, "background")
             if cell.reverse:
+                colour, ground = ground, colour
+            if ground != page:
                 backdrops.append(
-                    f'<rect x="{left}" y="{top}" width="{width}" height="{CELL_H}" fill="{colour}"/>'
+                    f'<rect x="{left}" y="{top}" width="{width}" height="{CELL_H}" fill="{ground}" '
+                    'shape-rendering="crispEdges"/>'
                 )
-                colour = palette["background"]
             paint = f'fill="{colour}"' + ' opacity=".55"' * cell.italics
             for dx, dy, w, h in shapes or ():
                 # One dashed line stands for the same shape in each cell of the run.
@@ -74,7 +87,7 @@ def to_svg(screen, palette=DARK):
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}">',
-            f'<rect width="{width}" height="{height}" rx="8" fill="{palette["background"]}"/>',
+            f'<rect width="{width}" height="{height}" rx="8" fill="{page}"/>',
             f'<g transform="translate({MARGIN} {MARGIN})" font-size="13.3" '
             'font-family="DejaVu Sans Mono,Menlo,Consolas,monospace">',
             *backdrops,

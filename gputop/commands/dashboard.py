@@ -8,10 +8,12 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
+from gputop.commands.shared.options import FLEET_FLAGS, LOOK_FLAGS, SOURCE_FLAGS, add_flags, warn
 from gputop.commands.shared.source import open_source
+from gputop.config import ConfigFile
 from gputop.model import Snapshot
 from gputop.sources import FleetSource, HostSource
+from gputop.ui import start
 from gputop.ui.terminal.environment import is_interactive
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, *SOURCE_FLAGS, "--read-only", "--record", "--mouse", "--ascii", *FLEET_FLAGS)
+    add_flags(parser, *SOURCE_FLAGS, "--read-only", "--record", *LOOK_FLAGS, *FLEET_FLAGS)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -35,19 +37,24 @@ def run(args: argparse.Namespace) -> int:
         if args.record:
             warn("with no terminal this prints the status once. To record, use `gputop record FILE`.")
         return print_status(args)
+    start.prepare()
+    config_file = ConfigFile()
+    if args.ssh is None and args.prometheus is None:  # a fleet has an interval of its own
+        args.interval = args.interval or config_file.values.interval
     with open_source(args, screen_only=not args.record) as source, _recorder(args.record) as recorder:
         if isinstance(source, FleetSource):
-            return _show_fleet(source, recorder, args)
-        from gputop.ui.screens.live import LiveDashboard  # the source is sampling while these load
-        from gputop.ui.start import show
+            return _show_fleet(source, recorder, config_file, args)
+        from gputop.ui.app import GputopApp  # the source is sampling while these load
+        from gputop.ui.screens.live import LiveDashboard
 
         assert isinstance(source, HostSource)
+        snapshots = map(_preparer(recorder), source)
         dashboard = LiveDashboard(
-            source, map(_preparer(recorder), source), read_only=args.read_only, only_user=args.user
+            source, snapshots, config_file, read_only=args.read_only, only_user=args.user
         )
-        dashboard.standing_problem = lambda: recorder.problem if recorder else None
+        dashboard.host.standing_problem = lambda: recorder.problem if recorder else None
         try:
-            status = show(dashboard, mouse=args.mouse, ascii_only=args.ascii)
+            status = start.show(GputopApp(dashboard, config_file), args)
         finally:
             problems = dashboard.release()
             for problem in problems:
@@ -55,15 +62,17 @@ def run(args: argparse.Namespace) -> int:
     return status or int(bool(problems))
 
 
-def _show_fleet(source: FleetSource, recorder: "Recorder | None", args: argparse.Namespace) -> int:
+def _show_fleet(
+    source: FleetSource, recorder: "Recorder | None", config_file: ConfigFile, args: argparse.Namespace
+) -> int:
+    from gputop.ui.app import GputopApp
     from gputop.ui.fleet.screen import FleetScreen
-    from gputop.ui.start import show
 
     prepare = _preparer(recorder)
     batches = (list(map(prepare, batch)) for batch in source.rounds())
     screen = FleetScreen(source, batches, only_user=args.user)
     screen.standing_problem = lambda: recorder.problem if recorder else None
-    return show(screen, mouse=args.mouse, ascii_only=args.ascii)
+    return start.show(GputopApp(screen, config_file), args)
 
 
 @contextlib.contextmanager

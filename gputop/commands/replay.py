@@ -5,13 +5,14 @@ import contextlib
 import os
 
 from gputop.commands.shared.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
-from gputop.commands.shared.options import add_flags, warn
+from gputop.commands.shared.options import LOOK_FLAGS, add_flags, warn
+from gputop.config import ConfigFile
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
 from gputop.recording.reader import Recording, is_recording
 from gputop.recording.timeline import Timeline
-from gputop.ui.replay.screen import Origin, Replay
-from gputop.ui.start import show
+from gputop.ui import start
+from gputop.ui.replay.origin import Origin
 from gputop.ui.terminal.environment import is_interactive
 
 EXAMPLES = """\
@@ -25,7 +26,7 @@ _UNTIMED = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, "--gpu", "--user", "--read-only", "--mouse", "--ascii")
+    add_flags(parser, "--gpu", "--user", "--read-only", *LOOK_FLAGS)
     add_file_flags(parser)
 
 
@@ -39,7 +40,10 @@ def run(args: argparse.Namespace) -> int:
             name = clean(args.file, 200)
             raise GputopError(f"{name} holds no sample yet. Check the command that writes it.")
         _take_terminal(args.file)
-        status = show(Replay(timeline, origin, only_user=args.user), mouse=args.mouse, ascii_only=args.ascii)
+        start.prepare()
+        from gputop.ui.replay.app import ReplayApp
+
+        status = start.show(ReplayApp(timeline, origin, ConfigFile(), args.user), args)
     for note in origin.notes:
         warn(note)
     return status

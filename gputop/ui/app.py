@@ -1,124 +1,177 @@
-"""The Textual app: a stack of views, and the ways for other threads to reach them."""
+"""The Textual app: what all screens share, and how other threads reach them."""
 
 import asyncio
 import contextlib
 import functools
+import gc
 import threading
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from textual import events
-from textual.app import App, ComposeResult
-from textual.driver import Driver
-from textual.geometry import Size
+from textual.app import App, SystemCommand
+from textual.binding import Binding
+from textual.filter import LineFilter
 from textual.message import Message
+from textual.screen import Screen
+from textual.widget import Widget
 
+from gputop.config import Config, ConfigFile
 from gputop.errors import GputopError
-from gputop.ui import keys
-from gputop.ui.lines import Line, to_ascii, wrap
+from gputop.ui import colours, keys
+from gputop.ui.choices import check_file
+from gputop.ui.dialogs.dialog import Dialog
+from gputop.ui.lines import Run
+from gputop.ui.notices import Notifier
+from gputop.ui.screens.page import Page
 from gputop.ui.theme import ALARM, PLAIN
-from gputop.ui.view import View
-from gputop.ui.widgets.canvas import Canvas
 
 if TYPE_CHECKING:
     from gputop.ui.terminal.driver import TerminalDriver
 
 _Value = TypeVar("_Value")
-_NOTICE_S, _ALARM_S = 6, 30
-_MESSAGE_ROWS = 4
-_WHEEL = {events.MouseScrollUp: "up", events.MouseScrollDown: "down"}
+_MESSAGE_S, _ALARM_S = 6, 30
+_CANCELLING = ("escape", "ctrl+c", "f10")
 
 
-class GputopApp(App[None]):
-    ENABLE_COMMAND_PALETTE = False
+class Sampled(Message, bubble=False):
+    """An item of the stream that a screen follows."""
 
-    def __init__(self, root: View, *, ascii_only: bool = False, driver: type[Driver] | None = None) -> None:
-        super().__init__(driver_class=driver, ansi_color=True)
-        self.ascii_only = ascii_only
+    def __init__(self, item: Any) -> None:
+        super().__init__()
+        self.item = item
+
+
+class GputopApp(App[None], inherit_bindings=False):
+    """Shows `root` and the screens that open from it."""
+
+    TITLE = "gputop"
+    BINDINGS = keys.bindings(*keys.EVERYWHERE)
+    ALLOW_SELECT = False
+    CSS_PATH = Path(__file__).with_name("stock_widgets.tcss")
+    bar_rows = 0  # the height of `bars`
+
+    def __init__(self, root: Page, config_file: ConfigFile) -> None:
+        super().__init__()
+        self.ascii_only = False
+        self.config_file = config_file
         self.failure: Exception | None = None  # what ended the app, for whoever started it to report
+        self.message: Run | None = None  # shown above the footer
+        self.notifier = Notifier(self)
         self.terminal: TerminalDriver | None = None
-        self.views: list[View] = []
-        self._root_view = root
-        self._canvas = Canvas()
-        self._terminal_size = Size(80, 24)
-        self._draw_due = False
-        self._message = ("", PLAIN, 0.0)
+        self.animation_level = "none"  # an animated scroll sends twenty times the bytes
+        self._first_page = root
+        self._message_timer: asyncio.TimerHandle | None = None
+        self.register_theme(colours.TERMINAL)
+        check_file(config_file)
 
-    def compose(self) -> ComposeResult:
-        yield self._canvas
+    def get_default_screen(self) -> Page:
+        return self._first_page
 
     def on_load(self) -> None:
-        self._events = asyncio.get_running_loop()
-        self._guarded(self.open_view, self._root_view)
+        self.set_keymap(self.config.keys)
+        self._apply_theme()
+        if self.config_file.problem:
+            self.say(self.config_file.problem, ALARM)
 
-    # ---- Views ----
+    def on_ready(self) -> None:
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+        self.theme_changed_signal.subscribe(self, lambda _: self._theme_changed())
 
-    def open_view(self, view: View) -> None:
-        view.app = self
-        self.views.append(view)
-        view.opened()
+    def bars(self) -> Iterable[Widget]:
+        """Widgets that every page has above its footer."""
+        return ()
 
-    def close_view(self, view: View) -> None:
-        if view in self.views[1:]:
-            self.views.remove(view)
+    def redraw(self) -> None:
+        """Brings what is visible up to date. Only the rows that differ are drawn again."""
+        for screen in reversed(self.screen_stack):
+            if isinstance(screen, Page | Dialog) and screen.is_mounted:
+                screen.redraw()
+            if not screen.is_modal:
+                break
+
+    # ---- Settings and looks ----
+
+    @property
+    def config(self) -> Config:
+        return self.config_file.values
+
+    def choose(self, **values: Any) -> None:
+        """Changes settings, and keeps them for the next start."""
+        if values := {name: value for name, value in values.items() if getattr(self.config, name) != value}:
+            self.config_file.choose(**values)
+            self._apply_theme()
+            self.redraw()
+
+    def _apply_theme(self) -> None:
+        self.theme = colours.TERMINAL.name if self.no_color else self.config.theme
+
+    def _theme_changed(self) -> None:
+        """The command palette sets the theme by itself."""
+        if self.no_color:
+            self._apply_theme()
+        else:
+            self.choose(theme=self.theme)
+
+    def get_css_variables(self) -> dict[str, str]:
+        variables = super().get_css_variables()
+        self.theme_variables = variables | colours.pen_variables(self.current_theme, variables)
+        return self.theme_variables
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *[colours.ASCII_ONLY] * self.ascii_only]
+
+    def get_key_display(self, binding: Binding) -> str:
+        return keys.label(binding.key, self.ascii_only, binding.key_display)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        yield SystemCommand("Choose a theme", "", self.action_change_theme)
+        for key, node, pressed in keys.offered(screen):
+            if key.in_palette:
+                labels = " ".join(keys.label(name, self.ascii_only) for name in pressed)
+                run = functools.partial(self.run_action, key.action, node)
+                yield SystemCommand(f"{key.help}  ({labels})", "", run)
+
+    # ---- Messages ----
 
     def say(self, text: str, pen: str = PLAIN) -> None:
         """Shows a message above the footer for a while; an alarm stays longer. Empty text clears it."""
-        seconds = _ALARM_S if pen == ALARM else _NOTICE_S
-        self._message = (text, pen, time.monotonic() + seconds)
-        self._events.call_later(seconds + 0.05, self.redraw)
+        if self._message_timer:
+            self._message_timer.cancel()
+        self.message = (text, pen) if text else None
+        if text:
+            seconds = _ALARM_S if pen == ALARM else _MESSAGE_S
+            self._message_timer = asyncio.get_running_loop().call_later(seconds, self.post, self.say, "")
+        self.redraw()
 
     def complain(self, error: GputopError) -> None:
         text = str(error)
         self.say(text if text.startswith("gputop") else text[:1].upper() + text[1:], ALARM)
 
-    def message(self, width: int) -> list[Line]:
-        text, pen, until = self._message
-        return wrap(text, width - 1, pen, " ")[:_MESSAGE_ROWS] if text and time.monotonic() < until else []
-
-    def redraw(self) -> None:
-        if not self._draw_due:
-            self._draw_due = True
-            self._events.call_soon(self._draw)
-
-    def _draw(self) -> None:
-        self._draw_due = False
-        if self.failure or not self.views:
-            return None
-        width, height = self._terminal_size
-        try:
-            lines = self.views[-1].draw(width, height)[:height]
-        except Exception as error:
-            return self.crash(error)
-        lines += [[]] * (height - len(lines))
-        if self.ascii_only:
-            lines = [to_ascii(line) for line in lines]
-        if self.terminal:
-            return self.terminal.show(lines, width, self.views[-1].note_drawn)
-        self.views[-1].note_drawn()
-        return self._canvas.show(lines, width)
-
-    # ---- Other threads ----
+    # ---- Other threads. They are daemons: Textual's workers are joined at exit, and these may be stuck ----
 
     def post(self, action: Callable[..., object], *arguments: Any) -> None:
-        """From any thread: runs `action` on the UI thread, then redraws."""
-        with contextlib.suppress(RuntimeError):  # the app has ended
-            self._events.call_soon_threadsafe(self._guarded, action, *arguments)
+        """From any thread: runs `action` on the app's own, then redraws."""
 
-    def follow(self, stream: Iterable[_Value], take: Callable[[_Value], object]) -> None:
-        """Reads a stream in a thread, and hands over each item. An error in the stream ends the app."""
+        def run() -> None:
+            action(*arguments)
+            self.redraw()
+
+        with contextlib.suppress(RuntimeError):  # the app has ended
+            self.call_later(run)
+
+    def follow(self, stream: Iterable[Any], screen: Screen[Any]) -> None:
+        """Reads a stream in a thread, and posts each item to the screen. An error in it ends the app."""
 
         def read() -> None:
-            try:
-                for item in stream:
-                    self.post(take, item)
-            except Exception as error:
-                self.crash(error)
+            for item in stream:
+                screen.post_message(Sampled(item))
 
-        # Daemon threads, here and below: Textual's workers are joined at exit, and these may be stuck.
-        threading.Thread(target=read, name="gputop-feed", daemon=True).start()
+        self.in_background(read, lambda _: None, self.crash)
 
     def in_background(
         self,
@@ -143,7 +196,7 @@ class GputopApp(App[None]):
         done: Callable[[_Value], object],
         failed: Callable[[GputopError], object] | None = None,
     ) -> None:
-        """Calls `done` or `failed` on the UI thread. Without `failed`, an error becomes a message."""
+        """Calls `done` or `failed` on the app's thread. Without `failed`, an error becomes a message."""
 
         def finish(finished: "Future[_Value]") -> None:
             try:
@@ -156,60 +209,35 @@ class GputopApp(App[None]):
         future.add_done_callback(functools.partial(self.post, finish))
 
     def crash(self, error: Exception) -> None:
-        """From any thread. Textual's own report would print local variables, and with them command lines."""
         self.failure = self.failure or error
-        self.post(self.exit, None, 1)
+        self.panic()
 
-    def _guarded(self, action: Callable[..., object], *arguments: Any) -> None:
-        try:
-            action(*arguments)
-        except Exception as error:
-            self.crash(error)
-        self.redraw()
+    def _handle_exception(self, error: Exception) -> None:
+        """Replaces Textual's report, which prints local variables, and with them others' command lines."""
+        self.crash(error)
 
     # ---- Input ----
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.InputEvent | events.Paste):
-            return self.take_input(event)
-        if isinstance(event, events.Resize) and not self.terminal:
-            self.resized(event.size)
-        return await super().on_event(event)
+        if isinstance(event, events.InputEvent | events.Paste) and not event.is_forwarded:
+            self.notifier.seen()
+            too_early = isinstance(self.screen, Dialog) and event.time <= self.screen.drawn_at
+            if too_early and getattr(event, "key", None) not in _CANCELLING:
+                return
+        await super().on_event(event)
 
-    def resized(self, size: Size) -> None:
-        self._terminal_size = size
-        self.redraw()
+    def post_display_hook(self) -> None:
+        """Our own driver does this later, when the frame is really sent."""
+        for screen in self.screen_stack[-1:]:
+            if not self.terminal and isinstance(screen, Dialog) and screen.awaits_drawing:
+                screen.note_drawn()
 
-    def take_input(self, event: Message) -> None:
-        self._guarded(self._dispatch_input, event)
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "command_palette" or not self.screen.is_modal
 
-    def _dispatch_input(self, event: Message) -> None:
-        view = self.views[-1]
-        early = view.is_question and event.time <= view.drawn_at
-        if early and getattr(event, "key", None) not in ("escape", "ctrl+c", "f10"):
-            return
-        if isinstance(event, events.Key):
-            name = event.character if event.character and event.is_printable else event.key
-            always = next((key for key in keys.ALWAYS if name in key.names), None)
-            getattr(self, always.action)() if always else view.press(name)
-        elif isinstance(event, events.Paste):
-            for character in filter(str.isprintable, event.text[:200]):
-                view.typed(character)
-        elif isinstance(event, events.MouseDown):
-            view.clicked(event.x, event.y)
-        elif isinstance(event, events.MouseEvent) and type(event) in _WHEEL:
-            view.press(_WHEEL[type(event)])
-
-    def handing_over(self) -> contextlib.AbstractContextManager[None]:
-        """Gives the terminal to another program for a moment."""
-        return self.terminal.handing_over() if self.terminal else self.suspend()
-
-    def leave(self) -> None:
-        self.exit()
-
-    def stop_job(self) -> None:
+    def action_stop_job(self) -> None:
         if self.terminal:
             self.terminal.stop_job()
 
-    def repaint(self) -> None:
+    def action_repaint(self) -> None:
         self.terminal.repaint() if self.terminal else self.refresh()

@@ -1,4 +1,4 @@
-"""Styled lines: what every view draws. They are plain data, so nothing in them is ever read as markup."""
+"""Styled lines: what our widgets draw. They are plain data, so nothing in them is ever read as markup."""
 
 import re
 import textwrap
@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, split_graphemes
 
-from gputop.ui.theme import ASCII, FAINT, PLAIN
+from gputop.formatting.terminal import STAND_INS
+from gputop.ui.theme import FAINT, PLAIN
 
 Run = tuple[str, str]  # text and pen
 Line = list[Run]
 
+_LABEL_WIDTH = 18
 # Anything but Latin-1, punctuation, arrows, boxes, blocks and braille may not take exactly one cell.
 _UNCERTAIN_WIDTH = re.compile("[^\x20-\xac\xb0-\xff–…≥←-↙⏎─-●⠀-⣿]")
 
@@ -85,18 +87,6 @@ def spread(left: Line, right: Line, width: int) -> Line:
     return crop(left, 0, max(width - line_width(right), 0)) + right
 
 
-def rule(title: Line, width: int, note: Line | None = None) -> Line:
-    """A horizontal line with a title, and a note at its far end if there is room."""
-    left = [("─ ", FAINT), *title, (" ", PLAIN)]
-    right = [(" ", PLAIN), *note, (" ─", FAINT)] if note else []
-    room = width - line_width(left)
-    if room < 0:
-        return [*crop(left, 0, max(width - 1, 0)), ("…", FAINT)]
-    if line_width(right) > room:
-        right = []
-    return [*left, ("─" * (room - line_width(right)), FAINT), *right]
-
-
 def wrap(text: str, width: int, pen: str = PLAIN, indent: str = "") -> list[Line]:
     room = max(width - len(indent), 2)
     rows = [row for part in text.split("\n") for row in textwrap.wrap(part, room, break_on_hyphens=False)]
@@ -122,9 +112,13 @@ def side_by_side(blocks: Sequence[Sequence[Line]], width: int, gap: int = 2) -> 
     return rows
 
 
-def to_ascii(line: Line) -> Line:
-    return [(text if text.isascii() else _ascii_text(text), pen) for text, pen in line]
+def entry(label: str, text: str, width: int, pen: str = PLAIN, label_pen: str = FAINT) -> list[Line]:
+    """A label, and text that wraps beside it."""
+    lines = wrap(text, width - _LABEL_WIDTH - 1, pen) or [[]]
+    return [[(f"{'' if n else label:<{_LABEL_WIDTH}} ", label_pen), *line] for n, line in enumerate(lines)]
 
 
-def _ascii_text(text: str) -> str:
-    return "".join(cell if cell and cell.isascii() else "?" for cell in cells(text.translate(ASCII)))
+def to_ascii(text: str) -> str:
+    if text.isascii():
+        return text
+    return "".join(cell if cell and cell.isascii() else "?" for cell in cells(text.translate(STAND_INS)))

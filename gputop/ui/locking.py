@@ -80,7 +80,7 @@ class Locking:
         question = ChangeQuestion(self.holdings, [gpu], self._apply)
 
         def failed(error: GputopError) -> None:
-            question.close()
+            question.action_close()
             self._app.complain(error)
 
         def offer(card: Capabilities) -> None:
@@ -90,7 +90,7 @@ class Locking:
                 clock = self.suggested_clock(gpu, card)
                 question.offer(Settings(clock, clock))
 
-        self._app.open_view(question)
+        self._app.push_screen(question)
         return self.read_card(gpu, offer, failed)
 
     def step(self, gpu: Gpu, by: int) -> None:
@@ -108,7 +108,7 @@ class Locking:
     def change(self, gpus: Sequence[Gpu], settings: Settings) -> None:
         """Asks first if that would slow another user."""
         if self.holdings.needs_yes(gpus):
-            self._app.open_view(ChangeQuestion(self.holdings, gpus, self._apply, settings))
+            self._app.push_screen(ChangeQuestion(self.holdings, gpus, self._apply, settings))
         else:
             self._apply(gpus, settings)
 
@@ -131,7 +131,7 @@ class Locking:
                 self._app.complain(error)
             elif is_newest:
                 self._app.say("")
-                self._app.open_view(SudoQuestion(self._control(), error, try_again))
+                self._app.push_screen(SudoQuestion(self._control(), error, try_again))
 
         self._app.say(f"Setting {name_gpus(gpus)} to {describe(settings)}…")
         self._app.when_done(self._control().apply(list(request), settings), done, failed)

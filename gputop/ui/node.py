@@ -13,6 +13,7 @@ class Node:
     def __init__(self) -> None:
         self.snapshot = Snapshot(host="", time=0)  # until the first arrives
         self.history = History()
+        self.history_reads = 0  # goes up when more of the past has been read into `history`
         self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
 
     def add(self, snapshot: Snapshot) -> None:

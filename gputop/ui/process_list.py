@@ -1,12 +1,16 @@
 """Which processes are listed, in what order, and which of them are selected and tagged."""
 
-import operator
+import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gputop.analysis.history import same_process
+from gputop.formatting.text import short_command
 from gputop.model import GROUP, Gpu, Process, gpu_key
-from gputop.ui.widgets.search import Search
+from gputop.ui.lines import squeeze, text_width
+
+_SCRIPT = re.compile(r"[ /]([^ /=]+\.(?:py|sh|jl))(?: |$)")
 
 
 class Entry(NamedTuple):
@@ -23,29 +27,29 @@ class Entry(NamedTuple):
         )
 
 
-class Order(NamedTuple):
-    heading: str
-    value: Callable[[Entry], Any]
-    largest_first: bool
+def place_of(entry: Entry) -> str:
+    """`3`, or `3:1` on a MIG instance."""
+    gpu, process = entry
+    return str(gpu.index) + "".join(f":{part.index}" for part in gpu.mig if part.uuid == process.mig_uuid)
 
 
-def _order(heading: str, path: str, largest_first: bool = True) -> Order:
-    return Order(heading, operator.attrgetter(path), largest_first)
+def name_of(process: Process) -> str:
+    if process.command:
+        return short_command(process.command)
+    if process.kind == GROUP:
+        return f"(all of {process.job or 'this user'})"
+    return "(other PID namespace?)" if process.foreign else "(command unknown)"
 
 
-ORDERS = (
-    _order("MiB", "process.memory_mib"),
-    _order("PEAK", "process.memory_peak_mib"),
-    _order("SM", "process.sm_percent"),
-    _order("CPU", "process.cpu_percent"),
-    _order("RAM MiB", "process.ram_mib"),
-    Order("TIME", lambda entry: entry.process.start_time and -entry.process.start_time, True),
-    _order("COMMAND", "process.command", False),
-    _order("GPU", "gpu.index", False),
-    _order("PID", "process.pid", False),
-    _order("USER", "process.user", False),
-    _order("JOB", "process.job", False),
-)
+@functools.lru_cache(maxsize=256)
+def fitted_name(name: str, width: int) -> str:
+    """Loses what comes before the script, and then its middle, so the script and its last flags show."""
+    script = _SCRIPT.search(name)
+    if script is None or text_width(name) <= width:
+        return squeeze(name, width)
+    rest = name[script.start(1) :]
+    with_program = f"{name.partition(' ')[0]} …{rest}"
+    return with_program if text_width(with_program) <= width else squeeze(rest, width)
 
 
 def entries_of(gpus: Sequence[Gpu]) -> list[Entry]:
@@ -67,9 +71,7 @@ def matches(process: Process, query: str) -> bool:
 class ProcessList:
     def __init__(self, only_user: str | None = None) -> None:
         self.only_user = only_user
-        self.search = Search()
-        self.order = ORDERS[0]
-        self.reversed = False
+        self.query = ""
         self.entries: list[Entry] = []  # those that pass the filters, in order
         self.total = 0
         self.cursor: int | None = None
@@ -79,11 +81,9 @@ class ProcessList:
     def selected(self) -> Entry | None:
         return None if self.cursor is None else self.entries[self.cursor]
 
-    @property
-    def descending(self) -> bool:
-        return self.order.largest_first != self.reversed
-
-    def update(self, gpus: Sequence[Gpu]) -> None:
+    def update(
+        self, gpus: Sequence[Gpu], only_gpu: Gpu | None, sort_key: Callable[[Entry], Any], descending: bool
+    ) -> None:
         """The cursor stays on its process. If that has gone, nothing is selected."""
         selected, entries = self.selected, entries_of(gpus)
         self.total = len(entries)
@@ -93,11 +93,13 @@ class ProcessList:
                 for _, process in entries
                 if process.pid in self.tagged and same_process(process, self.tagged[process.pid])
             }
+        if only_gpu:
+            entries = [entry for entry in entries if entry.gpu is only_gpu]
         if self.only_user is not None:
             entries = [entry for entry in entries if entry.process.user == self.only_user]
-        if self.search.query:
-            entries = [entry for entry in entries if matches(entry.process, self.search.query)]
-        self.entries = self._sorted(entries)
+        if self.query:
+            entries = [entry for entry in entries if matches(entry.process, self.query)]
+        self.entries = _sorted(entries, sort_key, descending)
         self.cursor = None
         if selected:
             pid = selected.process.pid
@@ -108,15 +110,15 @@ class ProcessList:
             )
             self.cursor = next(rows, None)
 
-    def _sorted(self, entries: list[Entry]) -> list[Entry]:
-        value = self.order.value
-        try:
-            return sorted(entries, key=value, reverse=self.descending)
-        except TypeError:  # some are unknown, and go last either way
-            known = [entry for entry in entries if value(entry) is not None]
-            unknown = [entry for entry in entries if value(entry) is None]
-            return sorted(known, key=value, reverse=self.descending) + unknown
-
     def toggle_tag(self) -> None:
         if (entry := self.selected) and not self.tagged.pop(entry.process.pid, None):
             self.tagged[entry.process.pid] = entry.process
+
+
+def _sorted(entries: list[Entry], key: Callable[[Entry], Any], descending: bool) -> list[Entry]:
+    try:
+        return sorted(entries, key=key, reverse=descending)
+    except TypeError:  # some are unknown, and go last either way
+        known = [entry for entry in entries if key(entry) is not None]
+        unknown = [entry for entry in entries if key(entry) is None]
+        return sorted(known, key=key, reverse=descending) + unknown

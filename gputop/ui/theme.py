@@ -1,50 +1,29 @@
-"""Pens and glyphs. Only the terminal's own colours are used, so light and 16-colour terminals work."""
+"""The pens that widgets draw with. colours.py says what each looks like in each theme."""
 
-# A pen is a Rich style: any of bold, dim and reverse, and one colour.
+from gputop import states
+
+# A pen is any of bold, dim and reverse, one colour, and perhaps its strength, as in "bold blue 60%".
 PLAIN = ""
 STRONG = "bold"
 FAINT = "dim"
-ACCENT = "bold cyan"
+FRAME = "frame"
+ACCENT = "bold accent"
 SELECTED = "reverse"
 GOOD = "green"
 WARNING = "bold yellow"
 ALARM = "bold red"
 BADGE = "bold reverse magenta"
 LOCKED = "bold magenta"
+MINE = "bold cyan"
 ACTIVITY = "green"
 MEMORY = "blue"
 POWER = "yellow"
 
-COLOURS = ("red", "green", "yellow", "blue", "magenta", "cyan")
-
-_STATE_PENS = {
-    "lost": "bold reverse red",
-    "fault": "bold reverse red",
-    "hot": ALARM,
-    "stalled": ALARM,
-    "light": "yellow",
-    "busy": GOOD,
-    "parked": "magenta",
-    "free": "cyan",
-}
-
 
 def state_pen(state: str) -> str:
-    return _STATE_PENS.get(state, FAINT)
+    return states.named(state).style
 
 
-_STAND_INS = {
-    "▁▂▃▄▅▆▇■": "_.-=+*#|",
-    "⣀⣤⣶⣿": "_.::",
-    "─━│┌┐└┘╭╮╰╯├┤┬┴┼": "-=|+++++++++++++",
-    "–…≥×°·●▸▾▴↗↑↓←→": "-~>x .o>v^+^v<>",
-}
-# Each glyph that we draw has a stand-in of the same width.
-ASCII = {
-    **dict.fromkeys(range(0x2801, 0x2900), "*"),
-    **{
-        ord(glyph): plain
-        for glyphs, plains in _STAND_INS.items()
-        for glyph, plain in zip(glyphs, plains, strict=True)
-    },
-}
+def shaded(pen: str, share: float) -> str:
+    """A step of a gradient from faint, at 0, to the pen's full colour, at 1. It needs a true-colour theme."""
+    return f"{pen} {50 + 10 * round(5 * share)}%"

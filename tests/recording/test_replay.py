@@ -55,7 +55,7 @@ def test_pages_show_only_the_past_and_nothing_can_be_changed(night, terminal, ma
     press(screen, "N", "1 event,")
     press(screen, "eg", r"Energy since start +2\.8 Wh")  # 100 W for 100 s
     press(screen, "$]]]]]", r"Energy since start +33\.3 Wh")
-    press(screen, "gj\r", r"Process 7 [\s\S]*memory, GiB")
+    press(screen, "gj\r", r"Process 7 [\s\S]*Memory, GPU 0")
     press(screen, "\rL", "This is a replay: nothing can be locked or signalled")
     press(screen, "cK?", r"Help[\s\S]*To the memory peak")
     assert "Lock the" not in screen.screen()

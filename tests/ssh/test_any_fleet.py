@@ -1,20 +1,17 @@
 """The fleet screen on a source that, like Prometheus, keeps the past and can fail as a whole."""
 
-import asyncio
 import queue
-import re
-import time
 
 from gputop.analysis.history import History
+from gputop.config import ConfigFile
 from gputop.errors import GputopError
 from gputop.model import Snapshot
 from gputop.sources import FleetSource
 from gputop.ui.app import GputopApp
 from gputop.ui.fleet.overview import Survey
 from gputop.ui.fleet.screen import FleetScreen
-from gputop.ui.lines import plain
-from tests.helpers import PATIENCE_S
 from tests.ssh.stand_in import gpu, snapshot
+from tests.ui.harness import in_event_loop, running
 
 
 def at(host, seconds, **readings):
@@ -43,33 +40,22 @@ class Server(FleetSource):
         return [at(host, moment, utilization=100) for moment in range(1000 - seconds, 1000, 10)]
 
 
-def test_a_thousand_nodes_scroll_and_one_opens_with_its_past():
-    async def use(server):
-        app = GputopApp(FleetScreen(server, server.rounds()))
-
-        async def see(pattern):
-            deadline = time.monotonic() + PATIENCE_S
-            while not re.search(pattern, screen := "\n".join(map(plain, app.views[-1].draw(80, 24)))):
-                assert time.monotonic() < deadline, screen
-                await asyncio.sleep(0.02)
-
-        async with app.run_test() as pilot:
-            await see("Waiting for the first figures")
+@in_event_loop
+async def test_a_thousand_nodes_scroll_and_one_opens_with_its_past():
+    with Server() as server:
+        async with running(GputopApp(FleetScreen(server, server.rounds()), ConfigFile())) as screen:
+            await screen.see("Waiting for the first figures")
             server.problem = "The server warns."
             server.batches.put([at(f"n{number}", 1000, utilization=100) for number in range(1, 1001)])
-            await see("1,000 nodes  1,000 GPUs  0 free  300.0 kW")
-            await see("The server warns.")
-            await pilot.press("end", "up")
-            await see("▸ n999 ")
-            await pilot.press("enter")
-            await see("100%  [▁-█]{8}")
-            await see("The server warns.")
-            await pilot.press("]")
-            await see("The server timed out.")
-        assert app.failure is None
-
-    with Server() as server:
-        asyncio.run(use(server))
+            await screen.see("1,000 nodes  1,000 GPUs  0 free  300.0 kW")
+            await screen.see("The server warns.")
+            await screen.press("end", "up")
+            await screen.see("▸ n999 ")
+            await screen.press("enter")
+            await screen.see("100% [▁-█]{8}")
+            await screen.see("The server warns.")
+            await screen.press("]")
+            await screen.see("The server timed out.")
     assert server.asked == [("n999", 300), ("n999", 900)]
 
 

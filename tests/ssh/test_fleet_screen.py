@@ -12,7 +12,7 @@ FAST = ("--interval", "0.2")
 
 
 def names(screen):
-    return re.findall(r"^[▸ ] (n\d+) ", screen.screen(), re.M)
+    return re.findall(r"^│[▸ ] (n\d+) ", screen.screen(), re.M)
 
 
 def test_problems_come_first_and_a_node_that_goes_comes_back(ssh, terminal, tmp_path):
@@ -67,7 +67,7 @@ def test_find_a_job_open_its_node_read_only_and_come_back(ssh, terminal):
     screen.type("\x1b")
     screen.see(r"3 nodes[\s\S]*1 of 1 found")
     screen.type("\x1b")
-    screen.see(r"n1 .*\n▸ n2 .*\n  n3 ")
+    screen.see(r"n1 .*\n│▸ n2 .*\n│  n3 ")
 
     screen.type("\r")
     screen.see("2 processes")
@@ -95,7 +95,7 @@ def test_the_member_that_a_stalled_job_waits_for_is_pointed_at(ssh, terminal):
     ssh.cut("n3")
     screen.see("n3 is down, with 4 GPUs stalled in slurm:9")
     screen.type("/slurm:9")
-    screen.see(r"> n3 +down[\s\S]*1 of 3 found")
+    screen.see(r"1 of 3 found[\s\S]*> n3 +down")
 
 
 def test_one_users_view_keeps_every_gpu_and_the_mouse_selects(ssh, terminal):
@@ -104,7 +104,7 @@ def test_one_users_view_keeps_every_gpu_and_the_mouse_selects(ssh, terminal):
     screen = terminal(None, "--ssh", "n1,n2", "--user", "bob", "--mouse")
     screen.see(r"2 GPUs  0 free[\s\S]*bob mine")
     assert "secret" not in screen.screen()
-    screen.type("\x1b[<0;5;4M\x1b[<0;5;4m")
+    screen.type("\x1b[<0;5;5M\x1b[<0;5;5m")
     screen.see("▸ n2")
 
 

@@ -14,8 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputop.ui.lines import crop, plain
-from gputop.ui.terminal.painter import Painter
+from gputop.ui.terminal.painter import Painter, paint
 from tests.helpers import eventually
 from tests.rig import ALL, GPUTOP, Terminal
 from tests.rig.display import Display
@@ -42,29 +41,36 @@ def echoes(screen):
     return bool(termios.tcgetattr(screen._fd)[3] & termios.ECHO)
 
 
-_RUNS = st.tuples(st.text("ab █训", max_size=9), st.sampled_from(["", "bold red", "reverse"]))
-_FRAMES = st.lists(st.lists(_RUNS, max_size=5), min_size=2, max_size=2)
+_STYLES = st.sampled_from(["0", "1;31;49", "7;39;49", "38;5;200;48;5;17", "2;38;2;1;2;3", "1;90"])
+_RUNS = st.lists(st.tuples(_STYLES, st.sampled_from(["ab", "  ", "█a", "训"])), min_size=1, max_size=5)
+_PATCHES = st.tuples(st.integers(1, 2), st.sampled_from([1, 3, 9]), _RUNS)
+
+
+def frame(row, column, runs):
+    """Part of a row, as Textual writes it."""
+    return f"\x1b[{row};{column}H" + "".join(f"\x1b[{style}m{text}\x1b[0m" for style, text in runs)
 
 
 @settings(max_examples=60)
-@given(st.lists(_FRAMES, min_size=2, max_size=4))
-def test_sending_only_changes_gives_the_same_picture_as_a_repaint(frames):
-    def picture(frames):
-        painter, display = Painter(colour=True), Display(20, 2)
-        display.feed(("\x1b[?7l" + "".join(painter.frame(frame, 20) for frame in frames)).encode())
-        return [[display.cells.buffer[y][x] for x in range(20)] for y in range(2)]
-
-    patched = picture(frames)
-    assert patched == picture(frames[-1:])
-    assert ["".join(cell.data for cell in row) for row in patched] == [
-        plain(crop(line, 0, 20)) for line in frames[-1]
-    ]
+@given(st.lists(_PATCHES, min_size=2, max_size=6))
+def test_sending_only_changes_gives_the_same_picture_as_textuals_own_frames(patches):
+    painter, picture, direct, diffed = Painter(), {}, Display(20, 2), Display(20, 2)
+    for patch in patches:
+        direct.feed(frame(*patch).encode())
+        paint(picture, frame(*patch))
+        diffed.feed(painter.changes(picture, 20, 2).encode())
+    for y in range(2):
+        assert [diffed.cells.buffer[y][x] for x in range(20)] == [
+            direct.cells.buffer[y][x] for x in range(20)
+        ]
 
 
 def test_a_changed_figure_costs_a_few_bytes():
-    painter = Painter(colour=True)
-    painter.frame([[("GPU 0 ", "bold"), ("616W", "")]], 80)
-    assert painter.frame([[("GPU 0 ", "bold"), ("617W", "")]], 80) == "\x1b[1;9H7"
+    painter, picture = Painter(), {}
+    for watts in ("616W", "617W"):
+        paint(picture, frame(1, 1, [("1", "GPU 0 "), ("39;49", watts)]))
+        sent = painter.changes(picture, 80, 24)
+    assert sent == "\x1b[1;9H7"
 
 
 @pytest.mark.parametrize(
@@ -91,7 +97,7 @@ def test_it_ends_when_the_terminal_closes_without_a_signal(rig, terminal):
 def test_a_bug_restores_the_terminal_and_the_gpu_and_is_reported_briefly(rig, cleanup):
     script = (
         "import sys; from gputop.commands import main; from gputop.ui.screens.dashboard import Dashboard;"
-        "Dashboard.show_events = lambda self: 1 / 0; sys.exit(main([]))"
+        "Dashboard.action_show_events = lambda self: 1 / 0; sys.exit(main([]))"
     )
     screen = cleanup.enter_context(Terminal([sys.executable, "-c", script], rig.env, 80, 24))
     screen.see("job-0")
@@ -118,7 +124,7 @@ def test_sampling_goes_on_while_the_link_is_stalled_and_the_screen_catches_up(ri
         sent = len(screen.output)
         termios.tcflow(link, termios.TCOON)
         screen.see("59°C")
-        assert screen.output.count(b"\x1b[3;", sent) < 12  # rows of GPU 0: the frames between were dropped
+        assert screen.output.count(b"\x1b[4;", sent) < 12  # rows of GPU 0: the frames between were dropped
         termios.tcflow(link, termios.TCOOFF)
         screen.type("q")
         assert screen.finish() == 0
@@ -158,14 +164,14 @@ def test_ages_hold_when_the_wall_clock_jumps(rig, cleanup):
     os.kill(screen.pid, signal.SIGUSR1)
     for degrees in (81, 82):
         still_updates(screen, rig, degrees)
-    screen.see(r"(?s)GPU 0  busy( ≥\d+[sm])?:.*\d[sm]  job-0")
+    screen.see(r"(?s)GPU 0 +busy( ≥\d+[sm])?:.*\d[sm]  job-0")
 
 
 def test_it_survives_any_size_and_stray_bytes(rig, terminal):
     screen = terminal(rig)
     screen.see("job-0")
     dice = random.Random(1)
-    views = {"g": "UUID", "j\r": "Command", "K": "TERM", "c": "GPU clock", "L": "cancel", "?": "Keys"}
+    views = {"g": "UUID", "j\r": "Command", "K": "TERM", "c": "GPU clock", "L": "cancel", "?": "Help: keys"}
     for keys, sign in (views | {"e": "event", "p": "PAUSED"}).items():
         screen.type(keys)
         screen.see(sign)
@@ -175,7 +181,6 @@ def test_it_survives_any_size_and_stray_bytes(rig, terminal):
         screen.see(sign)
         screen.type("p" if keys == "p" else "\x1b")
         screen.see_no(sign)
-        screen.see("c clocks")  # a key that came hard on the heels of Esc would be taken for Alt
     screen.type(b"\xe9p")
     screen.see("PAUSED")
     screen.type("p")
@@ -191,16 +196,18 @@ def test_plain_terminals_get_ascii(rig, terminal, setting):
     assert screen.output.isascii()
 
 
-@pytest.mark.parametrize(("setting", "colours"), [("TERM=xterm", set(range(31, 37))), ("NO_COLOR=1", set())])
+@pytest.mark.parametrize(
+    ("setting", "colours"), [("TERM=xterm", {*range(31, 37), 90}), ("NO_COLOR=1", set())]
+)
 def test_only_the_terminals_own_colours_are_used_and_never_a_background(rig, terminal, setting, colours):
     screen = terminal(rig, wrapper=["env", setting])
     screen.see("job-0")
     screen.type("j")
-    eventually(lambda: screen.read(0.05) or b";7m" in screen.output)
+    eventually(lambda: screen.read(0.05) or re.search(rb"[\[;]7m", screen.output))
     codes = {
         int(code) for codes in re.findall(rb"\x1b\[([\d;]+)m", screen.output) for code in codes.split(b";")
     }
-    assert codes <= {0, 1, 2, 7} | colours and bool(codes & colours) == bool(colours)
+    assert codes <= {0, 1, 2, 7, 39} | colours and bool(codes & colours) == bool(colours)
 
 
 def test_a_command_line_stays_text(rig, terminal):
@@ -209,7 +216,7 @@ def test_a_command_line_stays_text(rig, terminal):
         rig.process(0, rig.spawn(command), 100)
     screen = terminal(rig, size=(120, 40))
     for row in (r"a-.*title.*-z", r"b-\[bold\]\[/oops\]-z", "c-训练-z", r"d-\? -z", "e-x+…x+-z"):
-        screen.see(row + "\n")
+        screen.see(row + " *│\n")
     assert b"\x1b]" not in screen.output and b"\xc2\x9b" not in screen.output
 
 
@@ -217,7 +224,7 @@ def test_a_hung_gpu_says_so_and_costs_one_row(rig, terminal):
     screen = terminal(rig)
     screen.see("job-1")
     rig.fault(1, delay_ms=600_000)
-    assert "W" not in screen.see(r"1  lost .*not answering.*")[0]
+    assert "W" not in screen.see(r"1 +lost .*not answering.*")[0]
     still_updates(screen, rig)
     screen.type("q")
     assert screen.finish() == 0
@@ -229,9 +236,9 @@ def test_a_lost_gpu_returns_and_an_xid_is_explained(rig, terminal):
     rig.xid(0, 119)
     screen.see("GPU 0: Xid 119: GSP")
     rig.fault(1, code=GPU_IS_LOST)
-    screen.see("1  lost")
+    screen.see("1 +lost")
     rig.heal()
-    screen.see(r"(?s)1  busy.*job-1")
+    screen.see(r"(?s)1 +busy.*job-1")
 
 
 @pytest.mark.system

@@ -75,6 +75,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
 }
 FLAGS_WITH_VALUES = frozenset(flag for flag, keys in _FLAGS.items() if "metavar" in keys)
 SOURCE_FLAGS = ("--demo", "--interval", "--gpu", "--user", "--no-gpm")
+LOOK_FLAGS = ("--mouse", "--ascii", "--theme", "--sort")
 FLEET_FLAGS = ("--ssh", "--remote-command", "--prometheus")
 
 

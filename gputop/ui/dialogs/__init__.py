@@ -1,1 +1,1 @@
-"""Views that ask something, in a box over the screen."""
+"""Modal screens that ask something, in a box over the page."""

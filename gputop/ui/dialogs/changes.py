@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Sequence
 
+from textual.app import ComposeResult
+
 from gputop.analysis.neighbours import affected, others_processes, unlisted_user
 from gputop.control.settings import Settings
 from gputop.formatting.locks import describe, describe_lock
 from gputop.formatting.text import count, short_name
 from gputop.model import Gpu
 from gputop.ui import theme
-from gputop.ui.dialogs.dialog import Question
+from gputop.ui.dialogs.dialog import Paragraphs, Question
 from gputop.ui.holdings import Holdings
 from gputop.ui.lines import Line, wrap
-from gputop.ui.widgets.process_table import fitted_name, name_of
+from gputop.ui.process_list import fitted_name, name_of
 
 PUT_BACK = "Everything is put back when you quit or the connection drops."
 _NAMED = 4
@@ -60,18 +62,25 @@ class ChangeQuestion(Question):
         apply: Callable[[Sequence[Gpu], Settings], None],
         settings: Settings | None = None,
     ) -> None:
+        super().__init__()
+        self._text = Paragraphs()
         self._holdings, self._gpus, self._apply, self._settings = holdings, gpus, apply, settings
         self._confirmed_early = False
 
     def offer(self, settings: Settings) -> None:
         self._settings = settings
-        if self._confirmed_early and self in self.app.views:
-            self.confirm()
+        if self._confirmed_early:
+            self.action_confirm()
 
-    def title(self) -> str:
-        return f"Lock {name_cards(self._gpus)}"
+    def fields(self) -> ComposeResult:
+        self.set_title(f"Lock {name_cards(self._gpus)}")
+        yield self._text
 
-    def body(self, width: int, rows: int) -> list[Line]:
+    def redraw(self) -> None:
+        super().redraw()
+        self._text.show(self._lines(self.text_width))
+
+    def _lines(self, width: int) -> list[Line]:
         gpus = self._holdings.current(self._gpus)
         if self._settings is None:
             question = "Asking the driver which clocks it offers…"
@@ -82,22 +91,20 @@ class ChangeQuestion(Question):
             for gpu in gpus
             if gpu.lock and gpu.lock.status == "left_behind"
         )
-        lines = [
+        return [
             *wrap(question, width, theme.STRONG),
             *wrap(left, width, theme.LOCKED),
             *affected_lines(gpus, self._holdings.user, width),
             *wrap(PUT_BACK, width, theme.FAINT),
         ]
-        prompt = self.prompt()
-        return lines[: max(rows - len(prompt), 1)] + prompt
 
     def needs_yes(self) -> bool:
         return self._holdings.needs_yes(self._gpus)
 
-    def confirm(self) -> None:
+    def action_confirm(self) -> None:
         self._confirmed_early = self._settings is None
         if self._settings is not None:
-            super().confirm()
+            super().action_confirm()
 
     def agreed(self) -> None:
         assert self._settings

@@ -1,81 +1,162 @@
-"""A box over the view beneath, and the question that may need a typed yes."""
+"""A box over the page, and the question that may need a typed yes."""
 
-from abc import abstractmethod
+import math
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from gputop.ui import keys, theme
-from gputop.ui.lines import Line, clip, crop, text_width
-from gputop.ui.view import View, edited
-from gputop.ui.widgets.footer import footer
+from textual.app import ComposeResult
+from textual.containers import HorizontalGroup, VerticalGroup
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widgets import Label, Static
+
+from gputop.ui import keys
+from gputop.ui.colours import content
+from gputop.ui.lines import Line
+from gputop.ui.widgets.footer import KeyFooter
+from gputop.ui.widgets.prompt import text_field
+
+if TYPE_CHECKING:
+    from gputop.ui.app import GputopApp
 
 _WIDEST = 76
-_FRAME = "cyan"
 
 
-class Dialog(View):
-    is_question = True
+class Paragraphs(Static):
+    """Lines of a dialog's text."""
 
-    @abstractmethod
-    def title(self) -> str:
-        """What is being asked about."""
+    DEFAULT_CSS = "Paragraphs { text-wrap: nowrap; }"
+    _shown: Sequence[Line] | None = None
 
-    @abstractmethod
-    def body(self, width: int, rows: int) -> list[Line]:
-        """If there are more lines than `rows`, the last ones are shown."""
+    def show(self, lines: Sequence[Line]) -> None:
+        if lines != self._shown:
+            self._shown, self.display = lines, bool(lines)
+            self.update(content(lines))
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        beneath = self.app.views[self.app.views.index(self) - 1].draw(width, height)
-        lines = [*(beneath + [[]] * height)[: max(height - 1, 0)], []]  # its footer's keys do not work now
-        outer = max(min(width, _WIDEST), 8)
-        box = self._box(outer - 4, max(height - 4, 1))
-        left, top = max(width - outer, 0) // 2, max(height - len(box), 0) * 2 // 3
-        for y, row in enumerate(box[: len(lines) - top], top):
-            margin = [(" " * left, theme.PLAIN)] if left < 4 else crop(lines[y], 0, left)
-            lines[y] = margin + row + ([] if left < 4 else crop(lines[y], left + outer, width))
-        return lines
 
-    def _box(self, inner: int, rows: int) -> list[Line]:
-        title = clip(self.title(), inner - 1)
-        content = [*self.body(inner, rows)[-rows:], [], crop(footer(self, inner + 1), 1, inner + 1)]
-        return [
-            [
-                ("╭─ ", _FRAME),
-                (title, theme.STRONG),
-                (" " + "─" * (inner - 1 - text_width(title)) + "╮", _FRAME),
-            ],
-            *([("│ ", _FRAME), *crop(line, 0, inner), (" │", _FRAME)] for line in content),
-            [("╰" + "─" * (inner + 2) + "╯", _FRAME)],
-        ]
+class Box(ModalScreen[None], inherit_bindings=False):
+    """A modal screen with a title, `fields`, and its keys at the foot."""
+
+    BINDINGS = keys.bindings(keys.CANCEL, keys.QUIT._replace(footer=""))
+    DEFAULT_CSS = f"""
+    Box {{ align: center middle; }}
+    Box > #box {{
+        width: {_WIDEST}; max-width: 100%; max-height: 100%; padding: 0 1; background: $background;
+        border: round $pen-accent; border-title-color: $foreground; border-title-style: bold;
+    }}
+    Box #foot {{ dock: bottom; }}
+    Box KeyFooter.-compact {{ dock: none; margin-top: 1; padding: 0; background: $background; }}
+    Box > #page-footer {{ dock: bottom; height: 1; background: $background; }}
+    Box.-tiny > #page-footer {{ display: none; }}
+    """
+    VERTICAL_BREAKPOINTS = [(0, "-tiny"), (16, "-roomy")]  # noqa: RUF012
+    app: "GputopApp"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._box = VerticalGroup(id="box")
+        self._title = ""
+
+    def fields(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def foot(self) -> ComposeResult:
+        """What stays in view however small the terminal is."""
+        return ()
+
+    def compose(self) -> ComposeResult:
+        with self._box:
+            yield from self.fields()
+            yield VerticalGroup(*self.foot(), KeyFooter(), id="foot")
+        yield Static(id="page-footer")  # hides it, since its keys do not work now
+
+    def set_title(self, title: str) -> None:
+        if title != self._title:
+            self._title, self._box.border_title = title, Content(title)
+
+    def action_close(self) -> None:
+        if self.is_active:
+            self.dismiss()
+
+
+class Dialog(Box):
+    """A box that can change something. It takes no key that was typed before it was drawn."""
+
+    AUTO_FOCUS = ""
+    BINDINGS = keys.bindings(keys.CONFIRM)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.drawn_at = math.inf
+        self.closed = False
+
+    @property
+    def text_width(self) -> int:
+        return max(min(self.app.size.width, _WIDEST) - 4, 4)
+
+    @property
+    def awaits_drawing(self) -> bool:
+        return self.drawn_at == math.inf and bool(self._box.size)
+
+    def note_drawn(self) -> None:
+        """From any thread."""
+        self.drawn_at = min(self.drawn_at, time.monotonic())
+
+    def redraw(self) -> None:
+        """Brings the fields up to date. The app calls it after each snapshot."""
+        raise NotImplementedError
+
+    def on_mount(self) -> None:
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def on_screen_resume(self) -> None:
+        if self.closed:  # while another lay over it
+            self.action_close()
+
+    def action_close(self) -> None:
+        self.closed = True
+        super().action_close()
 
 
 class Question(Dialog):
     """Enter agrees. Where it `needs_yes`, only after one of `yeses` is typed."""
 
-    bindings: tuple[keys.Key, ...] = keys.QUESTION
-    demand = "This affects another user. Type yes: "
+    DEFAULT_CSS = """
+    Question #answer { display: none; margin-top: 1; }
+    Question #answer Label { color: $pen-yellow; text-style: bold; margin-right: 1; }
+    Question #answer Input { width: 1fr; }
+    """
+    demand = "This affects another user. Type yes:"
     yeses: tuple[str, ...] = ("yes",)
-    _answer = ""
 
-    @abstractmethod
-    def agreed(self) -> None:
-        """Called once the question has closed."""
+    def __init__(self) -> None:
+        super().__init__()
+        self.answer = text_field()
+        self._answer_row = HorizontalGroup(Label(self.demand), self.answer, id="answer")
+
+    def foot(self) -> ComposeResult:
+        yield self._answer_row
 
     def needs_yes(self) -> bool:
         return False
 
-    def prompt(self) -> list[Line]:
-        if not self.needs_yes():
-            return []
-        return [[], [(self.demand, theme.WARNING), (self._answer, theme.STRONG), (" ", theme.SELECTED)]]
+    def agreed(self) -> None:
+        """Called once the question has closed."""
+        raise NotImplementedError
 
-    def typed(self, name: str) -> bool:
-        answer = edited(self._answer, name) if self.needs_yes() else None
-        if answer is not None:
-            self._answer = answer
-        return answer is not None
+    def redraw(self) -> None:
+        if (needed := self.needs_yes()) != self._answer_row.display:
+            self._answer_row.display = needed
+            self.set_focus(self.answer if needed else None, scroll_visible=False)
 
-    def confirm(self) -> None:
-        if self.needs_yes() and self._answer.strip().lower() not in self.yeses:
-            self._answer = ""
-        else:
-            self.close()
+    def action_confirm(self) -> None:
+        if self.needs_yes() and self.answer.value.strip().lower() not in self.yeses:
+            self.answer.clear()
+            self.redraw()
+        elif not self.closed:
+            self.action_close()
             self.agreed()

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 
+from textual.app import ComposeResult
+from textual.widgets import Checkbox
+
 from gputop.errors import GputopError
 from gputop.formatting.text import count
 from gputop.model import Gpu, Process
 from gputop.sources import HostSource
 from gputop.ui import keys, theme
-from gputop.ui.dialogs.dialog import Question
-from gputop.ui.lines import Line, clip, wrap
-from gputop.ui.view import moved
-from gputop.ui.widgets.process_table import fitted_name, name_of
+from gputop.ui.dialogs.dialog import Paragraphs, Question
+from gputop.ui.lines import Line, clip
+from gputop.ui.process_list import fitted_name, name_of
+from gputop.ui.screens.page import Scroller
+from gputop.ui.widgets.tick_box import TickBox
 
+_OTHER_ROWS = 10  # of the box, besides the list
 _SIGNALS = (("TERM", 15, "asks it to end"), ("INT", 2, "as Ctrl-C does"), ("KILL", 9, "ends it at once"))
 
 
@@ -21,49 +26,46 @@ def _job(process: Process) -> str | None:
 
 
 class SignalQuestion(Question):
-    bindings = keys.SIGNAL_QUESTION
+    BINDINGS = keys.bindings(*keys.SIGNAL_QUESTION, *(key._replace(footer="") for key in keys.MOVES))
+    DEFAULT_CSS = "SignalQuestion Scroller { height: auto; margin-bottom: 1; }"
 
     def __init__(
         self, source: HostSource, gpus: Sequence[Gpu], user: str | None, chosen: Sequence[Process]
     ) -> None:
+        super().__init__()
         self._source, self._user, self._chosen = source, user, list(chosen)
         jobs, pids = {job for job in map(_job, chosen) if job}, {process.pid for process in chosen}
         mates = {p.pid: p for gpu in gpus for p in gpu.processes if _job(p) in jobs and p.pid not in pids}
-        self._jobs, self._mates = clip(", ".join(sorted(jobs)), 80), list(mates.values())
-        self._whole_job = False
+        self._mates = list(mates.values())
+        more = f"{count(len(mates), 'more GPU process')} of {clip(', '.join(sorted(jobs)), 80)}"
+        self._whole_job = TickBox(f"The whole job: {more}")
+        self._whole_job.can_focus, self._whole_job.display = False, bool(mates)
         self._signal = 0
-        self._top = self._rows = 0
+        self._list, self._choice = Paragraphs(), Paragraphs()
+        self._scroller = Scroller(self._list)
+
+    def fields(self) -> ComposeResult:
+        yield self._scroller
+
+    def foot(self) -> ComposeResult:
+        yield from (self._choice, self._whole_job, *super().foot())
 
     def _targets(self) -> list[Process]:
-        return self._chosen + self._mates * self._whole_job
+        return self._chosen + self._mates * self._whole_job.value
 
-    def allows(self, key: keys.Key) -> bool:
-        if key.action == "move":
-            return len(self._targets()) > self._rows
-        return key.action != "toggle_job" or bool(self._mates)
+    def redraw(self) -> None:
+        super().redraw()
+        targets, (name, _, meaning) = self._targets(), _SIGNALS[self._signal]
+        self.set_title(f"Send {name} to {count(len(targets), 'process')}?")
+        self._list.show([self._row(process, self.text_width - 1) for process in targets])
+        names = [(f" {one} ", theme.SELECTED if one == name else theme.PLAIN) for one, _, _ in _SIGNALS]
+        self._choice.show([[*names, (f"  {meaning}", theme.FAINT)]])
 
-    def title(self) -> str:
-        return f"Send {_SIGNALS[self._signal][0]} to {count(len(self._targets()), 'process')}?"
+    def on_resize(self) -> None:
+        self._scroller.styles.max_height = max(self.app.size.height - _OTHER_ROWS, 1)
 
-    def body(self, width: int, rows: int) -> list[Line]:
-        choice: Line = []
-        for number, (name, _, _) in enumerate(_SIGNALS):
-            choice += [
-                (f" {name} ", theme.SELECTED if number == self._signal else theme.PLAIN),
-                (" ", theme.PLAIN),
-            ]
-        below = [[], [*choice, (_SIGNALS[self._signal][2], theme.FAINT)]]
-        if self._mates:
-            more = f"{count(len(self._mates), 'more GPU process')} of {self._jobs}"
-            below += wrap(f"[{'x' if self._whole_job else ' '}] The whole job: {more}", width)
-        below += self.prompt()
-        targets = self._targets()
-        self._rows = max(rows - len(below) - 1, 1)
-        self._top = max(0, min(self._top, len(targets) - self._rows))
-        lines = [self._row(process, width) for process in targets[self._top : self._top + self._rows]]
-        if len(targets) > self._rows:
-            lines += wrap(f"{self._top + 1}-{self._top + self._rows} of {len(targets)}", width, theme.WARNING)
-        return lines + below
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "toggle_job" or bool(self._mates)
 
     def _row(self, process: Process, width: int) -> Line:
         start = f"{process.pid:>7}  {process.user or 'unknown user'}  "
@@ -76,15 +78,24 @@ class SignalQuestion(Question):
     def needs_yes(self) -> bool:
         return any(map(self._is_anothers, self._targets()))
 
-    def move(self, step: int) -> None:
-        self._top = moved(self._top, step, self._rows, len(self._targets()))
+    def action_move(self, step: int) -> None:
+        self._scroller.move(step)
 
-    def step_signal(self, step: int) -> None:
+    def action_page(self, direction: int) -> None:
+        self._scroller.move(direction * self._scroller.size.height)
+
+    def action_step_signal(self, step: int) -> None:
         self._signal = (self._signal + step) % len(_SIGNALS)
+        self.redraw()
 
-    def toggle_job(self) -> None:
-        self._whole_job ^= True
-        self._answer = ""  # a yes was for the list as it stood
+    def action_toggle_job(self) -> None:
+        with self.prevent(Checkbox.Changed):  # or the message could come after the next key
+            self._whole_job.toggle()
+        self.on_checkbox_changed()
+
+    def on_checkbox_changed(self) -> None:
+        self.answer.clear()  # a yes was for the list as it stood
+        self.redraw()
 
     def agreed(self) -> None:
         self.app.in_background(self._send, self.app.say)

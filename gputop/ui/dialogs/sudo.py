@@ -5,12 +5,14 @@ import shutil
 import sys
 from collections.abc import Callable
 
+from textual.app import ComposeResult
+
 from gputop.control.client.interface import Control
 from gputop.control.settings import Refusal
 from gputop.errors import GputopError
 from gputop.ui import theme
-from gputop.ui.dialogs.dialog import Question
-from gputop.ui.lines import Line, wrap
+from gputop.ui.dialogs.dialog import Paragraphs, Question
+from gputop.ui.lines import wrap
 
 
 def sudo_may_help(error: GputopError) -> bool:
@@ -22,24 +24,29 @@ def sudo_may_help(error: GputopError) -> bool:
 class SudoQuestion(Question):
     """It opens by itself, a moment after an Enter, so Enter alone must not answer it."""
 
-    demand = "Type y: "
+    demand = "Type y:"
     yeses = ("y", "yes")
 
     def __init__(self, control: Control, refusal: GputopError, try_again: Callable[[], None]) -> None:
+        super().__init__()
+        self._text = Paragraphs()
         self._control, self._refusal, self._try_again = control, refusal, try_again
 
-    def title(self) -> str:
-        return "No permission"
+    def fields(self) -> ComposeResult:
+        self.set_title("No permission")
+        yield self._text
 
-    def body(self, width: int, rows: int) -> list[Line]:
-        why = str(self._refusal)
-        return [
-            *wrap(why[:1].upper() + why[1:], width),
-            [],
-            *wrap("Start the controller, and nothing else, through sudo?", width, theme.STRONG),
-            *wrap("If sudo wants your password, it asks for it itself.", width, theme.FAINT),
-            *self.prompt(),
-        ]
+    def redraw(self) -> None:
+        super().redraw()
+        why, width = str(self._refusal), self.text_width
+        self._text.show(
+            [
+                *wrap(why[:1].upper() + why[1:], width),
+                [],
+                *wrap("Start the controller, and nothing else, through sudo?", width, theme.STRONG),
+                *wrap("If sudo wants your password, it asks for it itself.", width, theme.FAINT),
+            ]
+        )
 
     def needs_yes(self) -> bool:
         return True
@@ -53,10 +60,13 @@ class SudoQuestion(Question):
     def _with_password(self, error: GputopError) -> None:
         if not isinstance(error, Refusal) or error.cause != "password":
             return self.app.complain(error)
-        with self.app.handing_over():
+        refusal = None
+        with self.app.suspend():
             print("gputop: starting the controller through sudo. Ctrl-C cancels.", file=sys.stderr)
             try:
                 self._control.use_sudo(prompt=True)
-            except GputopError as refusal:
-                return self.app.complain(refusal)
+            except GputopError as failure:
+                refusal = failure
+        if refusal:
+            return self.app.complain(refusal)
         return self.app.post(self._try_again)  # after the snapshots that came meanwhile

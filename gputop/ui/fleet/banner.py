@@ -1,12 +1,14 @@
 """The lines above the nodes: totals, counts of problems, and the odd members of stalled jobs."""
 
+import time
+
+from gputop import states
 from gputop.analysis.fleet import OddMember
 from gputop.formatting.text import count
 from gputop.formatting.units import format_power
-from gputop.model import PROBLEM_STATES
 from gputop.ui import theme
+from gputop.ui.fleet.columns import odd_part
 from gputop.ui.fleet.overview import PROBLEMS, Overview
-from gputop.ui.fleet.table import odd_part
 from gputop.ui.lines import Line, line_width, squeeze, wrap
 from gputop.ui.widgets.header import top_line
 
@@ -17,11 +19,12 @@ _NAME_WIDTH, _BADGE_WIDTH = len(" gputop"), len("  DEMO ")
 def banner(overview: Overview, problem: str, width: int) -> list[Line]:
     """`problem` concerns the whole source. Counts that would crowd out a total get a line of their own."""
     badges, totals, counts = ["DEMO"] * overview.demo, _totals(overview), _counts(overview)
+    clock = [(time.strftime(" %H:%M:%S "), theme.FAINT)]
     needed = _NAME_WIDTH + _BADGE_WIDTH * overview.demo + sum(line_width(total) for _, total in totals)
-    if not counts or needed + line_width(counts) < width:
-        lines = [top_line(badges, totals, counts, width)]
+    if not counts or needed + line_width(counts + clock) < width:
+        lines = [top_line(badges, totals, counts + clock, width)]
     else:
-        lines = [top_line(badges, totals, [], width), counts]
+        lines = [top_line(badges, totals, clock, width), counts]
     if problem:
         lines += wrap(problem, width - 1, theme.ALARM, " ")[:_MOST_PROBLEM_ROWS]
     members = [member for members in overview.odd.values() for member in members]
@@ -32,8 +35,8 @@ def _totals(overview: Overview) -> list[tuple[int, Line]]:
     totals = [(0, count(len(overview.rows), "node"), theme.STRONG)]
     if overview.gpus:
         totals.append((3, count(overview.gpus, "GPU"), theme.PLAIN))
-    if overview.gpus > overview.counts["unknown"]:
-        totals.append((1, f"{overview.counts['free']:,} free", theme.state_pen("free")))
+    if overview.gpus > overview.counts[states.UNKNOWN]:
+        totals.append((1, f"{overview.counts[states.FREE]:,} free", theme.state_pen(states.FREE)))
     if overview.watts is not None:
         totals.append((2, "≥" * (not overview.all_watts_known) + format_power(overview.watts), theme.PLAIN))
     return [(rank, [(f"  {text}", pen)]) for rank, text, pen in totals]
@@ -43,7 +46,7 @@ def _counts(overview: Overview) -> Line:
     line: Line = []
     for word in PROBLEMS:
         if number := overview.counts[word]:
-            pen = theme.state_pen(word) if word in PROBLEM_STATES else theme.ALARM
+            pen = theme.state_pen(word) if word in states.PROBLEMS else theme.ALARM
             line += [(" ", theme.PLAIN), (f"{number:,} {word}", pen), (" ", theme.PLAIN)]
     return line
 

@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from gputop import states
 from gputop.analysis.fleet import OddMember, Seats, odd_members, seats_after
 from gputop.formatting.units import format_time
-from gputop.model import PROBLEM_STATES, Gpu, Process, Snapshot, changed
+from gputop.model import ErrorKind, Gpu, Process, Snapshot, changed
 from gputop.ui.process_list import search_text
 
 DOWN, STALE, LEFT_BEHIND, CONNECTING = "down", "stale", "left behind", "connecting"
-PROBLEMS = (*PROBLEM_STATES, DOWN, STALE, LEFT_BEHIND)  # in the order of their rows
+PROBLEMS = (*states.PROBLEMS, DOWN, STALE, LEFT_BEHIND)  # in the order of their rows
 _OVERDUE_INTERVALS, _OVERDUE_S = 3, 15  # later than a source takes to say so itself
 _FORGET_S = 3600
 
@@ -53,7 +54,7 @@ class Row:
         if self.arrived is None:
             return CONNECTING
         if self.snapshot.error and not self.snapshot.gpus:
-            return STALE if self.snapshot.error.startswith(STALE) else DOWN
+            return STALE if self.snapshot.error_kind == ErrorKind.STALE else DOWN
         return None
 
     def _text(self, gpu: Gpu) -> str:
@@ -136,7 +137,8 @@ class Survey:
                 del self._rows[host], self._seats[host]
             elif now - row.arrived > patience and not row.absence:
                 error = f"{STALE}: no figures for over {format_time(patience)}"
-                self._put(changed(row.snapshot, gpus=(), events=(), error=error), row.arrived, now)
+                stale = changed(row.snapshot, gpus=(), events=(), error=error, error_kind=ErrorKind.STALE)
+                self._put(stale, row.arrived, now)
 
 
 @functools.lru_cache(maxsize=2**14)

@@ -1,215 +1,85 @@
-"""A row for each node, and in it a cell for each GPU."""
+"""The table of nodes, and the panel that says more about the selected one."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
-from gputop.analysis.fleet import OddMember
-from gputop.formatting.text import count, model_name, short_command
-from gputop.formatting.units import format_power, format_time
-from gputop.model import PROBLEM_STATES, STATES, Gpu
-from gputop.output.status import state_age
+from textual import events
+
+from gputop.formatting.units import format_time
 from gputop.ui import theme
-from gputop.ui.fleet.overview import CONNECTING, LEFT_BEHIND, STALE, Overview, Row
-from gputop.ui.lines import Line, Run, clip, crop, squeeze
-from gputop.ui.widgets.columns import MISSING, Column, figure, fit, headings, row_line
-from gputop.ui.widgets.graphs import bar
-
-_LETTERS = {state: state[0].upper() if state in PROBLEM_STATES else state[0] for state in STATES[:-1]}
-_OTHER_LETTER = "?"
+from gputop.ui.fleet.columns import NodeRow, layout, legend, node_line, troubles, work
+from gputop.ui.fleet.overview import Overview, Row
+from gputop.ui.lines import Line, clip, wrap
+from gputop.ui.widgets.columns import Column, headings
+from gputop.ui.widgets.panel import Panel, scrolled
 
 
-class _Shown(NamedTuple):
-    """All that a row's text depends on."""
+class FleetTable(Panel):
+    DEFAULT_CSS = "FleetTable { height: 1fr; border: round $pen-frame; padding-right: 1; }"
 
-    row: Row
-    selected: bool
-    odd: tuple[OddMember, ...]
-    words: tuple[str, ...]
-    down_for: str
+    def __init__(self, overview: Overview) -> None:
+        super().__init__()
+        self.chosen: str | None = None  # until a node is chosen, the cursor stays at the top
+        self._top = 0
+        self._columns: list[Column[NodeRow]] = []
+        self._formatted: dict[NodeRow, Line] = {}  # the rows of the last frame
+        self.list_nodes(overview, "")
 
+    def list_nodes(self, overview: Overview, sought: str) -> None:
+        self.overview, self.sought = overview, sought
+        self._words = tuple(sought.casefold().split())
+        self._rows: Sequence[Row] = overview.find(self._words)
+        self._cursor = next((n for n, row in enumerate(self._rows) if row.snapshot.host == self.chosen), 0)
 
-def legend() -> Line:
-    pairs = [
-        ((f" {letter}", theme.state_pen(state).replace("reverse ", "")), state)
-        for state, letter in _LETTERS.items()
-    ]
-    return [run for letter, state in pairs for run in (letter, (f" {state} ", theme.FAINT))]
+    @property
+    def selected(self) -> Row | None:
+        return self._rows[self._cursor] if self._rows else None
 
+    def move(self, step: int) -> None:
+        if self._rows:
+            self._cursor = max(0, min(self._cursor + step, len(self._rows) - 1))
+            self.chosen = self._rows[self._cursor].snapshot.host
 
-def odd_part(member: OddMember) -> str:
-    """`GPU 2 is lost`, or `is down` for a whole node."""
-    numbers = ",".join(map(str, member.gpu_indices))
-    return f"GPU {numbers} {member.difference}" if numbers else member.difference
-
-
-def troubles(row: Row) -> list[Run]:
-    """What is wrong on a node that answers, worst first."""
-    snapshot = row.snapshot
-    found = [(snapshot.error, "red")] if snapshot.error else []
-    for state in PROBLEM_STATES:
-        if gpus := [gpu for gpu in snapshot.gpus if gpu.state == state]:
-            numbers = ",".join(str(gpu.index) for gpu in gpus)
-            which = count(len(gpus), "GPU") if len(gpus) > 3 else f"GPU {numbers}"
-            what = f"{which} {state} {state_age(gpus[0], snapshot.time)}".rstrip()
-            found.append((f"{what}: {gpus[0].reason}" if gpus[0].reason else what, "red"))
-    if LEFT_BEHIND in row.words:
-        found.append(("a lock was left behind. Run `gputop unlock` there", theme.WARNING))
-    return found
-
-
-def work(row: Row, gpus: Sequence[Gpu] | None = None) -> str:
-    """Who runs what, the largest first."""
-    held: dict[str, float] = {}
-    for gpu in row.snapshot.gpus if gpus is None else gpus:
-        for process in row.processes(gpu):
-            what = process.job or " ".join(short_command(process.command or "").split()[:3])
-            name = f"{process.user or ''} {what}".strip()
-            held[name] = held.get(name, 0) + (process.memory_mib or 0)
-    return ", ".join(filter(None, sorted(held, key=lambda name: -held[name])))
-
-
-def _name(shown: _Shown, width: int) -> Run:
-    name = squeeze(shown.row.snapshot.host, width - 2)
-    return (f"▸ {name}", theme.ACCENT) if shown.selected else (f"  {name}", theme.PLAIN)
-
-
-def _cells(shown: _Shown, width: int) -> Line:
-    gpus = shown.row.snapshot.gpus
-    odd = {index for member in shown.odd for index in member.gpu_indices}
-    found = shown.row.matching_gpus(shown.words)
-    line: Line = []
-    for gpu, is_found in zip(gpus, found, strict=False):
-        pen = theme.state_pen(gpu.state) if is_found else theme.FAINT
-        if gpu.index in odd and "reverse" not in pen:
-            pen = f"reverse {pen}"
-        line.append((_LETTERS.get(gpu.state, _OTHER_LETTER), pen))
-    if 2 * len(gpus) - 1 <= width:
-        line = [run for cell in line for run in (cell, (" ", theme.PLAIN))]
-    elif len(gpus) > width:
-        line[width - 1 :] = [("…", theme.FAINT)]
-    return crop(line, 0, width)
-
-
-def _readings(shown: _Shown, name: str) -> list[float]:
-    return [value for gpu in shown.row.snapshot.gpus if (value := getattr(gpu, name)) is not None]
-
-
-def _free(shown: _Shown, _: int) -> Run:
-    free = shown.row.words.count("free")
-    if not free and set(shown.row.words) == {"unknown"}:
-        return MISSING
-    return str(free), theme.state_pen("free") if free else theme.FAINT
-
-
-def _utilisation(shown: _Shown, _: int) -> Run:
-    values = _readings(shown, "utilization")
-    return figure(sum(values) / len(values) if values else None, "%")
-
-
-def _memory_share(shown: _Shown) -> float | None:
-    pairs = [(gpu.memory_used_mib, gpu.memory_total_mib) for gpu in shown.row.snapshot.gpus]
-    known = [(used, total) for used, total in pairs if used is not None and total]
-    return 100 * sum(used for used, _ in known) / sum(total for _, total in known) if known else None
-
-
-def _memory_bar(shown: _Shown, width: int) -> Run:
-    share = _memory_share(shown)
-    return ("" if share is None else bar(share, 100, width)), theme.MEMORY
-
-
-def _power(shown: _Shown, _: int) -> Run:
-    watts, gpus = shown.row.watts, shown.row.snapshot.gpus
-    return ("≥" * (len(watts) < len(gpus)) + format_power(sum(watts)), theme.PLAIN) if watts else MISSING
-
-
-def _temperature(shown: _Shown, _: int) -> Run:
-    return figure(max(_readings(shown, "temperature_c"), default=None), "°C")
-
-
-def _card(shown: _Shown, _: int) -> Run:
-    names = {gpu.name for gpu in shown.row.snapshot.gpus if gpu.name}
-    return (model_name(names.pop()) if len(names) == 1 else "mixed", theme.PLAIN) if names else MISSING
-
-
-def _note(shown: _Shown, _: int) -> Run:
-    row = shown.row
-    if shown.odd:
-        return f"← {odd_part(shown.odd[0])}; job stalled", theme.ALARM
-    if shown.words:
-        found = zip(row.snapshot.gpus, row.matching_gpus(shown.words), strict=False)
-        return work(row, [gpu for gpu, is_found in found if is_found]), theme.PLAIN
-    return next(iter(troubles(row)), None) or (work(row) if row.snapshot.gpus else "no GPUs", theme.PLAIN)
-
-
-_CELLS_HELP = (
-    "A letter for each GPU: the first of its state, and a capital for a problem; ? is unknown. "
-    "A search dims the GPUs that do not match"
-)
-_NOTE_HELP = "The worst problem, or else who runs what. ← marks the member that differs in a stalled job"
-COLUMNS: list[Column[_Shown]] = [
-    Column("NODE", 6, 0, _name, "down: it cannot be read. stale: its figures have stopped", left=True, gap=0),
-    Column("GPUS", 4, 0, lambda *_: MISSING, _CELLS_HELP, left=True, gap=2),
-    Column("FREE", 4, 2, _free, "GPUs with no compute job and next to no memory in use"),
-    Column("CARD", 8, 7, _card, "The model of its GPUs", left=True, gap=2),
-    Column("UTIL", 4, 3, _utilisation, "Mean utilisation"),
-    Column("", 8, 8, _memory_bar, left=True, gap=2),
-    Column("MEM", 4, 4, lambda shown, _: figure(_memory_share(shown), "%"), "Share of GPU memory in use"),
-    Column("POWER", 7, 3, _power, "Power of all its GPUs; ≥ where one does not report it"),
-    Column("TEMP", 5, 5, _temperature, "The hottest GPU"),
-    Column("NOTE", 26, 1, _note, _NOTE_HELP, left=True, gap=2, most=1000),
-]
-
-
-@functools.lru_cache(maxsize=4)
-def _layout(longest_name: int, most_gpus: int, width: int) -> list[Column[_Shown]]:
-    name, cells, *rest, note = COLUMNS
-    spaced = 2 * most_gpus - 1
-    name = replace(
-        name, heading=f"  {name.heading}", width=max(name.width, min(longest_name + 2, width // 3))
-    )
-    cells = replace(
-        cells, width=max(cells.width, spaced if spaced <= width // 5 else min(most_gpus, width // 3))
-    )
-    note = replace(note, width=min(note.width, width // 3))
-    return fit([name, cells, *rest, note], max(width, name.width + cells.gap + cells.width))
-
-
-class FleetTable:
-    def __init__(self) -> None:
-        self._columns: list[Column[_Shown]] = []
-        self._lines: dict[_Shown, Line] = {}  # those of the last frame
-
-    def lines(
-        self,
-        overview: Overview,
-        rows: Sequence[Row],
-        selected: Row | None,
-        words: tuple[str, ...],
-        width: int,
-    ) -> list[Line]:
-        """The heading, and these rows only."""
-        columns = _layout(overview.longest_name, overview.most_gpus, width)
-        known = self._lines if columns is self._columns else {}
-        self._columns, self._lines = columns, {}
-        for row in rows:
+    def draw(self, width: int, height: int) -> list[Line]:
+        overview, rows = self.overview, max(height - 1, 1)
+        place = f"{self._cursor + 1:,} of {len(self._rows):,}" + " found" * bool(self._words)
+        self.set_titles([("Nodes", theme.ACCENT)], legend(), [(place, theme.FAINT)] if self._rows else None)
+        self._top = scrolled(self._top, self._cursor, rows, len(self._rows))
+        columns = layout(overview.longest_name, overview.most_gpus, width)
+        known = self._formatted if columns is self._columns else {}
+        self._columns, self._formatted = columns, {}
+        for row in self._rows[self._top : self._top + rows]:
             down_for = "" if row.down_since is None else format_time(overview.now - row.down_since)
-            shown = _Shown(
-                row, row is selected, tuple(overview.odd.get(row.snapshot.host, ())), words, down_for
-            )
-            self._lines[shown] = known.get(shown) or _line(shown, columns, width)
-        return [headings(columns), *self._lines.values()]
+            odd = tuple(overview.odd.get(row.snapshot.host, ()))
+            shown = NodeRow(row, row is self.selected, odd, self._words, down_for)
+            self._formatted[shown] = known.get(shown) or node_line(shown, columns, width)
+        why = "No node matches." if overview.rows else "Waiting for the first figures…"
+        return [headings(columns), *(self._formatted.values() or [[(f"  {why}", theme.WARNING)]])]
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if (at := event.get_content_offset(self)) and 0 < at.y <= len(self._formatted):
+            self.move(self._top + at.y - 1 - self._cursor)
+            self.app.redraw()
+
+    async def on_click(self, event: events.Click) -> None:
+        if event.chain == 2:
+            await self.run_action("screen.show_node")
 
 
-def _line(shown: _Shown, columns: Sequence[Column[_Shown]], width: int) -> Line:
-    row = shown.row
-    if not row.absence:
-        name, _, *rest = row_line(columns, shown)
-        return [name, (" " * columns[1].gap, theme.PLAIN), *_cells(shown, columns[1].width), *rest]
-    (name,) = row_line(columns[:1], shown)
-    if row.absence == CONNECTING:
-        return [name, ("  connecting…", theme.FAINT)]
-    word = f"  {row.absence} {shown.down_for:<4} " + "← " * bool(shown.odd)
-    error = (row.snapshot.error or "").removeprefix(f"{STALE}: ")
-    return [name, (word, theme.ALARM), (clip(error, max(width - columns[0].width - len(word), 0)), "red")]
+class NodeSummary(Panel):
+    """The selected node, in more words than its row has room for."""
+
+    DEFAULT_CSS = "NodeSummary { height: 4; border: round $pen-frame; padding: 0 1; }"
+
+    def __init__(self, table: FleetTable) -> None:
+        super().__init__()
+        self._table = table
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        row = self._table.selected
+        self.set_titles([(row.snapshot.host if row else "No node", theme.ACCENT)])
+        texts = (
+            [(text, pen) for text, pen in [*troubles(row), (work(row), theme.PLAIN)] if text] if row else []
+        )
+        if len(texts) == 1:
+            return wrap(texts[0][0][: 3 * width], width, texts[0][1])
+        return [[(clip(text, width), pen)] for text, pen in texts]

@@ -3,10 +3,13 @@
 import itertools
 import time
 
+from textual import events
+
 from gputop.recording.timeline import Timeline
 from gputop.ui import theme
 from gputop.ui.lines import Line, Run, line_width
 from gputop.ui.replay.player import Player
+from gputop.ui.widgets.panel import Panel
 
 _EVENT: Run = ("┼", theme.WARNING)
 _WATCHED: Run = ("─", theme.FAINT)
@@ -15,6 +18,8 @@ _LEAST_CELLS = 8
 
 
 class Bar:
+    """Lays the timeline out. All pages share one, since its track is slow to work out."""
+
     def __init__(self, player: Player, *, timed: bool, dated: bool) -> None:
         self._player, self._timed, self._dated = player, timed, dated
         self._track: tuple[object, list[Run]] = (None, [])
@@ -59,6 +64,22 @@ class Bar:
     def _figure(self, position_s: float) -> str:
         minutes, second = divmod(seconds := max(round(position_s), 0), 60)
         return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if self._timed else f"{seconds + 1:,}"
+
+
+class TimelinePanel(Panel):
+    DEFAULT_CSS = "TimelinePanel { height: 1; }"
+
+    def __init__(self, bar: Bar, player: Player) -> None:
+        super().__init__()
+        self._bar, self._player = bar, player
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        return [self._bar.line(width)]
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if (position_s := self._bar.position_at(event.x)) is not None:
+            self._player.seek(position_s)
+            self.app.redraw()
 
 
 def _track(timeline: Timeline, cells: int) -> list[Run]:

@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from gputop.model import changed
 from gputop.recording.past import Past
 from gputop.recording.timeline import Moment, Timeline
 from gputop.ui.node import Node
@@ -66,10 +65,6 @@ class Player:
             return _LONGEST_WAIT_S
         wait_s = (following.position_s - self._playhead_s) / self.speed
         return max(_SHORTEST_WAIT_S, min(wait_s, _LONGEST_WAIT_S))
-
-    def redraw_charts(self) -> None:
-        """Views draw again only for a new snapshot."""
-        self.node.snapshot = changed(self.node.snapshot)
 
     def _move(self, moment: Moment) -> None:
         before, self.moment = self.moment, moment

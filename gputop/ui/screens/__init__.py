@@ -1,1 +1,1 @@
-"""Views that fill the terminal."""
+"""The pages that fill the terminal."""

@@ -1,271 +1,208 @@
-"""The main screen: one host's GPUs and processes."""
+"""The main screen: one host's GPUs, charts and processes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
-from gputop.analysis.history import SPANS_S
-from gputop.formatting.units import format_time
-from gputop.model import PROBLEM_STATES, Gpu, Process, Snapshot, gpu_key
-from gputop.output.status import state_age
-from gputop.sources import HostSource
+from textual.app import ComposeResult
+
+from gputop import states
 from gputop.ui import keys, theme
-from gputop.ui.lines import Line, clip, rule
+from gputop.ui.lines import Line, clip
 from gputop.ui.locking import lock_sentence
-from gputop.ui.node import Node
-from gputop.ui.process_list import ProcessList
-from gputop.ui.screens.events import Events
-from gputop.ui.screens.gpu_details import GpuDetails
-from gputop.ui.screens.help import DASHBOARD_COLUMNS, Help
-from gputop.ui.screens.process_details import ProcessPage
-from gputop.ui.screens.room import Room, share_room
-from gputop.ui.view import View, moved, scrolled
-from gputop.ui.widgets.footer import footer
-from gputop.ui.widgets.gpu_table import GpuTable, row_owners
-from gputop.ui.widgets.header import header
+from gputop.ui.screens.host_page import HostPage
+from gputop.ui.shown_host import ShownHost
+from gputop.ui.widgets.columns import Column
+from gputop.ui.widgets.gpu_columns import GPU_COLUMNS
+from gputop.ui.widgets.gpu_table import GpuTable
+from gputop.ui.widgets.middle import VIEWS, Middle
+from gputop.ui.widgets.process_columns import PROCESS_COLUMNS
 from gputop.ui.widgets.process_table import ProcessTable
-from gputop.ui.widgets.traces import Window, gpu_charts
+from gputop.ui.widgets.prompt import Prompt
+
+_OTHER_ROWS = 3  # the header, a message and the footer
+_TABLE_FRAME = 3  # two borders and the headings
+_LEAST_PROCESS_ROWS = 7
+_LEAST_CHART_HEIGHT, _TALLEST_CHART_SHARE = 7, 0.36
 
 
-class Dashboard(View):
-    """Shows `node`, which its owner fills. It changes nothing."""
+class Dashboard(HostPage):
+    BINDINGS = keys.bindings(
+        *keys.CHOOSE_GPU,
+        *(keys.DETAILS, keys.GPU_DETAILS, keys.EVENTS, *keys.LOCKS, keys.TAG, keys.SIGNAL, keys.FIND),
+        *(*keys.LISTING, keys.VIEW, *keys.SPAN, keys.PAUSE, keys.CLEAR, keys.SETTINGS),
+    )
+    DEFAULT_CSS = """
+    Dashboard.-narrow .if-wide { display: none; }
+    Dashboard.-cramped GpuTable { border-top: none; }
+    Dashboard.-cramped ProcessTable { border-bottom: none; }
+    Dashboard.-cramped GpuTable, Dashboard.-cramped ProcessTable { border-left: none; border-right: none; }
+    """
 
-    bindings: tuple[keys.Key, ...] = keys.DASHBOARD
-    why_read_only = "This dashboard is read-only."
-    events_page, gpu_page, process_page = Events, GpuDetails, ProcessPage
+    def __init__(self, host: ShownHost) -> None:
+        super().__init__(host)
+        self._gpus, self._middle, self._table = GpuTable(host), Middle(host), ProcessTable(host)
+        self._search = Prompt("Find:", changed=self._find)
+        self._heights: tuple[int, int, bool] | None = None
 
-    def __init__(
-        self,
-        node: Node,
-        *,
-        only_user: str | None = None,
-        source: HostSource | None = None,
-    ) -> None:
-        self.live, self.source = node, source
-        self.user: str | None = None  # who is watching, where that means anything
-        self.standing_problem: Callable[[], str | None] = lambda: None  # shown for as long as it lasts
-        self.span_s: float | None = None  # chosen from the first snapshot's interval
-        self.processes = ProcessList(only_user)
-        self._paused: Node | None = None
-        self._gpu_key: str | None = None
-        self._gpu_table, self._process_table = GpuTable(), ProcessTable(self.processes)
-        self._gpu_top = 0
-        self._room = Room(0, 0, 0)
-        self._listed: Sequence[Gpu] | None = None
-        self._drawn: tuple[object, Snapshot | None, list[Line]] = (None, None, [])
+    def body(self) -> ComposeResult:
+        self._share_height()
+        yield from (self._gpus, self._middle, self._table, self._search)
 
-    # ---- What is shown ----
+    def help_columns(self) -> dict[str, Sequence[Column[Any]]]:
+        return {"GPU columns": GPU_COLUMNS, "Process columns": PROCESS_COLUMNS}
 
-    @property
-    def node(self) -> Node:
-        return self._paused or self.live
+    def redraw(self) -> None:
+        self.host.list_processes()
+        self._middle.follow_setting()
+        self._share_height()
+        super().redraw()
 
-    @property
-    def gpu(self) -> Gpu | None:
-        return self.node.gpu(self._gpu_key) or next(iter(self.node.snapshot.gpus), None)
+    def on_resize(self) -> None:
+        self._share_height()
 
-    @property
-    def window(self) -> Window:
-        wanted = 30 * (self.node.snapshot.interval_s or 1)
-        return Window(
-            self.node.history, self.span_s or next((s for s in SPANS_S if s >= wanted), SPANS_S[-1])
-        )
+    def _share_height(self) -> None:
+        """The GPUs come first, then the processes, and the charts get what is left, up to a share."""
+        height, host = self.app.size.height, self.host
+        rows = height - _OTHER_ROWS - self.app.bar_rows - 2 * _TABLE_FRAME
+        wanted = (host.processes.total // 4 + 1) * 4  # in steps, so that the charts do not jump
+        least = min(wanted, _LEAST_PROCESS_ROWS)
+        cramped = self._gpus.rows_wanted() + least > rows
+        rows += 2 * cramped
+        gpus = min(self._gpus.rows_wanted(), max(rows - least, rows // 2, 1))
+        charts = max(min(rows - gpus - wanted, int(_TALLEST_CHART_SHARE * height)), _LEAST_CHART_HEIGHT + 1)
+        charts = min(charts, rows - gpus - least)
+        if charts < _LEAST_CHART_HEIGHT or host.config.view == "none" or host.gpu is None:
+            charts = 0
+        if self._heights != (gpus, charts, cramped):
+            self._heights = (gpus, charts, cramped)
+            self.set_class(cramped, "-cramped")
+            self._gpus.styles.height = gpus + _TABLE_FRAME - cramped
+            self._middle.styles.height, self._middle.display = charts, bool(charts)
 
-    def badges(self) -> list[str]:
-        return ["DEMO"] * self.node.snapshot.demo + ["PAUSED"] * bool(self._paused)
-
-    def heading(self, width: int) -> Line:
-        return header(self.node.snapshot, self.badges(), width)
-
-    def bottom(self, width: int) -> list[Line]:
-        """The lines under the processes."""
-        return [self._notice(width), footer(self, width)]
-
-    def draw(self, width: int, height: int) -> list[Line]:
-        snapshot, bottom = self.node.snapshot, self.bottom(width)
-        self._list_processes()
-        if snapshot.gpus:
-            room = share_room(height - len(bottom), len(row_owners(snapshot.gpus)), self.processes.total)
-            self._room = room
-            lines = self._upper(width) + self._process_table.lines(snapshot, width, room.processes)
-            if self.source:
-                self.source.prefer([process.pid for _, process in self._process_table.visible()])
-        else:
-            lines = [
-                self.heading(width),
-                [],
-                [(f" {snapshot.error or 'Waiting for the first figures…'}", theme.WARNING)],
-            ]
-        if not self.processes.search.typing and (message := self.app.message(width)):
-            bottom = message + bottom[1:]
-        above = max(height - len(bottom), min(len(lines), 3))
-        return (lines + [[]] * above)[:above] + bottom
-
-    def _list_processes(self, again: bool = False) -> None:
-        gpus = self.node.snapshot.gpus
-        if again or gpus is not self._listed:
-            self._listed = gpus
-            self.processes.update(gpus)
-
-    def _upper(self, width: int) -> list[Line]:
-        """All above the processes. A key that only moves among one GPU's processes leaves it as it was."""
-        snapshot, gpu, window, room = self.node.snapshot, self.gpu, self.window, self._room
-        assert gpu
-        view = (gpu_key(gpu), window, room, width, self.badges())
-        if view != self._drawn[0] or snapshot is not self._drawn[1]:
-            owners = row_owners(snapshot.gpus)
-            self._gpu_top = scrolled(self._gpu_top, owners.index(gpu_key(gpu)), room.gpus, len(owners))
-            heading, *rows = self._gpu_table.lines(snapshot, window, gpu_key(gpu), width)
-            hidden = len(rows) - room.gpus
-            charts = gpu_charts(gpu, window, width, room.charts)
-            lines = [
-                self.heading(width),
-                heading,
-                *rows[self._gpu_top : self._gpu_top + room.gpus],
-                _reason(gpu, snapshot.time, width, f"{hidden} more ←→" if hidden > 0 else ""),
-                *charts,
-                *[[]] * (room.charts - len(charts)),
-            ]
-            self._drawn = (view, snapshot, lines)
-        return self._drawn[2]
-
-    def _notice(self, width: int) -> Line:
-        """What to say when there is no message: a search, or the most pressing standing fact."""
-        if self.processes.search.typing:
-            return self.processes.search.line()
-        snapshot, selected = self.node.snapshot, self.gpu
-        if problem := (snapshot.gpus and snapshot.error) or self.standing_problem():
+    def standing_fact(self, width: int) -> Line | None:
+        """The most pressing one."""
+        host, snapshot, selected = self.host, self.host.snapshot, self.host.gpu
+        if problem := (snapshot.gpus and snapshot.error) or host.standing_problem():
             return [(" " + clip(problem, width - 1), theme.ALARM)]
         for gpu in (selected, *snapshot.gpus):
             if gpu and gpu.lock:
-                text = f"GPU {gpu.index} {lock_sentence(gpu, self.holds(gpu))}"
+                text = f"GPU {gpu.index} {lock_sentence(gpu, host.holds(gpu))}"
                 return [(" " + clip(text, width - 1), theme.WARNING if gpu.lock.problem else theme.LOCKED)]
-        others = [
-            gpu
-            for gpu in snapshot.gpus
-            if gpu.state in PROBLEM_STATES and gpu is not selected and not gpu.error
-        ]
-        if others:
-            worst = min(others, key=lambda gpu: PROBLEM_STATES.index(gpu.state))
+        others = [gpu for gpu in snapshot.gpus if gpu is not selected and not gpu.error]
+        worst = max(others, key=lambda gpu: states.named(gpu.state).severity, default=None)
+        if worst and states.named(worst.state).is_problem:
             return [(" " + clip(f"GPU {worst.index} {worst.state}: {worst.reason}", width - 1), "red")]
-        return []
+        return None
 
-    def holds(self, gpu: Gpu) -> bool:
-        """Whether its lock is this dashboard's."""
-        return False
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "toggle_user" or bool(self.host.user or self.host.processes.only_user)
 
-    # ---- Input ----
+    # ---- The list of processes ----
 
-    def allows(self, key: keys.Key) -> bool:
-        if key.action == "toggle_user":
-            return bool(self.user or self.processes.only_user)
-        return not key.changes
+    def action_move(self, step: int) -> None:
+        self._table.move(step)
+        self.redraw()
 
-    def refused(self, key: keys.Key) -> None:
-        if key.changes:
-            self.app.say(self.why_read_only, theme.WARNING)
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * max(self._table.rows - 1, 1))
 
-    def press(self, name: str) -> None:
-        self._list_processes()
-        super().press(name)
+    def action_find(self) -> None:
+        self.app.say("")
+        self._search.ask(self.host.processes.query)
 
-    def typed(self, name: str) -> bool:
-        if taken := self.processes.search.take(name):
-            self._list_processes(again=True)
-        return taken
+    def _find(self, query: str) -> None:
+        self.host.processes.query = query
+        self.redraw()
 
-    def clicked(self, x: int, y: int) -> None:
-        owners = row_owners(self.node.snapshot.gpus)[self._gpu_top : self._gpu_top + self._room.gpus]
-        process_row = y - (len(self._drawn[2]) + 2)
-        if 0 <= y - 2 < len(owners):
-            self._choose_gpu(owners[y - 2])
-        elif 0 <= process_row < len(self._process_table.visible()):
-            self._choose_process(self._process_table.top + process_row)
+    def action_next_sort(self) -> None:
+        names = self._table.sortable()
+        self.app.choose(sort=names[(names.index(self.app.config.sort) + 1) % len(names)], sort_reversed=False)
 
-    def move(self, step: int) -> None:
-        entries, cursor, table = self.processes.entries, self.processes.cursor, self._process_table
-        if entries:
-            start = table.top - (step > 0) if cursor is None else cursor
-            self._choose_process(moved(start, step, table.rows - 1, len(entries) - 1))
+    def action_reverse_sort(self) -> None:
+        self.app.choose(sort_reversed=not self.app.config.sort_reversed)
 
-    def _choose_process(self, row: int) -> None:
-        self.processes.cursor = row
-        self._gpu_key = gpu_key(self.processes.entries[row].gpu)
+    def action_show_sort_menu(self) -> None:
+        from gputop.ui.dialogs.sort_menu import SortMenu
 
-    def _choose_gpu(self, key: str) -> None:
-        self._gpu_key, self.processes.cursor = key, None
+        self.app.push_screen(SortMenu(self._table.sortable()))
 
-    def step_gpu(self, step: int) -> None:
-        order = [gpu_key(gpu) for gpu in self.node.snapshot.gpus]
-        if self.gpu:
-            self._choose_gpu(order[(order.index(gpu_key(self.gpu)) + step) % len(order)])
+    def action_toggle_user(self) -> None:
+        processes = self.host.processes
+        processes.only_user = self.host.user if processes.only_user is None else None
+        self.redraw()
 
-    def select_gpu(self, number: int) -> None:
-        if gpu := next((gpu for gpu in self.node.snapshot.gpus if gpu.index == number), None):
-            self._choose_gpu(gpu_key(gpu))
+    def action_toggle_gpu_filter(self) -> None:
+        self.host.only_selected_gpu ^= True
+        self.redraw()
 
-    def step_span(self, step: int) -> None:
-        self.span_s = SPANS_S[moved(SPANS_S.index(int(self.window.span_s)), step, 0, len(SPANS_S) - 1)]
-        self.app.say(f"Charts show the last {format_time(self.span_s)}.")
+    def action_scroll_commands(self, direction: int) -> None:
+        self._table.scroll_commands(direction)
+        self.redraw()
 
-    def find(self) -> None:
-        self.processes.search.typing = True
-
-    def next_sort(self) -> None:
-        self._process_table.next_order()
-        self._list_processes(again=True)
-
-    def reverse_sort(self) -> None:
-        self.processes.reversed ^= True
-        self._list_processes(again=True)
-
-    def toggle_user(self) -> None:
-        self.processes.only_user = self.user if self.processes.only_user is None else None
-        self._list_processes(again=True)
-
-    def scroll_commands(self, direction: int) -> None:
-        self._process_table.scroll_commands(direction)
-
-    def tag(self) -> None:
-        self.processes.toggle_tag()
-
-    def toggle_pause(self) -> None:
-        self._paused = None if self._paused else self.live.frozen()
-
-    def clear(self) -> None:
-        processes = self.processes
-        if self.app.message(80):
+    def action_clear(self) -> None:
+        processes = self.host.processes
+        if self.app.message:
             self.app.say("")
-        elif processes.search.query or processes.tagged or processes.selected:
-            processes.search.query, processes.tagged, processes.cursor = "", {}, None
-            self._list_processes(again=True)
+        elif processes.query or processes.tagged or processes.selected:
+            processes.query, processes.tagged, processes.cursor = "", {}, None
+            self.redraw()
         else:
-            self.close()
+            self.app.clear_notifications()
 
-    # ---- Other views ----
+    # ---- The picture ----
 
-    def show_help(self) -> None:
-        self.app.open_view(Help(self, self.heading, DASHBOARD_COLUMNS))
+    def action_next_view(self) -> None:
+        names = list(VIEWS)
+        self.app.choose(view=names[(names.index(self.app.config.view) + 1) % len(names)])
+        if self.app.config.view != "none" and not self._middle.display:
+            self.app.say("There is no room for charts here. g shows the selected GPU's.")
 
-    def show_events(self) -> None:
-        self.app.open_view(self.events_page(self))
+    def action_toggle_pause(self) -> None:
+        self.host.paused = None if self.host.paused else self.host.live.frozen()
+        self.redraw()
 
-    def show_gpu(self) -> None:
-        self.app.open_view(self.gpu_page(self))
+    # ---- Other pages. Each is imported when it is first opened, to keep the start quick ----
 
-    def show_process(self) -> None:
-        if chosen := self.processes.selected:
-            self.app.open_view(self.process_page(self, chosen))
+    def action_show_events(self) -> None:
+        from gputop.ui.screens.events import EventsPage
+
+        self.app.push_screen(EventsPage(self.host))
+
+    def action_show_gpu(self) -> None:
+        from gputop.ui.screens.gpu_details import GpuPage
+
+        self.app.push_screen(GpuPage(self.host))
+
+    def action_show_process(self) -> None:
+        from gputop.ui.screens.process_details import ProcessPage
+
+        if chosen := self.host.processes.selected:
+            self.app.push_screen(ProcessPage(self.host, chosen))
         else:
             self.app.say("Select a process first, with the up and down keys. g shows the GPU's details.")
 
-    def signal(self, process: Process | None = None) -> None:
-        """Only a live dashboard can."""
-        self.app.say(self.why_read_only, theme.WARNING)
+    # ---- Changes ----
 
+    def action_toggle_lock(self) -> None:
+        if self.may_change() and self.host.locking and self.host.gpu:
+            self.host.locking.toggle(self.host.gpu)
 
-def _reason(gpu: Gpu, now: float, width: int, note: str) -> Line:
-    state = f"{gpu.state} {state_age(gpu, now)}".strip()
-    title = [(f"GPU {gpu.index}  ", theme.STRONG), (state, theme.state_pen(gpu.state))]
-    if gpu.reason:
-        room = width - len(note) - len(state) - (20 if note else 14)
-        title.append((f": {clip(gpu.reason, max(room, 1))}", theme.PLAIN))
-    return rule(title, width, [(note, theme.WARNING)] if note else None)
+    def action_step_lock(self, step: int) -> None:
+        if self.may_change() and self.host.locking and self.host.gpu:
+            self.host.locking.step(self.host.gpu, step)
+
+    def action_show_clocks(self) -> None:
+        from gputop.ui.dialogs.clocks import ClockDialog
+
+        if self.may_change() and self.host.locking and self.host.gpu:
+            self.app.push_screen(ClockDialog(self.host.locking, self.host.gpu))
+
+    def action_tag(self) -> None:
+        if self.may_change():
+            self.host.processes.toggle_tag()
+            self.redraw()
+
+    def action_signal(self) -> None:
+        processes = self.host.processes
+        selected = [processes.selected.process] if processes.selected else []
+        self.ask_to_signal(list(processes.tagged.values()) or selected)

@@ -1,42 +1,52 @@
-"""What happened while you were away, newest first."""
+"""The page of events, newest first."""
 
 import functools
 import time
 
+from textual.app import ComposeResult
+
+from gputop import states
 from gputop.formatting.text import count
-from gputop.model import PROBLEM_STATES, Event
+from gputop.model import Event
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, wrap
 from gputop.ui.screens.host_page import HostPage
+from gputop.ui.screens.page import Scroller
+from gputop.ui.widgets.panel import TextPanel
 
 _PENS = {"xid": theme.ALARM, "lock": theme.LOCKED, "process_end": "yellow"}
-_PROBLEMS = tuple(f"Now {state}," for state in PROBLEM_STATES)
 
 
-class Events(HostPage):
-    bindings = keys.EVENTS
-    _newest: Event | None = None  # at the draw before
+class EventsPage(HostPage):
+    BINDINGS = keys.bindings(keys.BACK, keys.closing(keys.EVENTS))
+    _newest: Event | None = None  # when it was last drawn
 
-    def title(self) -> Line:
-        return [
-            (count(len(self.dashboard.node.events), "event"), theme.STRONG),
-            (", newest first", theme.PLAIN),
+    def body(self) -> ComposeResult:
+        with Scroller(classes="boxed padded"):
+            yield TextPanel(self._lines, id="events")
+
+    def redraw(self) -> None:
+        events, scroller = self.host.node.events, self.query_one(Scroller)
+        if scroller.border_title != (title := f"{count(len(events), 'event')}, newest first"):
+            scroller.border_title = title
+        if (
+            scroller.scroll_y and self._newest and self._newest in events
+        ):  # a reader who has scrolled keeps their place
+            width = self.query_one("#events").size.width
+            newer = list(events)[events.index(self._newest) + 1 :]
+            scroller.move(sum(len(self._event_lines(event, width)) for event in newer))
+        self._newest = events[-1] if events else None
+        super().redraw()
+
+    def _lines(self, width: int) -> list[Line]:
+        lines = [
+            line for event in reversed(self.host.node.events) for line in self._event_lines(event, width)
         ]
+        return lines or wrap("Nothing has happened yet.", width, theme.FAINT)
 
-    def body(self, width: int, rows: int) -> list[Line]:
-        events = self.dashboard.node.events
-        if not events:
-            return wrap("Nothing has happened yet.", width, theme.FAINT, " ")
-        lines: list[Line] = []
-        for event in reversed(events):
-            if self._top and event == self._newest:  # a reader who has scrolled keeps their place
-                self._top, self._newest = self._top + len(lines), None
-            lines += _event_lines(event, self.when(event), width)
-        self._newest = events[-1]
-        return lines
-
-    def when(self, event: Event) -> str:
-        return _date(event.time)
+    def _event_lines(self, event: Event, width: int) -> list[Line]:
+        when = self.host.undated(self.host.snapshot.time - event.time) or _date(event.time)
+        return _event_lines(event, when, width)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -44,12 +54,11 @@ def _date(seconds: float) -> str:
     return time.strftime("%b %d %H:%M:%S", time.localtime(seconds))
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=4096)
 def _event_lines(event: Event, when: str, width: int) -> list[Line]:
     where = "" if event.gpu_index is None else f"GPU {event.gpu_index}"
-    margin = f" {when}  {where:<7}"
-    is_problem = event.kind == "state" and event.text.startswith(_PROBLEMS)
-    lines = wrap(
-        event.text, width - len(margin), theme.ALARM if is_problem else _PENS.get(event.kind, theme.PLAIN)
-    )
+    margin = f"{when}  {where:<7}"
+    is_problem = event.state in states.PROBLEMS
+    pen = theme.ALARM if is_problem else _PENS.get(event.kind, theme.PLAIN)
+    lines = wrap(event.text, width - len(margin), pen)
     return [[(" " * len(margin) if n else margin, theme.FAINT), *line] for n, line in enumerate(lines)]

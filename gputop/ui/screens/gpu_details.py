@@ -1,70 +1,117 @@
 """All that is known of one GPU."""
 
-from typing import TYPE_CHECKING
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
 
 from gputop.formatting.text import short_name
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading
 from gputop.model import THROTTLE_REASONS, Gpu, gpu_key, quantities
 from gputop.output.status import state_age
 from gputop.ui import keys, theme
-from gputop.ui.lines import Line, side_by_side
+from gputop.ui.lines import Line, entry, side_by_side
 from gputop.ui.locking import lock_sentence
+from gputop.ui.process_list import fitted_name, name_of
 from gputop.ui.screens.host_page import HostPage
-from gputop.ui.screens.page import entry
-from gputop.ui.widgets.line_charts import time_chart
-from gputop.ui.widgets.process_table import fitted_name, name_of
-from gputop.ui.widgets.traces import MEMORY, Trace
-
-if TYPE_CHECKING:
-    from gputop.ui.screens.dashboard import Dashboard
+from gputop.ui.screens.page import Scroller
+from gputop.ui.shown_host import ShownHost
+from gputop.ui.widgets import traces
+from gputop.ui.widgets.line_charts import odd_inside, time_chart
+from gputop.ui.widgets.panel import Panel, TextPanel
 
 _FIGURE_WIDTH = _NAME_WIDTH = 34
-_LEAST_CHART_HEIGHT = 8
-_CHART_PERIOD_S = 3  # plotext is dear, so its charts are drawn again no more often than this
+_CHART_PERIOD_S = 3  # plotext is slow, so its charts are drawn again no more often than this
+_CHART_ROWS = (
+    (traces.UTILISATION, traces.MEMORY, traces.POWER),
+    (traces.SM_ACTIVITY, traces.TEMPERATURE, traces.CLOCK),
+)
 
 
-class GpuDetails(HostPage):
-    bindings = keys.GPU_DETAILS
+class DetailChart(Panel):
+    """A plotext chart of one quantity of the selected GPU."""
 
-    def __init__(self, dashboard: "Dashboard") -> None:
-        super().__init__(dashboard)
-        self._plots: dict[Trace, list[Line]] = {}
-        self._plotted: object = None
+    DEFAULT_CSS = "DetailChart { width: 1fr; height: 1fr; }"
 
-    def step_gpu(self, step: int) -> None:
-        self.dashboard.step_gpu(step)
+    def __init__(self, host: ShownHost, trace: traces.Trace) -> None:
+        super().__init__()
+        self._host, self.trace = host, trace
+        self._plotted: tuple[object, list[Line]] = (None, [])
 
-    def select_gpu(self, number: int) -> None:
-        self.dashboard.select_gpu(number)
-
-    def step_span(self, step: int) -> None:
-        self.dashboard.step_span(step)
-
-    def title(self) -> Line:
-        gpu = self.dashboard.gpu
-        return [(f"GPU {gpu.index}  {short_name(gpu.name or '')}".rstrip(), theme.STRONG)] if gpu else []
-
-    def body(self, width: int, rows: int) -> list[Line]:
-        gpu = self.dashboard.gpu
-        if gpu is None:
+    def draw(self, width: int, height: int) -> list[Line]:
+        host, trace, window = self._host, self.trace, self._host.window
+        if (gpu := host.gpu) is None:
             return []
-        facts = self._facts(gpu, width)
-        figures = [] if gpu.error else self._figures(gpu, width) + _instances(gpu, width)
-        charts = self._charts(gpu, width, rows - len(facts) - len(figures) - 1)
-        return [*facts, *charts, [], *figures]
+        period = max(_CHART_PERIOD_S, window.span_s / width)
+        moment = (
+            gpu_key(gpu),
+            window,
+            host.node.history_reads,
+            self.size,
+            host.snapshot.monotonic_s // period,
+        )
+        if moment != self._plotted[0]:
+            values, top = window.read(gpu, trace, max(width, 2))
+            unit, step = 1024 if trace is traces.MEMORY else 1, window.span_s / (len(values) - 1)
+            points = tuple(
+                (window.span_s - n * step, value and value / unit) for n, value in enumerate(values)
+            )
+            chart = time_chart(
+                points, window.span_s, (top or 1) / unit, trace.pen, width, odd_inside(height - 1)
+            )
+            self._plotted = (moment, chart)
+        return [[(f"      {trace.name} ", trace.pen), (trace.now(gpu), theme.STRONG)], *self._plotted[1]]
+
+
+class GpuPage(HostPage):
+    BINDINGS = keys.bindings(*keys.CHOOSE_GPU, *keys.SPAN, keys.BACK, keys.closing(keys.GPU_DETAILS))
+    DEFAULT_CSS = """
+    GpuPage #history { height: 1fr; min-height: 11; }
+    GpuPage.-tall #history { min-height: 20; }
+    GpuPage.-short #history > .row-1 { display: none; }
+    """
+
+    def body(self) -> ComposeResult:
+        self._about = TextPanel(self._about_lines, "GPU", classes="padded")
+        with Scroller():
+            yield self._about
+            with Vertical(id="history", classes="boxed") as history:
+                history.border_title = "History"
+                for number, row in enumerate(_CHART_ROWS):
+                    yield Horizontal(
+                        *(DetailChart(self.host, trace) for trace in row), classes=f"row-{number}"
+                    )
+            yield TextPanel(self._figure_lines, "Readings", classes="padded")
+
+    def redraw(self) -> None:
+        if gpu := self.host.gpu:
+            self._about.set_titles(
+                [(f"GPU {gpu.index}  {short_name(gpu.name or '')}".rstrip(), theme.ACCENT)]
+            )
+            for chart in self.query(
+                DetailChart
+            ):  # the rest of its row takes the place of one with no readings
+                if chart.display != (reported := bool(self.host.window.reported(gpu, [chart.trace]))):
+                    chart.display = reported
+        super().redraw()
+
+    def _about_lines(self, width: int) -> list[Line]:
+        return self._facts(self.host.gpu, width) if self.host.gpu else []
+
+    def _figure_lines(self, width: int) -> list[Line]:
+        gpu = self.host.gpu
+        return [] if gpu is None or gpu.error else self._figures(gpu, width) + _instances(gpu, width)
 
     def _facts(self, gpu: Gpu, width: int) -> list[Line]:
-        state = f"{gpu.state} {state_age(gpu, self.dashboard.node.snapshot.time)}".strip()
+        state = f"{gpu.state} {state_age(gpu, self.host.node.snapshot.time)}".strip()
         lines = entry(state, gpu.reason or gpu.error or "", width, label_pen=theme.state_pen(gpu.state))
         lines += entry("Clock held back", _throttling(gpu), width)
         if gpu.lock:
-            lines += entry("Lock", lock_sentence(gpu, self.dashboard.holds(gpu)), width, theme.LOCKED)
+            lines += entry("Lock", lock_sentence(gpu, self.host.holds(gpu)), width, theme.LOCKED)
         if gpu.memory_shared:
             lines += entry("Memory", "shared with the host; in use is the sum of this GPU's processes", width)
         return lines + entry("UUID", gpu.uuid or UNKNOWN, width)
 
     def _figures(self, gpu: Gpu, width: int) -> list[Line]:
-        energy_j = self.dashboard.node.history.energy_j(gpu)
+        energy_j = self.host.node.history.energy_j(gpu)
         figures = [
             (quantity.label, format_reading(getattr(gpu, name), quantity.unit))
             for name, quantity in quantities(Gpu).items()
@@ -77,7 +124,7 @@ class GpuDetails(HostPage):
             ("Unlisted memory", format_reading(_unlisted_mib(gpu), "MiB")),
         ]
         known = [
-            [(f" {label:<19}", theme.FAINT), (value, theme.PLAIN)]
+            [(f"{label:<19}", theme.FAINT), (value, theme.PLAIN)]
             for label, value in figures
             if value != UNKNOWN
         ]
@@ -85,48 +132,6 @@ class GpuDetails(HostPage):
         lines = side_by_side([known[n : n + tall] for n in range(0, len(known), tall)], _FIGURE_WIDTH)
         unknown = ", ".join(label for label, value in figures if value == UNKNOWN)
         return lines + (entry("Not reported", unknown, width, theme.FAINT) if unknown else [])
-
-    def _charts(self, gpu: Gpu, width: int, room: int) -> list[Line]:
-        window = self.dashboard.window
-        traces = window.traces(gpu)
-        if not traces:
-            return []
-        across = min(max(1, width // 26), 3, len(traces))
-        traces = traces[: across * (2 if room >= 22 else 1)]
-        groups = [traces[n : n + across] for n in range(0, len(traces), across)]
-        each, height = max((width - 1) // across - 1, 1), chart_height(room // len(groups) - 2)
-        period = max(_CHART_PERIOD_S, window.span_s / each)
-        moment = (
-            gpu_key(gpu),
-            traces,
-            window.span_s,
-            each,
-            height,
-            self.dashboard.node.snapshot.monotonic_s // period,
-        )
-        if moment != self._plotted:
-            self._plotted, self._plots = (
-                moment,
-                {trace: self._plot(gpu, trace, each, height) for trace in traces},
-            )
-        lines: list[Line] = []
-        for group in groups:
-            blocks = [[[("      ", theme.PLAIN), *trace.title(gpu)], *self._plots[trace]] for trace in group]
-            lines += [[], *side_by_side(blocks, each, 1)]
-        return lines
-
-    def _plot(self, gpu: Gpu, trace: Trace, width: int, height: int) -> list[Line]:
-        window = self.dashboard.window
-        values, top = window.read(gpu, trace, max(width, 2))
-        unit = 1024 if trace is MEMORY else 1
-        step = window.span_s / (len(values) - 1)
-        points = tuple((window.span_s - n * step, value and value / unit) for n, value in enumerate(values))
-        return time_chart(points, window.span_s, (top or 1) / unit, trace.pen, width, height)
-
-
-def chart_height(room: int) -> int:
-    """Even, which leaves an odd number of rows inside the frame, so that the middle tick has its own."""
-    return max(_LEAST_CHART_HEIGHT, room - room % 2)
 
 
 def _instances(gpu: Gpu, width: int) -> list[Line]:

@@ -1,49 +1,59 @@
-"""The keys, columns and states, from the tables that define them."""
+"""The help: keys, columns and states, from their declarations."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+from collections.abc import Sequence
 
+from textual.app import ComposeResult
+
+from gputop import states
 from gputop.formatting.units import UNKNOWN
-from gputop.model import STATE_MEANINGS
 from gputop.ui import keys, theme
-from gputop.ui.lines import Line, wrap
-from gputop.ui.screens.page import Page, entry
-from gputop.ui.view import View
-from gputop.ui.widgets import gpu_table, process_table
-from gputop.ui.widgets.columns import Column
-from gputop.ui.widgets.footer import key_label
+from gputop.ui.lines import Line, entry
+from gputop.ui.screens.page import Page, Scroller
+from gputop.ui.widgets.panel import TextPanel
 
-Sections = dict[str, Sequence[Column[Any]]]
-DASHBOARD_COLUMNS: Sections = {
-    "GPU columns": [column for _, column in gpu_table.COLUMNS],
-    "Process columns": process_table.COLUMNS,
-}
+_Entries = Sequence[tuple[str, str, str]]  # a label, its pen and its text
 
 
-class Help(Page):
-    bindings = (*keys.SCROLL, keys.BACK._replace(names=keys.press("escape", "?", "f1")), keys.QUIT)
+class HelpPage(Page):
+    """Explains `subject`, the page that it was opened from."""
 
-    def __init__(self, subject: View, heading: Callable[[int], Line], columns: Sections) -> None:
+    BINDINGS = keys.bindings(*keys.MOVES, keys.BACK, keys.closing(keys.HELP))
+
+    def __init__(self, subject: Page) -> None:
         super().__init__()
-        self._subject, self._heading, self._columns = subject, heading, columns
+        self._subject = subject
+        self._offered = keys.offered(subject)
 
-    def heading(self, width: int) -> Line:
-        return self._heading(width)
+    def heading(self, width: int) -> Sequence[Line]:
+        return self._subject.heading(width)[:1]
 
-    def title(self) -> Line:
-        return [("Help", theme.STRONG)]
+    def body(self) -> ComposeResult:
+        sections = {"Help: keys": self._keys()}
+        for title, columns in self._subject.help_columns().items():
+            sections[title] = [(column.heading, theme.STRONG, column.help) for column in columns]
+        sections["States"] = [
+            *((name, theme.state_pen(name), state.meaning) for name, state in states.STATES.items()),
+            (UNKNOWN, theme.FAINT, "Unknown, never zero. A gap in a chart is time without a reading"),
+        ]
+        with Scroller():
+            for title, entries in sections.items():
+                text = functools.lru_cache(maxsize=2)(functools.partial(_lines, entries))
+                yield TextPanel(text, title, classes="padded")
 
-    def body(self, width: int, rows: int) -> list[Line]:
-        lines: list[Line] = [[(" Keys", theme.STRONG)]]
-        for key in (*filter(self._subject.allows, self._subject.bindings), *keys.ALWAYS):
-            lines += entry(key_label(key, self.app.ascii_only), key.help, width, label_pen=theme.ACCENT)
-        for section, columns in self._columns.items():
-            lines += [[], [(f" {section}", theme.STRONG)]]
-            for column in columns:
-                if column.help:
-                    lines += entry(column.heading, column.help, width, label_pen=theme.PLAIN)
-        lines += [[], [(" States", theme.STRONG)]]
-        for state, meaning in STATE_MEANINGS.items():
-            lines += entry(state, meaning, width, label_pen=theme.state_pen(state).replace("reverse ", ""))
-        unknown = f"{UNKNOWN} is unknown, never zero. A gap in a chart is time without a reading."
-        return [*lines, [], *wrap(unknown, width, indent=" ")]
+    def _keys(self) -> list[tuple[str, str, str]]:
+        labels: dict[str, list[str]] = {}
+        for key, _, pressed in self._offered:
+            labels.setdefault(key.help, []).extend(keys.label(name, self.app.ascii_only) for name in pressed)
+        return [
+            (f"{names[0]}-{names[-1]}" if len(names) > 4 else " ".join(names), theme.ACCENT, help)
+            for help, names in labels.items()
+        ]
+
+
+def _lines(entries: _Entries, width: int) -> list[Line]:
+    return [
+        line
+        for label, pen, text in entries
+        for line in entry(label, text, width, label_pen=pen.replace("reverse ", ""))
+    ]

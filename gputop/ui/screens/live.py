@@ -1,87 +1,64 @@
 """The dashboard of this host, or of the demo: it follows a source, and can lock and signal."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from gputop.control.client.interface import Control
-from gputop.model import Gpu, Process, Snapshot
+from gputop.config import ConfigFile
+from gputop.model import Snapshot
 from gputop.sources import HostSource
-from gputop.ui import keys, theme
-from gputop.ui.dialogs.clocks import ClockDialog
-from gputop.ui.dialogs.signals import SignalQuestion
+from gputop.ui import theme
+from gputop.ui.app import Sampled
 from gputop.ui.holdings import Holdings
 from gputop.ui.locking import Locking
 from gputop.ui.node import Node
 from gputop.ui.screens.dashboard import Dashboard
+from gputop.ui.shown_host import ShownHost
+
+if TYPE_CHECKING:
+    from gputop.control.client.interface import Control
+
+_READ_ONLY = "This dashboard was started with --read-only."
 
 
 class LiveDashboard(Dashboard):
-    source: HostSource
-    why_read_only = "This dashboard was started with --read-only."
-
     def __init__(
         self,
         source: HostSource,
         snapshots: Iterable[Snapshot],
+        config_file: ConfigFile,
         *,
         read_only: bool = False,
         only_user: str | None = None,
     ) -> None:
-        super().__init__(Node(), only_user=only_user, source=source)
-        self._snapshots, self._read_only = snapshots, read_only
+        super().__init__(ShownHost(Node(), config_file, only_user, _READ_ONLY if read_only else None))
+        self._source = self.host.source = source
+        self._snapshots = snapshots
         self._control: Control | None = None
-        self._holdings = Holdings(self.live)
+        self._holdings = Holdings(self.host.live)
 
-    def opened(self) -> None:
-        self._locking = Locking(self.app, self._holdings, self._started_control)
-        self.app.in_background(self.source.viewer, self._know_user)
-        self.app.follow(self._snapshots, self.add)
+    def on_mount(self) -> None:
+        self._locking = self.host.locking = Locking(self.app, self._holdings, self._started_control)
+        self.app.in_background(self._source.viewer, self._know_user)
+        self.app.follow(self._snapshots, self)
 
     def release(self) -> list[str]:
         """Puts back what this dashboard changed, and says what it could not."""
         return self._control.close() if self._control else []
 
-    def _started_control(self) -> Control:
+    def _started_control(self) -> "Control":
         if self._control is None:
-            self._control = self.source.control(lambda story: self.app.post(self._locking.lost, story))
+            app = self.app
+            self._control = self._source.control(lambda story: app.post(self._locking.lost, story))
         return self._control
 
     def _know_user(self, user: str) -> None:
-        self.user = self._holdings.user = user
+        self.host.user = self._holdings.user = user
 
-    def add(self, snapshot: Snapshot) -> None:
-        self.live.add(self._holdings.with_confirmed(snapshot))
+    def on_sampled(self, message: Sampled) -> None:
+        snapshot: Snapshot = message.item
+        self.host.live.add(self._holdings.with_confirmed(snapshot))
+        self.app.notifier.watch(snapshot, self.host.user)
         for event in snapshot.events:
             if event.kind == "xid":
                 self.app.say(f"GPU {event.gpu_index}: {event.text}", theme.ALARM)
-
-    def holds(self, gpu: Gpu) -> bool:
-        return bool(self._holdings.held(gpu).given())
-
-    def allows(self, key: keys.Key) -> bool:
-        return not self._read_only if key.changes else super().allows(key)
-
-    def toggle_lock(self) -> None:
-        if self.gpu:
-            self._locking.toggle(self.gpu)
-
-    def step_lock(self, step: int) -> None:
-        if self.gpu:
-            self._locking.step(self.gpu, step)
-
-    def show_clocks(self) -> None:
-        if self.gpu:
-            self.app.open_view(ClockDialog(self._locking, self.gpu))
-
-    def signal(self, process: Process | None = None) -> None:
-        selected = self.processes.selected
-        chosen = [process] if process else list(self.processes.tagged.values())
-        chosen = chosen or ([selected.process] if selected else [])
-        if not chosen:
-            self.app.say("Select a process first, with the up and down keys, or tag some with Space.")
-        elif foreign := next((process for process in chosen if process.foreign), None):
-            self.app.say(
-                f"PID {foreign.pid} may belong to another PID namespace, so it takes no signal from here.",
-                theme.WARNING,
-            )
-        else:
-            self.app.open_view(SignalQuestion(self.source, self.live.snapshot.gpus, self.user, chosen))
+        self.app.redraw()

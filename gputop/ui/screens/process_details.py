@@ -2,7 +2,8 @@
 
 import math
 import time
-from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
 
 from gputop.analysis.choice import room_mib
 from gputop.errors import GputopError
@@ -11,16 +12,13 @@ from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_
 from gputop.model import Process, Snapshot
 from gputop.sources import ProcessDetails
 from gputop.ui import keys, theme
-from gputop.ui.lines import Line
-from gputop.ui.process_list import Entry, entries_of
-from gputop.ui.screens.gpu_details import chart_height
+from gputop.ui.lines import Line, entry
+from gputop.ui.process_list import Entry, entries_of, fitted_name, name_of, place_of
 from gputop.ui.screens.host_page import HostPage
-from gputop.ui.screens.page import entry
-from gputop.ui.widgets.line_charts import time_chart
-from gputop.ui.widgets.process_table import fitted_name, name_of, place_of
-
-if TYPE_CHECKING:
-    from gputop.ui.screens.dashboard import Dashboard
+from gputop.ui.screens.page import Scroller
+from gputop.ui.shown_host import ShownHost
+from gputop.ui.widgets.line_charts import odd_inside, time_chart
+from gputop.ui.widgets.panel import Panel, TextPanel
 
 _LOOK_EVERY_S = 2
 _CHART_SPANS_S = (60, 120, 300, 600, 1800, 3600, 7200, 6 * 3600, 12 * 3600, 24 * 3600, 7 * 86400, 365 * 86400)
@@ -28,47 +26,80 @@ _PERIODS = ((60, "a minute"), (3600, "an hour"), (86400, "a day"))
 _FOREIGN = "This PID may belong to another PID namespace, so nothing is looked up under it."
 
 
-class ProcessPage(HostPage):
-    bindings = keys.PROCESS_DETAILS
+class ProcessChart(Panel):
+    """A plotext chart of a process's memory over its life."""
 
-    def __init__(self, dashboard: "Dashboard", chosen: Entry) -> None:
-        super().__init__(dashboard)
-        self._entry = chosen
+    DEFAULT_CSS = "ProcessChart { height: 1fr; min-height: 10; max-height: 26; border: round $pen-frame; }"
+
+    def __init__(self, host: ShownHost, chosen: Entry) -> None:
+        super().__init__()
+        self._host, self._entry = host, chosen
+        self._changes: list[tuple[float, float]] = []
+
+    def follow(self, found: Entry) -> None:
+        """Once the process has gone this is no longer called, and its last chart stays."""
+        self._entry, self._changes = found, self._host.node.history.process_memory(*found)
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        changes, title = self._changes, (f"Memory, GPU {place_of(self._entry)}", f"bold {theme.MEMORY}")
+        if not changes:
+            self.set_titles([title])
+            return [[(" not reported", theme.FAINT)]]
+        span = next((span for span in _CHART_SPANS_S if span >= changes[0][0]), changes[0][0])
+        step = span / width  # ages are rounded to a column, so a chart that has not moved is not drawn again
+        peak = max(mib for _, mib in changes)
+        unit, scale = ("GiB", 1024) if peak >= 4096 else ("MiB", 1)
+        self.set_titles([title], note=[(unit, theme.FAINT)])
+        points = []
+        for (age, mib), (until, _) in zip(changes, [*changes[1:], (0, 0)], strict=True):
+            points += [(age // step * step, mib / scale), (until // step * step, mib / scale)]
+        top = max(peak, min(1.25 * peak, self._entry.gpu.memory_total_mib or math.inf)) / scale or 1
+        return time_chart(tuple(points), span, top, theme.MEMORY, width - 1, odd_inside(height))
+
+
+class ProcessPage(HostPage):
+    BINDINGS = keys.bindings(keys.SIGNAL, keys.BACK, keys.closing(keys.DETAILS))
+
+    def __init__(self, host: ShownHost, chosen: Entry) -> None:
+        super().__init__(host)
+        self._entry, self._everywhere = chosen, [chosen]
         self._listed = True
         self._details = ProcessDetails()
         self._problem: str | None = _FOREIGN if chosen.process.foreign else None
         self._next_look = 0.0
-        self._chart: list[Line] = []
+        self._summary = TextPanel(self._memory_lines, "Process", classes="padded")
+        self._chart = ProcessChart(host, chosen)
 
-    def allows(self, key: keys.Key) -> bool:
-        return key is not keys.SIGNAL or (self._listed and self.dashboard.allows(key))
+    def body(self) -> ComposeResult:
+        yield Scroller(self._summary, self._chart, TextPanel(self._fact_lines, "About", classes="padded"))
 
-    def signal(self) -> None:
-        self.dashboard.signal(self._entry.process)
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "signal" or self._listed
 
-    def title(self) -> Line:
-        process = self._entry.process
-        ended = [] if self._listed else [("  no longer listed: its last figures", theme.WARNING)]
-        return [
-            (
-                f"Process {format_pid(process.pid)}  {fitted_name(name_of(process), 20 if ended else 48)}",
-                theme.STRONG,
-            ),
-            *ended,
-        ]
+    def action_signal(self) -> None:
+        self.ask_to_signal([self._entry.process])
 
-    def body(self, width: int, rows: int) -> list[Line]:
-        host = self.dashboard.node.snapshot
-        everywhere = [found for found in entries_of(host.gpus) if self._is_about(found.process)]
-        self._listed = bool(everywhere)
-        everywhere = everywhere or [self._entry]
-        self._entry = next(filter(self._entry.is_same, everywhere), everywhere[0])
-        memory = [line for found in everywhere for line in self._memory(found, host, width)]
-        facts = [line for label, text in self._facts() for line in entry(label, text or UNKNOWN, width)]
+    def redraw(self) -> None:
+        everywhere = [found for found in entries_of(self.host.snapshot.gpus) if self._is_about(found.process)]
+        if self._listed != bool(everywhere):
+            self._listed = bool(everywhere)
+            self.refresh_bindings()
+        self._everywhere = everywhere or [self._entry]
+        self._entry = next(filter(self._entry.is_same, everywhere), self._everywhere[0])
         if self._listed:
             self._look()
-            self._chart = self._memory_chart(width - 1, min(rows - len(memory) - len(facts) - 3, 24))
-        return [*memory, [], *self._chart, *facts]
+            self._chart.follow(self._entry)
+        process = self._entry.process
+        ended = [] if self._listed else [("  no longer listed: its last figures", theme.WARNING)]
+        name = fitted_name(name_of(process), 20 if ended else 48)
+        self._summary.set_titles([(f"Process {format_pid(process.pid)}  {name}", theme.ACCENT), *ended])
+        super().redraw()
+
+    def _memory_lines(self, width: int) -> list[Line]:
+        return [line for found in self._everywhere for line in self._memory(found, self.host.snapshot, width)]
+
+    def _fact_lines(self, width: int) -> list[Line]:
+        return [line for label, text in self._facts() for line in entry(label, text or UNKNOWN, width)]
 
     def _is_about(self, process: Process) -> bool:
         """Once the start time is known, a process that lacks it may be a newcomer with the same PID."""
@@ -90,12 +121,12 @@ class ProcessPage(HostPage):
             ("Command", details.command or process.command),
             ("User", process.user),
             *[("Job", ", ".join(filter(None, (process.job, process.container))))] * bool(process.job),
-            ("Started", _started(process, self.dashboard.node.snapshot)),
+            ("Started", _started(process, self.host.node.snapshot)),
             ("CPU and RAM", _usage(process.cpu_percent, process.ram_mib)),
         ]
         if self._problem:
             facts.append(("Note", self._problem))
-        if self.dashboard.source is None or (self._problem and details == ProcessDetails()):
+        if self.host.source is None or (self._problem and details == ProcessDetails()):
             return facts
         if details.children:
             usage = _usage(details.tree_cpu_percent, details.tree_ram_mib)
@@ -110,7 +141,7 @@ class ProcessPage(HostPage):
 
     def _look(self) -> None:
         """One look at a time, since reading /proc can block."""
-        source, process = self.dashboard.source, self._entry.process
+        source, process = self.host.source, self._entry.process
         if source and not process.foreign and time.monotonic() >= self._next_look:
             self._next_look = float("inf")
             self.app.in_background(lambda: source.details(process), self._looked, self._looked)
@@ -121,21 +152,6 @@ class ProcessPage(HostPage):
             self._problem = str(result)
         else:
             self._details, self._problem = result, None
-
-    def _memory_chart(self, width: int, room: int) -> list[Line]:
-        changes = self.dashboard.node.history.process_memory(*self._entry)
-        if not changes or width < 20:
-            return []
-        span = next((span for span in _CHART_SPANS_S if span >= changes[0][0]), changes[0][0])
-        step = span / width  # ages are rounded to a column, so a chart that has not moved is not drawn again
-        peak = max(mib for _, mib in changes)
-        unit, scale = ("GiB", 1024) if peak >= 4096 else ("MiB", 1)
-        points = []
-        for (age, mib), (until, _) in zip(changes, [*changes[1:], (0, 0)], strict=True):
-            points += [(age // step * step, mib / scale), (until // step * step, mib / scale)]
-        top = max(peak, min(1.25 * peak, self._entry.gpu.memory_total_mib or math.inf)) / scale or 1
-        chart = time_chart(tuple(points), span, top, theme.MEMORY, width, chart_height(room))
-        return [[(f"      GPU {place_of(self._entry)} memory, {unit}", theme.MEMORY)], *chart, []]
 
 
 def _started(process: Process, host: Snapshot) -> str | None:

@@ -1,28 +1,28 @@
-"""Textual's link to a Unix terminal.
+"""Textual's link to a Unix terminal, beneath its compositor.
 
-The stock driver sends whole rows, freezes on a stalled link, spins on a closed one and dies on a stray
-byte.
+The stock driver sends whole rows, freezes on a stalled link, spins on a closed one and dies on a stray byte.
 """
 
 import asyncio
 import codecs
 import contextlib
 import os
+import select
 import signal
 import termios
 import tty
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from textual import constants, events
 from textual.driver import Driver
 from textual.geometry import Size
-from textual.message import Message
 
-from gputop.ui.lines import Line
-from gputop.ui.terminal.environment import wants_colour
+from gputop.ui.dialogs.dialog import Dialog
+from gputop.ui.terminal.environment import is_plain
+from gputop.ui.terminal.input_queue import InputQueue
 from gputop.ui.terminal.keyboard import Keyboard
-from gputop.ui.terminal.writer import Writer
+from gputop.ui.terminal.painter import Cells, is_frame, paint
+from gputop.ui.terminal.writer import Frame, Writer
 
 if TYPE_CHECKING:
     from gputop.ui.app import GputopApp
@@ -33,6 +33,8 @@ _ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[?2004h"
 # The last row is cleared for the prompt, where a terminal has no alternate screen.
 _LEAVE = "\x1b[m\x1b[999H\x1b[K\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?1049l"
 _MOUSE_ON, _MOUSE_OFF = "\x1b[?1000h\x1b[?1006h", "\x1b[?1006l\x1b[?1000l"
+_SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b]2;\x07\x1b[23;2t"  # blank where there is no stack
+_POINTER_SHAPE = "\x1b]22;"  # Textual sends it unasked, and old consoles print it or hang on it
 _LAST_WORDS_S = 1.2  # how long a stalled link may delay quitting
 _SIGNALS_HEARD_S = 0.2  # the loop hears of a signal a turn or two late
 
@@ -51,7 +53,11 @@ class TerminalDriver(Driver):
         app.terminal = self
         self._events = asyncio.get_running_loop()
         self._wants_mouse = options.get("mouse", False)
-        self._writer = Writer(_OUTPUT, wants_colour(), app.crash)
+        self._writer = Writer(_OUTPUT, lambda error: app.post(app.crash, error))
+        self._picture: dict[int, Cells] = {}
+        self._screen_size = Size(80, 24)
+        self._title_saved = False
+        self._input = InputQueue(app)
         self._keyboard = Keyboard()
         self._silence: asyncio.TimerHandle | None = None
         self._decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
@@ -63,12 +69,39 @@ class TerminalDriver(Driver):
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
             self._events.add_signal_handler(number, self._quit, number)
 
-    def show(self, lines: Sequence[Line], width: int, on_sent: Callable[[], None]) -> None:
-        if self._found_mode is not None:
-            self._writer.show(lines, width, on_sent)
+    @property
+    def can_suspend(self) -> bool:
+        return True
 
     def write(self, data: str) -> None:
-        """Drops Textual's own frames: the same picture comes through `show`, for a third of the work."""
+        if is_frame(data):
+            paint(self._picture, data)
+        elif self._found_mode is not None and not data.startswith(_POINTER_SHAPE):
+            self._writer.send(data)
+
+    def flush(self) -> None:
+        if self._found_mode is None or not self._picture:
+            return
+        screen, on_sent = self._gputop.screen_stack[-1:], None
+        if screen and isinstance(screen[0], Dialog) and screen[0].awaits_drawing:
+            on_sent = screen[0].note_drawn
+            self._read()  # keys that wait unread were typed before this frame
+        self._writer.show(Frame(dict(self._picture), *self._screen_size, on_sent))
+
+    def _show_again(self) -> None:
+        if self._found_mode is not None and self._picture:
+            self._writer.show(Frame(dict(self._picture), *self._screen_size, None))
+            self._gputop.refresh()
+
+    def set_title(self, title: str | None) -> None:
+        """`title` must be printable. None puts back the one that the terminal had."""
+        if self._found_mode is None or is_plain():
+            return
+        if title is not None:
+            self._writer.send(_SAVE_TITLE * (not self._title_saved) + f"\x1b]2;{title}\x07")
+        elif self._title_saved:
+            self._writer.send(_RESTORE_TITLE)
+        self._title_saved = title is not None
 
     def start_application_mode(self) -> None:
         if _in_background():
@@ -100,16 +133,17 @@ class TerminalDriver(Driver):
     def repaint(self) -> None:
         with contextlib.suppress(OSError):
             columns, rows = os.get_terminal_size(_OUTPUT)
-            size = Size(columns or 80, rows or 24)
+            size = self._screen_size = Size(columns or 80, rows or 24)
             self._writer.switch("")
-            self._gputop.resized(size)
             self.send_message(events.Resize(size, size))
+            self._show_again()
 
     def disable_input(self) -> None:
         self._events.remove_reader(_INPUT)
 
     def stop_application_mode(self) -> None:
         self.disable_input()
+        self.set_title(None)
         found, self._found_mode = self._found_mode, None
         if found is not None:
             with contextlib.suppress(termios.error):
@@ -126,20 +160,21 @@ class TerminalDriver(Driver):
         self._events.add_signal_handler(signal.SIGTSTP, self.stop_job, False)
         self.start_application_mode()
 
-    @contextlib.contextmanager
-    def handing_over(self) -> Iterator[None]:
+    def suspend_application_mode(self) -> None:
         """Ctrl-C is for the program that has the terminal meanwhile, and must not end us."""
         self.stop_application_mode()
         self._events.remove_signal_handler(signal.SIGINT)
         signal.signal(signal.SIGINT, lambda *_: None)  # not SIG_IGN, which that program would inherit
-        try:
-            yield
-        finally:
-            # A Ctrl-C from just now must have passed before we listen for one again.
-            self._events.call_later(
-                _SIGNALS_HEARD_S, self._events.add_signal_handler, signal.SIGINT, self._quit, signal.SIGINT
-            )
-            self.start_application_mode()
+
+    def resume_application_mode(self) -> None:
+        # A Ctrl-C from just now must have passed before we listen for one again.
+        self._events.call_later(
+            _SIGNALS_HEARD_S, self._events.add_signal_handler, signal.SIGINT, self._quit, signal.SIGINT
+        )
+        self.start_application_mode()
+
+    def close(self) -> None:
+        self._input.close()
 
     def _continued(self) -> None:
         if self._found_mode is not None:  # after SIGSTOP, the shell has had the terminal
@@ -150,6 +185,8 @@ class TerminalDriver(Driver):
         self._gputop.exit(return_code=128 + number)
 
     def _read(self) -> None:
+        if not select.select([_INPUT], [], [], 0)[0]:  # a read would block
+            return
         try:
             data = os.read(_INPUT, 4096)
         except BlockingIOError:
@@ -162,11 +199,7 @@ class TerminalDriver(Driver):
         elif text := self._decode(data):
             if self._silence:
                 self._silence.cancel()
-            self._deliver(self._keyboard.feed(text))
+            self._input.add(self._keyboard.feed(text))
             self._silence = self._events.call_later(
-                constants.ESCAPE_DELAY, self._deliver, self._keyboard.silence()
+                constants.ESCAPE_DELAY, self._input.add, self._keyboard.silence()
             )
-
-    def _deliver(self, messages: Iterable[Message]) -> None:
-        for message in list(messages):
-            self._gputop.take_input(message)

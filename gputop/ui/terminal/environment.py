@@ -11,12 +11,17 @@ def is_interactive() -> bool:
     return os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb"
 
 
+def is_plain() -> bool:
+    """A console or a serial terminal, with no title and few glyphs."""
+    return os.environ.get("TERM", "").startswith(_PLAIN_TERMINALS)
+
+
 def wants_colour() -> bool:
     return not os.environ.get("NO_COLOR") and not os.environ.get("TERM", "").startswith("vt")
 
 
 def needs_ascii() -> bool:
-    if os.environ.get("TERM", "").startswith(_PLAIN_TERMINALS):
+    if is_plain():
         return True
     variables = _variables_at_start()
     locale = variables.get("LC_ALL") or variables.get("LC_CTYPE") or variables.get("LANG")
@@ -36,6 +41,11 @@ def _variables_at_start() -> dict[str, str]:
 def prepare_for_textual() -> None:
     """Textual reads these once, when it is first imported."""
     os.environ.setdefault("ESCDELAY", "25")
-    os.environ["TEXTUAL_THEME"] = "ansi-dark"  # keeps the terminal's own foreground and background
+    os.environ.setdefault("TEXTUAL_FPS", "200")  # a key waits for the next frame; none is drawn unasked
+    os.environ["TEXTUAL_THEME"] = "ansi-dark"  # or NO_COLOR gives greys, not the terminal's own colours
+    if wants_colour():
+        os.environ.pop("NO_COLOR", None)  # Textual heeds even an empty one
+    else:
+        os.environ["NO_COLOR"] = "1"
     for stale in ("COLUMNS", "LINES"):
         os.environ.pop(stale, None)

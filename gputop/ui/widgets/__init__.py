@@ -1,1 +1,1 @@
-"""The parts that screens are made of. Each turns figures into lines."""
+"""The parts that screens are made of. Those that change each second draw through the Line API."""

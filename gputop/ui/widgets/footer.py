@@ -1,23 +1,34 @@
-"""The bottom line: the keys that work here."""
+"""Textual's footer, less the keys that a narrow terminal has no room for."""
 
-from gputop.ui.keys import Key
-from gputop.ui.lines import Line
-from gputop.ui.theme import ACCENT, PLAIN
-from gputop.ui.view import View
+from textual.app import ComposeResult
+from textual.widgets import Footer
 
-_ASCII_LABELS = {"↑↓": "Up/Dn", "←→": "Lt/Rt", "⏎": "Enter"}
+from gputop.ui import keys
 
 
-def key_label(key: Key, ascii_only: bool) -> str:
-    return _ASCII_LABELS.get(key.label, key.label) if ascii_only else key.label
+class KeyFooter(Footer):
+    DEFAULT_CSS = """
+    KeyFooter.-compact { padding-left: 1; }
+    KeyFooter.-compact FooterKey { margin-right: 2; }
+    """
 
+    def __init__(self) -> None:
+        super().__init__(show_command_palette=False, compact=True)
+        self._fitted_to = 0
 
-def footer(view: View, width: int) -> Line:
-    hints = [
-        (key.rank, key_label(key, view.app.ascii_only), key.footer)
-        for key in view.bindings
-        if key.footer and view.allows(key)
-    ]
-    while hints and sum(len(label) + len(word) + 3 for _, label, word in hints) - 1 > width:
-        hints.remove(max(hints, key=lambda hint: hint[0]))
-    return [run for _, label, word in hints for run in ((f" {label}", ACCENT), (f" {word} ", PLAIN))]
+    def compose(self) -> ComposeResult:
+        self._fitted_to = self.outer_size.width
+        hints = {getattr(hint, "key", None): hint for hint in super().compose()}
+        shown = [
+            (key, name) for key, _, pressed in keys.offered(self.screen) for name in pressed if name in hints
+        ]
+        widths = {
+            name: len(getattr(hints[name], "key_display", "")) + len(key.footer) + 3 for key, name in shown
+        }
+        while shown and sum(widths[name] for _, name in shown) - 1 > self._fitted_to:
+            shown.remove(max(shown, key=lambda hint: hint[0].rank))
+        return [hints[name] for _, name in shown]
+
+    def on_resize(self) -> None:
+        if self._fitted_to != self.outer_size.width:
+            self.bindings_changed(self.screen)

@@ -1,13 +1,21 @@
-"""Sparklines, bars and area charts. Scales are fixed, and a missing value is a gap."""
+"""Sparklines, bars, areas and lines. Scales are fixed, and a missing value is a gap."""
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from gputop.ui import theme
+from gputop.ui.lines import Line
+
+Values = Sequence[float | None]
 _BLOCKS = "▁▂▃▄▅▆▇"  # never a full block, which would run into the row above
 _DOTS = "⣀⣤⣶⣿"
+_BRAILLE = 0x2800
+_BITS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # a cell's left and right dots, from the bottom
+_BAR_STEPS = 5
 
 
-def area(values: Sequence[float | None], top: float | None, height: int, rising: str = _DOTS) -> list[str]:
+def area(values: Values, top: float | None, height: int, rising: str = _DOTS) -> list[str]:
     """Rows from the top down. A known zero is a thin line, so that it differs from a gap."""
     if not top:
         return [" " * len(values)] * height
@@ -16,12 +24,57 @@ def area(values: Sequence[float | None], top: float | None, height: int, rising:
     return [levels.translate(_glyphs(rising, row)) for row in reversed(range(height))]
 
 
-def sparkline(values: Sequence[float | None], top: float | None) -> str:
+def sparkline(values: Values, top: float | None) -> str:
     return area(values, top, 1, _BLOCKS)[0]
 
 
-def bar(value: float, top: float, width: int) -> str:
-    return ("■" * round(min(value / top, 1) * width)).ljust(width, "·")
+def bar(share: float, width: int, pen: str) -> Line:
+    """`share` of the width is filled."""
+    filled = round(min(share, 1) * width)
+    edges = [min(filled, width * step // _BAR_STEPS) for step in range(_BAR_STEPS + 1)]
+    steps = [
+        ("■" * (edges[step + 1] - edges[step]), theme.shaded(pen, (step + 1) / _BAR_STEPS))
+        for step in range(_BAR_STEPS)
+    ]
+    return [*steps, ("·" * (width - filled), theme.FRAME)]
+
+
+class Curve(NamedTuple):
+    values: Values  # two for each cell
+    top: float | None
+    pen: str
+    mark: str | None = None  # drawn in place of braille, where colour cannot tell curves apart
+
+
+def curves(drawn: Sequence[Curve], width: int, height: int) -> list[Line]:
+    """Rows from the top down. Where curves cross, the first gives the cell its colour."""
+    rows: list[dict[int, tuple[int, Curve]]] = [{} for _ in range(height)]
+    highest = 4 * height - 1
+    for curve in reversed(drawn):
+        before = None
+        for x, value in enumerate(curve.values if curve.top else ()):
+            level = (
+                None if value is None else max(0, min(int(value / (curve.top or 1) * 4 * height), highest))
+            )
+            if level is not None:
+                start = level if before is None else before + (level > before) - (level < before)
+                for y in range(min(start, level), max(start, level) + 1):
+                    row = rows[y >> 2]
+                    row[x >> 1] = (row.get(x >> 1, (0,))[0] | _BITS[x & 1][y & 3], curve)
+            before = level
+    return [_curve_row(row, width) for row in reversed(rows)]
+
+
+def _curve_row(row: dict[int, tuple[int, Curve]], width: int) -> Line:
+    line: Line = []
+    text, pen, at = "", theme.PLAIN, 0
+    for x, (dots, curve) in sorted(row.items()):
+        if curve.pen != pen:
+            line.append((text, pen))
+            text, pen = "", curve.pen
+        text += " " * (x - at) + (curve.mark or chr(_BRAILLE + dots))
+        at = x + 1
+    return [*line, (text + " " * (width - at), pen)]
 
 
 class _Glyphs(dict[int, str]):

@@ -1,17 +1,25 @@
 """The top line: the host, its totals, and what is wrong."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 
+from gputop import states
 from gputop.formatting.text import model_name
 from gputop.formatting.units import format_power, format_reading
-from gputop.model import PROBLEM_STATES, Gpu, Snapshot
+from gputop.model import Gpu, Snapshot
 from gputop.ui import theme
 from gputop.ui.lines import Line, line_width, spread
 
+_LEAST_WIDTH_FOR_CLOCK = 70
 
-def header(snapshot: Snapshot, badges: Sequence[str], width: int) -> Line:
-    return top_line(badges, _facts(snapshot), _problems(snapshot.gpus), width)
+
+def header(snapshot: Snapshot, badges: Sequence[str], width: int, *, clock: bool) -> Line:
+    """The time of day is the snapshot's, so it stops when the figures do."""
+    right = _problems(snapshot.gpus)
+    if clock and snapshot.time and width >= _LEAST_WIDTH_FOR_CLOCK:
+        right.append((time.strftime(" %H:%M:%S ", time.localtime(snapshot.time)), theme.FAINT))
+    return top_line(badges, _facts(snapshot), right, width)
 
 
 def top_line(badges: Sequence[str], facts: list[tuple[int, Line]], problems: Line, width: int) -> Line:
@@ -59,13 +67,13 @@ def _cards(gpus: Sequence[Gpu]) -> str | None:
 
 
 def _problems(gpus: Sequence[Gpu]) -> Line:
-    states = Counter(gpu.state for gpu in gpus)
+    counts = Counter(gpu.state for gpu in gpus)
     line: Line = []
-    for state in PROBLEM_STATES:
-        if states[state]:
+    for state in states.PROBLEMS:
+        if counts[state]:
             line += [
                 (" ", theme.PLAIN),
-                (f"{states[state]} {state}", theme.state_pen(state)),
+                (f"{counts[state]} {state}", theme.state_pen(state)),
                 (" ", theme.PLAIN),
             ]
     if left := sum(gpu.lock is not None and gpu.lock.status == "left_behind" for gpu in gpus):

@@ -18,7 +18,7 @@ def time_chart(
     height: int,
 ) -> list[Line]:
     """Points are seconds ago, oldest first, and a value from 0 to `top`."""
-    if width < 12:  # plotext fails where the scale leaves it no room
+    if width < 12 or height < 4:  # plotext fails where the scale leaves it no room
         return []
     chart = line_chart(
         [Series([-age for age, _ in points], [value for _, value in points], colour)],
@@ -31,3 +31,8 @@ def time_chart(
         colour=True,
     )
     return [[(text, name or theme.FAINT) for text, name in colour_runs(line)] for line in chart]
+
+
+def odd_inside(height: int) -> int:
+    """An even height leaves an odd number of rows inside the frame, so the middle tick has its own."""
+    return height - height % 2

@@ -1,189 +1,139 @@
-"""The rows of the process list that are on screen. No others are ever formatted."""
+"""The process table. Only the rows that are on screen are ever formatted."""
 
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
+from textual import events
+
+from gputop import states
 from gputop.analysis.users import totals_by_user
-from gputop.formatting.text import count, short_command
-from gputop.formatting.units import format_pid, format_time
-from gputop.model import GROUP, Gpu, Process, Snapshot
+from gputop.formatting.text import count
+from gputop.model import Gpu, Snapshot
 from gputop.ui import theme
-from gputop.ui.lines import Line, Run, cut, line_width, rule, squeeze, text_width
-from gputop.ui.process_list import ORDERS, Entry, ProcessList
-from gputop.ui.view import scrolled
-from gputop.ui.widgets.columns import MISSING, Column, figure, fit, headings, highlighted, row_line
+from gputop.ui.lines import Line, line_width
+from gputop.ui.process_list import Entry, name_of
+from gputop.ui.shown_host import ShownHost
+from gputop.ui.widgets.columns import (
+    Column,
+    Reported,
+    chosen,
+    column_at,
+    fit,
+    headings,
+    highlighted,
+    row_line,
+)
+from gputop.ui.widgets.panel import TITLE_MARGIN, Panel, scrolled
+from gputop.ui.widgets.process_columns import PROCESS_COLUMNS, SORTABLE, ProcessRow
 
-_OPTIONAL = {"JOB": "job", "CPU": "cpu_percent", "RAM MiB": "ram_mib", "SM": "sm_percent", "TYPE": "kind"}
-_KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}
 _SCROLL_STEP = 16
-_SCRIPT = re.compile(r"[ /]([^ /=]+\.(?:py|sh|jl))(?: |$)")
-
-
-class ProcessRow(NamedTuple):
-    place: str
-    process: Process
-    age: str | None
-    tagged: bool
-    shift: int  # how far the command is scrolled
-
-
-def place_of(entry: Entry) -> str:
-    """`3`, or `3:1` on a MIG instance."""
-    gpu, process = entry
-    return str(gpu.index) + "".join(f":{part.index}" for part in gpu.mig if part.uuid == process.mig_uuid)
-
-
-def name_of(process: Process) -> str:
-    if process.command:
-        return short_command(process.command)
-    if process.kind == GROUP:
-        return f"(all of {process.job or 'this user'})"
-    return "(other PID namespace?)" if process.foreign else "(command unknown)"
-
-
-@functools.lru_cache(maxsize=256)
-def fitted_name(name: str, width: int) -> str:
-    """Loses what comes before the script, and then its middle, so the script and its last flags show."""
-    script = _SCRIPT.search(name)
-    if script is None or text_width(name) <= width:
-        return squeeze(name, width)
-    rest = name[script.start(1) :]
-    with_program = f"{name.partition(' ')[0]} …{rest}"
-    return with_program if text_width(with_program) <= width else squeeze(rest, width)
-
-
-def _command(row: ProcessRow, width: int) -> Run:
-    name = name_of(row.process)
-    text = cut(name, row.shift, row.shift + width) if row.shift else fitted_name(name, width)
-    return text, theme.PLAIN if row.process.command else theme.FAINT
-
-
-def _text(value: str | None) -> Run:
-    return (value, theme.PLAIN) if value else MISSING
-
-
-def _place(row: ProcessRow, width: int) -> Run:
-    return (f"●{row.place:>{width - 1}}", theme.WARNING) if row.tagged else (row.place, theme.PLAIN)
-
-
-def _growth(row: ProcessRow, _: int) -> Run:
-    return "↗" if row.process.memory_growth_mib_s else "", theme.WARNING
-
-
-COLUMNS: list[Column[ProcessRow]] = [
-    Column("GPU", 4, 3, _place, "Its GPU, or GPU:instance under MIG. ● is a tag", gap=0),
-    Column("PID", 7, 2, lambda row, _: (format_pid(row.process.pid), theme.PLAIN)),
-    Column("USER", 8, 4, lambda row, _: _text(row.process.user), left=True, gap=2, most=12),
-    Column(
-        "JOB", 13, 9, lambda row, _: _text(row.process.job), "Its Slurm job, container or pod", True, most=20
-    ),
-    Column(
-        "TYPE", 4, 12, lambda row, _: _text(_KINDS.get(row.process.kind or "")), "Compute, graphics or MPS"
-    ),
-    Column(
-        "MiB", 6, 1, lambda row, _: figure(row.process.memory_mib, pen=theme.STRONG), "GPU memory it holds"
-    ),
-    Column("", 1, 5, _growth, "↗: its memory grows steadily. Enter shows when the GPU will be full"),
-    Column(
-        "PEAK", 6, 8, lambda row, _: figure(row.process.memory_peak_mib), "Its most, since gputop started"
-    ),
-    Column("SM", 4, 6, lambda row, _: figure(row.process.sm_percent, "%"), "Share of time its kernels ran"),
-    Column("CPU", 5, 10, lambda row, _: figure(row.process.cpu_percent, "%"), "100% is one core"),
-    Column("RAM MiB", 8, 11, lambda row, _: figure(row.process.ram_mib), "Resident host memory"),
-    Column("TIME", 6, 7, lambda row, _: _text(row.age), "Its age"),
-    Column("COMMAND", 27, 0, _command, "< and > scroll it; Enter shows all of it", True, 2, 4096),
-]
+_UNDIMMED = (theme.PLAIN, theme.STRONG)
 
 
 @functools.lru_cache(maxsize=4)
 def _layout(
-    reported: frozenset[str], sorted_by: str, descending: bool, width: int
+    names: tuple[str, ...], reported: frozenset[str], sorted_by: str, descending: bool, width: int
 ) -> list[Column[ProcessRow]]:
     columns = []
-    for column in COLUMNS:
-        if column.heading == sorted_by:
-            columns.append(replace(column, heading=sorted_by + ("▾" if descending else "▴"), rank=1))
-        elif column.heading in reported or column.heading not in _OPTIONAL:
+    for column in chosen(PROCESS_COLUMNS, names):
+        if column.name == "command":
+            column = replace(column, width=min(column.width, width * 3 // 8))
+        if column.name == sorted_by:
+            columns.append(replace(column, heading=column.heading.rstrip() + "▴▾"[descending], rank=1))
+        elif column.name in reported:
             columns.append(column)
     return fit(columns, width)
 
 
-class ProcessTable:
-    def __init__(self, processes: ProcessList) -> None:
-        self.processes = processes
-        self.top = 0
-        self.rows = 0
+class ProcessTable(Panel):
+    DEFAULT_CSS = "ProcessTable { height: 1fr; border: round $pen-frame; padding-right: 1; }"
+
+    def __init__(self, host: ShownHost) -> None:
+        super().__init__()
+        self._host, self._processes = host, host.processes
+        self._top = 0
         self._shift = 0
-        self._reported: set[str] = set()
+        self._reported = Reported()
+        self._columns: list[Column[ProcessRow]] = []
         self._totals_for: tuple[Sequence[Gpu], list[Line]] = ((), [])
 
-    def visible(self) -> list[Entry]:
-        return self.processes.entries[self.top : self.top + self.rows]
+    @property
+    def rows(self) -> int:
+        return max(self.size.height - 1, 0)
+
+    def _visible(self) -> list[Entry]:
+        return self._processes.entries[self._top : self._top + self.rows]
+
+    def sortable(self) -> list[str]:
+        """The names of the columns to sort by, without those that nothing fills."""
+        self._reported.look_at(PROCESS_COLUMNS, self._visible())
+        return [name for name in SORTABLE if name in self._reported or name == self._host.config.sort]
+
+    def move(self, step: int) -> None:
+        entries, cursor = self._processes.entries, self._processes.cursor
+        if entries:
+            start = self._top - (step > 0) if cursor is None else cursor
+            self._host.select_process(max(0, min(start + step, len(entries) - 1)))
 
     def scroll_commands(self, direction: int) -> None:
-        longest = max((len(name_of(process)) for _, process in self.visible()), default=0)
+        longest = max((len(name_of(process)) for _, process in self._visible()), default=0)
         self._shift = max(0, min(self._shift + direction * _SCROLL_STEP, longest - _SCROLL_STEP))
 
-    def next_order(self) -> None:
-        """Skips columns that nothing fills."""
-        usable = [
-            order for order in ORDERS if order.heading in self._reported or order.heading not in _OPTIONAL
-        ]
-        self.processes.order = usable[(usable.index(self.processes.order) + 1) % len(usable)]
-        self.processes.reversed = False
-
-    def lines(self, snapshot: Snapshot, width: int, rows: int) -> list[Line]:
-        """A title, the headings, and `rows` more."""
-        processes = self.processes
-        self.rows = rows
-        self.top = scrolled(self.top, processes.cursor, rows, len(processes.entries))
-        visible = self.visible()
-        for heading in _OPTIONAL.keys() - self._reported:
-            if any(getattr(process, _OPTIONAL[heading]) not in (None, "compute") for _, process in visible):
-                self._reported.add(heading)
-        columns = _layout(frozenset(self._reported), processes.order.heading, processes.descending, width)
-        lines = [self._title(snapshot, width), headings(columns)]
-        now = snapshot.time - snapshot.clock_jump_s
-        for number, entry in enumerate(visible, self.top):
-            process = entry.process
-            age = None if process.start_time is None else format_time(now - process.start_time)
-            row = ProcessRow(place_of(entry), process, age, process.pid in processes.tagged, self._shift)
+    def draw(self, width: int, height: int) -> list[Line]:
+        host, processes, config = self._host, self._processes, self._host.config
+        snapshot, selected = host.snapshot, host.gpu
+        self._top = scrolled(self._top, processes.cursor, self.rows, len(processes.entries))
+        visible = self._visible()
+        if host.source:
+            host.source.prefer([process.pid for _, process in visible])
+        self._reported.look_at(PROCESS_COLUMNS, visible)
+        columns = self._columns = _layout(
+            config.process_columns, frozenset(self._reported), config.sort, host.descending, width
+        )
+        self._set_titles(snapshot)
+        lines = [headings(columns, config.sort)]
+        for number, (gpu, process) in enumerate(visible, self._top):
+            mine = host.user is not None and process.user == host.user
+            marked = gpu is selected and len(snapshot.gpus) > 1
+            row = ProcessRow(
+                gpu, process, snapshot, mine, marked, process.pid in processes.tagged, self._shift
+            )
             line = row_line(columns, row)
-            lines.append(highlighted(line, width) if number == processes.cursor else line)
-        if not visible and rows:
-            lines.append([(f"  {self._why_empty(snapshot)}", theme.FAINT)])
-        return lines + [[]] * (rows + 2 - len(lines))
+            if number == processes.cursor:
+                line = highlighted(line, width)
+            elif row.idle:
+                line = [(text, theme.FAINT if pen in _UNDIMMED else pen) for text, pen in line]
+            lines.append(line)
+        return lines if visible else [*lines, [(f"  {self._why_empty(snapshot)}", theme.FAINT)]]
 
-    def _title(self, snapshot: Snapshot, width: int) -> Line:
-        processes, shown = self.processes, len(self.processes.entries)
+    def _set_titles(self, snapshot: Snapshot) -> None:
+        processes, shown, gpu = self._processes, len(self._processes.entries), self._host.gpu
         counted = f"{shown:,} of " * (shown != processes.total) + count(processes.total, "process")
-        known = processes.total or all(gpu.processes_listed for gpu in snapshot.gpus)
-        title = [(counted if known else "Processes", theme.STRONG)]
+        known = processes.total or (snapshot.gpus and all(gpu.processes_listed for gpu in snapshot.gpus))
         notes = [
             f"user {processes.only_user}" if processes.only_user is not None else "",
-            f"/{processes.search.query}" if processes.search.query else "",
+            f"GPU {gpu.index}" if gpu and self._host.only_selected_gpu else "",
+            f"/{processes.query}" if processes.query else "",
             f"{len(processes.tagged)} tagged" if processes.tagged else "",
         ]
+        title = [(counted if known else "Processes", theme.ACCENT)]
         title += [(f"  {note}", theme.WARNING) for note in notes if note]
         if shown > self.rows > 0:
-            title.append((f"  {self.top + 1}-{self.top + self.rows}", theme.FAINT))
+            title.append((f"  {self._top + 1}-{self._top + self.rows}", theme.FAINT))
         totals: Line = []
-        room = width - line_width(title) - 9
         for total in self._totals(snapshot):
-            if line_width(totals + total) > room:
+            if line_width(title + totals + total) > self.outer_size.width - TITLE_MARGIN - 1:
                 break
             totals += total
-        return rule(title, width, totals[1:])
+        self.set_titles(title, note=totals[1:])
 
     def _totals(self, snapshot: Snapshot) -> list[Line]:
         if self._totals_for[0] is not snapshot.gpus:
             totals = [
                 [
                     ("  ", theme.PLAIN),
-                    (f"{total.user} ", theme.FAINT),
+                    (f"{total.user} ", theme.MINE if total.user == self._host.user else theme.FAINT),
                     (f"{total.memory_mib / 1024:.1f} GiB", theme.PLAIN),
                 ]
                 for total in totals_by_user(snapshot.gpus)
@@ -193,10 +143,24 @@ class ProcessTable:
         return self._totals_for[1]
 
     def _why_empty(self, snapshot: Snapshot) -> str:
-        if self.processes.total:
-            return "None match. Esc clears the search, and u shows every user."
+        if self._processes.total:
+            return "None match. Esc clears the search; u shows every user, and f every GPU."
         if not snapshot.gpus or not all(gpu.processes_listed for gpu in snapshot.gpus):
             return "The list of processes is unknown, so there may be some."
-        if any(gpu.state not in ("free", "unknown") for gpu in snapshot.gpus):
+        if any(gpu.state not in (states.FREE, states.UNKNOWN) for gpu in snapshot.gpus):
             return "The driver lists none. In a container, other people's processes are hidden."
         return "Nothing is using a GPU."
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if (at := event.get_content_offset(self)) is None:
+            return
+        if at.y == 0 and (column := column_at(self._columns, at.x)) and column.sort_key:
+            again = column.name == self._host.config.sort
+            self.app.choose(sort=column.name, sort_reversed=again and not self._host.config.sort_reversed)
+        elif 0 < at.y <= len(self._visible()):
+            self._host.select_process(self._top + at.y - 1)
+            self.app.redraw()
+
+    async def on_click(self, event: events.Click) -> None:
+        if event.chain == 2 and (at := event.get_content_offset(self)) and at.y > 0:
+            await self.run_action("screen.show_process")

@@ -1,0 +1,175 @@
+"""Charts of one GPU's history, with a scale, a time axis and a legend."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gputop.analysis.choice import room_mib
+from gputop.formatting.units import format_time
+from gputop.model import Gpu
+from gputop.ui import theme
+from gputop.ui.lines import Line, Run, crop, line_width
+from gputop.ui.shown_host import ShownHost
+from gputop.ui.widgets import traces
+from gputop.ui.widgets.graphs import Curve, area, curves
+from gputop.ui.widgets.panel import Panel
+from gputop.ui.widgets.traces import Trace
+
+SCALE_WIDTH = 4
+_LEGEND_WIDTH = 17
+_LEAST_WIDTH_FOR_SIDE_LEGEND = 48
+_MARKS = "*+o"
+
+
+class Plot(NamedTuple):
+    rows: list[Line]
+    top: float | None  # of the scale
+    unit: str = ""
+
+
+def with_axes(plot: Plot, span_s: float, width: int) -> list[Line]:
+    """The plot's rows, with the scale on their left and one more row for the time."""
+    height, lines = len(plot.rows), []
+    ticks = {height // 2: 0.5} if height > 2 else {}
+    for y, row in enumerate(plot.rows):
+        share = 1 if y == 0 else ticks.get(y)
+        label = f"{plot.top * share:.{int(plot.top * share < 9.95)}f}" if plot.top and share else ""
+        lines.append(
+            [(label.rjust(SCALE_WIDTH - 1), theme.FAINT), ("┤" if label else "│", theme.FRAME), *row]
+        )
+    start, middle = f" -{format_time(span_s)} ", f" -{format_time(span_s / 2)} "
+    room = width - SCALE_WIDTH - len(start) - len(" now")
+    if room < 24 or not (span_s < 120 or span_s % 120 == 0):
+        middle = ""
+    before = max((room - len(middle)) // 2, 0)
+    axis = [("0".rjust(SCALE_WIDTH - 1), theme.FAINT), ("┴", theme.FRAME), (start, theme.FAINT)]
+    axis += [("─" * before, theme.FRAME), (middle, theme.FAINT)]
+    return [*lines, [*axis, ("─" * (room - before - len(middle)), theme.FRAME), (" now", theme.FAINT)]]
+
+
+def curve_marks(app: Any) -> Sequence[str | None]:
+    """What each curve of a chart is drawn with. None is braille."""
+    return _MARKS if app.no_color or app.ascii_only else [None] * len(_MARKS)
+
+
+class Chart(Panel):
+    """A chart of the selected GPU. The legend is beside it, or above it where it is narrow."""
+
+    DEFAULT_CSS = "Chart { width: 1fr; height: 1fr; border: round $pen-frame; }"
+
+    def __init__(self, host: ShownHost, **options: Any) -> None:
+        super().__init__(**options)
+        self.host = host
+
+    def heading(self, gpu: Gpu) -> Run:
+        raise NotImplementedError
+
+    def legend(self, gpu: Gpu) -> list[tuple[Line, str]]:
+        """A label and a reading for each row."""
+        raise NotImplementedError
+
+    def plot(self, gpu: Gpu, width: int, height: int) -> Plot:
+        raise NotImplementedError
+
+    def inputs(self) -> object:
+        return self.host.picture()
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        if (gpu := self.host.gpu) is None:
+            return []
+        legend = self.legend(gpu)
+        beside = width >= _LEAST_WIDTH_FOR_SIDE_LEGEND
+        width -= _LEGEND_WIDTH + 3 if beside else 1
+        plot = self.plot(gpu, max(width - SCALE_WIDTH, 1), max(height - 1 - (not beside), 1))
+        self.set_titles([self.heading(gpu)], note=[(plot.unit, theme.FAINT)] if plot.unit else None)
+        lines = with_axes(plot, self.host.span_s, width)
+        if not beside:
+            return [_legend_row(legend, width), *lines]
+        for y, (label, reading) in enumerate(legend[: len(lines)]):
+            label = crop(label, 0, _LEGEND_WIDTH - len(reading))
+            lines[y] = [*crop(lines[y], 0, width + 2), *label, (reading, theme.STRONG)]
+        return lines
+
+
+def _legend_row(legend: list[tuple[Line, str]], width: int) -> Line:
+    row: Line = []
+    for label, reading in legend:
+        item = [(" ", theme.PLAIN), *label, (f" {reading.replace(' ', '')}", theme.STRONG)]
+        if reading and line_width(row + item) <= width + 1:
+            row += item
+    return row
+
+
+class MemoryChart(Chart):
+    """Memory in use, against all that there is."""
+
+    def heading(self, gpu: Gpu) -> Run:
+        return f"Memory, GPU {gpu.index}", f"bold {theme.MEMORY}"
+
+    def legend(self, gpu: Gpu) -> list[tuple[Line, str]]:
+        memory = traces.MEMORY
+        known = [value for value in self.host.window.read(gpu, memory, 8)[0] if value is not None]
+        rows = {
+            "free": room_mib(gpu, self.host.snapshot),
+            "peak": max(known, default=None),
+            "total": gpu.memory_total_mib,
+        }
+        return [
+            ([("⣿ ", memory.pen), ("used", theme.PLAIN)], memory.reading(gpu, gpu.memory_used_mib)),
+            *(([(f"  {name}", theme.FAINT)], memory.reading(gpu, mib)) for name, mib in rows.items()),
+        ]
+
+    def plot(self, gpu: Gpu, width: int, height: int) -> Plot:
+        values, top = self.host.window.read(gpu, traces.MEMORY, width)
+        rows = area(values, top, height)
+        shaded = [[(row, theme.shaded(theme.MEMORY, 1 - y / height))] for y, row in enumerate(rows)]
+        return Plot(shaded, top and top / 1024, "GiB" + ", shared" * gpu.memory_shared)
+
+
+class CurveChart(Chart):
+    """Related quantities on one scale, on which 100 is the most that each can be."""
+
+    def __init__(self, host: ShownHost, title: str, charted: Sequence[Trace], **options: Any) -> None:
+        super().__init__(host, **options)
+        self._title, self._charted = title, charted
+
+    def _marked(self, gpu: Gpu) -> list[tuple[Trace, str | None]]:
+        """Those that the card reports, or else the first, whose dash says that it is unknown."""
+        reported = self.host.window.reported(gpu, self._charted) or self._charted[:1]
+        return list(zip(reported, curve_marks(self.app), strict=False))
+
+    def heading(self, gpu: Gpu) -> Run:
+        return self._title, f"bold {self._charted[0].pen}"
+
+    def legend(self, gpu: Gpu) -> list[tuple[Line, str]]:
+        return [
+            ([(f"{mark or '━'} ", trace.pen), (trace.name, theme.PLAIN)], trace.now(gpu))
+            for trace, mark in self._marked(gpu)
+        ]
+
+    def _curves(self, gpu: Gpu, width: int) -> list[Curve]:
+        window = self.host.window
+        return [
+            Curve(*window.read(gpu, trace, 2 * width), trace.pen, mark) for trace, mark in self._marked(gpu)
+        ]
+
+    def plot(self, gpu: Gpu, width: int, height: int) -> Plot:
+        drawn = self._curves(gpu, width)
+        tops = [
+            trace.reading(gpu, curve.top)
+            for (trace, _), curve in zip(self._marked(gpu), drawn, strict=True)
+            if curve.top and curve.top != 100
+        ]
+        unit = "°C, " * (traces.TEMPERATURE in self._charted) + (f"% of {', '.join(tops)}" if tops else "%")
+        return Plot(curves(drawn, width, height), 100, unit)
+
+
+class TrafficChart(CurveChart):
+    """Both directions of a link, on a scale that fits their peak."""
+
+    def plot(self, gpu: Gpu, width: int, height: int) -> Plot:
+        drawn = self._curves(gpu, width)
+        top = max(curve.top or 0 for curve in drawn)
+        if not top:
+            return Plot([[(" not reported", theme.FAINT)], *[[]] * (height - 1)], None)
+        size, unit = (1024, "GiB/s") if top >= 1000 else (1, "MiB/s")
+        return Plot(curves([curve._replace(top=top) for curve in drawn], width, height), top / size, unit)

@@ -1,0 +1,165 @@
+"""The columns of the GPU table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gputop import states
+from gputop.analysis.choice import room_mib
+from gputop.formatting.text import model_name
+from gputop.model import Gpu, Snapshot, quantities
+from gputop.output.status import state_age
+from gputop.ui import theme
+from gputop.ui.lines import Line, Run
+from gputop.ui.widgets import traces
+from gputop.ui.widgets.columns import BLANK, MISSING, Column, figure
+from gputop.ui.widgets.graphs import bar
+
+_NEARLY_FULL = 0.95
+_STATES_WITHOUT_AGE = (*states.WORKING, states.FREE, states.UNKNOWN)  # the line below the table gives theirs
+_LOCK_WORDS = {"held": "lock", "kept": "kept", "left_behind": "left"}
+_THROTTLE_WORDS = {
+    "software_thermal": ("heat", theme.ALARM),
+    "hardware_thermal": ("heat", theme.ALARM),
+    "power_brake": ("brake", theme.ALARM),
+    "hardware_slowdown": ("slow", theme.ALARM),
+    "power_limit": ("cap", theme.FAINT),
+}
+
+
+class GpuRow(NamedTuple):
+    gpu: Gpu
+    host: Snapshot
+    window: traces.Window
+    selected: bool
+
+
+def _number(row: GpuRow, width: int) -> Run:
+    marker, pen = ("▸", theme.ACCENT) if row.selected else (" ", theme.PLAIN)
+    return f"{marker}{row.gpu.index:>{width - 1}}", pen
+
+
+def _state(row: GpuRow, width: int) -> Run:
+    gpu = row.gpu
+    text = gpu.state if gpu.state in _STATES_WITHOUT_AGE else f"{gpu.state} {state_age(gpu, row.host.time)}"
+    if len(text) > width and "h" in text[-4:]:
+        text = text[: text.rindex("h") + 1]  # hours are enough
+    return text if len(text) <= width else gpu.state, theme.state_pen(gpu.state)
+
+
+def _name(row: GpuRow, _: int) -> Run:
+    return (model_name(row.gpu.name), theme.PLAIN) if row.gpu.name else MISSING
+
+
+def _activity(row: GpuRow, width: int) -> Run:
+    trace = traces.UTILISATION if row.gpu.sm_activity is None else traces.SM_ACTIVITY
+    return row.window.sparkline(row.gpu, trace, width), theme.ACTIVITY
+
+
+def _memory_bar(row: GpuRow, width: int) -> Run | Line:
+    used, total = row.gpu.memory_used_mib, row.gpu.memory_total_mib
+    if row.gpu.memory_shared:
+        return "shared", theme.MEMORY
+    if used is None or not total:
+        return BLANK
+    return bar(used / total, width, "red" if used > _NEARLY_FULL * total else theme.MEMORY)
+
+
+def _gib(mib: float) -> str:
+    return f"{mib / 1024:.{int(mib < 99.95 * 1024)}f}"
+
+
+def _memory(row: GpuRow, _: int) -> Line:
+    used, total = row.gpu.memory_used_mib, row.gpu.memory_total_mib
+    return [
+        MISSING if used is None else (_gib(used), theme.STRONG),
+        BLANK if total is None else (f"/{_gib(total)}", theme.FAINT),
+    ]
+
+
+def _free(row: GpuRow, _: int) -> Run:
+    mib = room_mib(row.gpu, row.host)
+    pen = theme.state_pen(states.FREE) if row.gpu.state == states.FREE else theme.PLAIN
+    return MISSING if mib is None else (_gib(mib), pen)
+
+
+def clock_note(row: GpuRow, width: int) -> Run:
+    lock = row.gpu.lock
+    if lock:
+        word = _LOCK_WORDS.get(lock.status, "lock") + "?" * bool(lock.problem)
+        for detail in filter(None, (lock.clock_max_mhz, lock.user)):
+            if len(longer := f"{word} {detail}") <= width:
+                word = longer
+        return word, theme.WARNING if lock.problem or lock.status == "left_behind" else theme.LOCKED
+    reasons = row.gpu.throttle_reasons or ()
+    return next((word for reason, word in _THROTTLE_WORDS.items() if reason in reasons), BLANK)
+
+
+def _users(row: GpuRow, _: int) -> Run:
+    return " ".join(sorted({process.user for process in row.gpu.processes if process.user})), theme.PLAIN
+
+
+def _has(quantity: str) -> Callable[[Snapshot], bool]:
+    return lambda host: any(getattr(gpu, quantity) not in (None, ()) for gpu in host.gpus)
+
+
+def _is_mixed(host: Snapshot) -> bool:
+    return len({gpu.name for gpu in host.gpus if gpu.name}) > 1
+
+
+def _reading(name: str, heading: str, field: str, width: int, rank: int, note: str = "") -> Column[GpuRow]:
+    quantity = quantities(Gpu)[field]
+    unit = "" if quantity.unit == heading else quantity.unit
+
+    def cell(row: GpuRow, _: int) -> Run:
+        return figure(getattr(row.gpu, field), unit)
+
+    gap = 2 if len(heading) < width and not unit else 1  # a bare figure may fill its column
+    return Column(name, heading, width, rank, cell, quantity.meaning + note, gap=gap, needs=_has(field))
+
+
+def _history(trace: traces.Trace, rank: int) -> Column[GpuRow]:
+    def cell(row: GpuRow, width: int) -> Run:
+        return row.window.sparkline(row.gpu, trace, width), trace.pen
+
+    help = f"Its {trace.name} over time"
+    needs = _has(trace.quantity)
+    return Column(
+        f"{trace.name}_history", trace.name, 8, rank, cell, help, left=True, gap=2, most=18, needs=needs
+    )
+
+
+_NOTE_HELP = (
+    "lock, kept or left (behind): gputop changed its settings; with ? they may not hold. "
+    "heat, brake, slow: the hardware is slowing it. cap: at its power limit"
+)
+# `needs` is asked about the host's snapshot.
+# fmt: off
+GPU_COLUMNS: list[Column[GpuRow]] = [
+    Column("gpu", "#", 3, 0, _number, "nvidia-smi's number; ▸ marks the selected one", gap=0),
+    Column("state", "STATE", 11, 1, _state, "See below. ≥ means that it began before we looked",
+           left=True, gap=2, most=13),
+    Column("card", "CARD", 9, 9, _name, "The model, where they differ", left=True, most=16, needs=_is_mixed),
+    _reading("util", "UTIL", "utilization", 4, 2, ". 100% is no proof of work"),
+    _reading("sm", "SM", "sm_activity", 4, 10, " (Hopper and later)"),
+    _reading("tensor", "TENSOR", "tensor_activity", 6, 16),
+    _reading("dram", "DRAM", "dram_activity", 4, 17),
+    Column("activity", "activity", 8, 8, _activity, "SM activity over time, or else utilisation",
+           left=True, gap=2, most=24, needs=_has("utilization")),
+    Column("memory_bar", "MEMORY", 7, 7, _memory_bar, "Memory in use, against all there is",
+           left=True, gap=2, most=40, needs=_has("memory_used_mib")),
+    Column("memory", "GiB", 9, 2, _memory, "Used and total memory, as nvidia-smi counts them"),
+    Column("free", "FREE", 5, 6, _free, "GiB that a new job could have", needs=_has("memory_total_mib")),
+    _history(traces.MEMORY, 18),
+    _reading("power", "POWER", "power_w", 5, 3),
+    _reading("limit", "LIMIT", "power_limit_w", 5, 15),
+    _history(traces.POWER, 12),
+    _reading("temp", "TEMP", "temperature_c", 5, 4),
+    _reading("fan", "FAN", "fan_percent", 4, 13),
+    _reading("clock", "MHz", "clock_mhz", 4, 5),
+    Column("note", "NOTE", 5, 5, clock_note, _NOTE_HELP, left=True, most=14),
+    Column("users", "USERS", 10, 11, _users, "Whose processes are on it",
+           left=True, most=24, needs=_has("processes")),
+]
+# fmt: on
+# Those that a MIG instance has a value for.
+OF_INSTANCES = ("memory_bar", "memory", "free", "users")

@@ -1,0 +1,24 @@
+"""`gputop --demo` as it is some time after it started, so that a screenshot need not wait for its charts."""
+
+import sys
+import time
+
+import gputop.sources.demo
+from gputop.commands import main
+
+AGE_S = 100
+
+
+class WarmDemo(gputop.sources.demo.DemoSource):
+    def __init__(self, interval, **options):
+        super().__init__(interval, start_time=time.time() - AGE_S, **options)
+        self._began -= AGE_S
+
+    def __iter__(self):
+        yield from map(self.sample_at, range(AGE_S))
+        yield from super().__iter__()
+
+
+if __name__ == "__main__":
+    gputop.sources.demo.DemoSource = WarmDemo
+    sys.exit(main(["--demo", *sys.argv[1:]]))
