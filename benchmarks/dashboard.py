@@ -53,7 +53,7 @@ def key_ms(rig, presses=100):
         for number in range(presses):
             began = time.monotonic()
             terminal.type("\x1b[A" if number % 50 >= 25 else "\x1b[B")
-            assert terminal.read(5, until=rb";7m")
+            assert terminal.read(5, until=rb"[\[;]7m")
             waits.append(time.monotonic() - began)
             terminal.read(0.07)
     return 1000 * statistics.quantiles(waits, n=20)[-1]
