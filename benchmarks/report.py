@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.recording import write_recording
+from tests.logs.tables import ShownGpu, table
 from tests.rig import GPUTOP, SCENES
 
 _NAMES = (
@@ -52,6 +53,22 @@ def write_log(path, rows, gpus, form=_QUERY):
                 log.write(row.format(moment, index, *readings, 3 * index + second % 3))
 
 
+def write_tables(path, rows):
+    """Plain `nvidia-smi -l 1`, with 8 GPUs and a process on each. A row is one GPU in one table."""
+    noise, start = random.Random(1), datetime.datetime(2025, 1, 1)
+
+    def any_table():
+        used = [noise.randrange(20_000, 21_000) for _ in range(8)]
+        gpus = [ShownGpu(f"{noise.randrange(85, 101)}%", f"{mib}MiB / 23034MiB") for mib in used]
+        processes = [(gpu, 4000 + gpu, "C", "python", f"{mib - 9}MiB") for gpu, mib in enumerate(used)]
+        return table(*gpus, date=None, processes=processes)
+
+    tables = [any_table() for _ in range(1000)]
+    with open(path, "w") as log:
+        for second in range(rows // 8):
+            log.write(f"{(start + datetime.timedelta(seconds=second)).ctime()}\n{noise.choice(tables)}")
+
+
 def report(log, flag, output):
     """Wall seconds, CPU seconds and peak MiB, with the process that reads ahead."""
     began = time.monotonic()
@@ -81,6 +98,7 @@ _WRITERS = {
     "log-8-gpus": lambda path, rows: write_log(path, rows, 8),
     "shell-loop": lambda path, rows: write_log(path, rows, 1, _SHELL_LOOP),
     "dmon": lambda path, rows: write_log(path, rows, 1, _DMON),
+    "table": write_tables,
     "recording": record_node,
 }
 

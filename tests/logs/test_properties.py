@@ -1,13 +1,16 @@
 import contextlib
 import datetime
 import gzip
+import re
 
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from gputop import GputopError
 from gputop.model import Gpu, quantities
+from tests.logs.tables import LAYOUTS, loop
 from tests.logs.test_forms import CLEAN, NOTED, QUIET
+from tests.logs.test_processes import APPS, PMON
 
 COLUMNS = {
     "utilization": ("utilization.gpu", "%", st.integers(0, 100)),
@@ -56,6 +59,7 @@ def logs(draw):
 @given(logs())
 def test_every_value_comes_back_and_every_skipped_row_is_counted(read, log):
     content, rows, errors = log
+    assume(any(row.get(field) is not None for row in rows for field in COLUMNS))
     result = read(content)
     for field in rows[0]:
         assert result.column(field) == [row[field] for row in rows]
@@ -70,12 +74,13 @@ def test_a_log_cut_anywhere_gives_no_value_that_it_did_not_hold(read):
 
 
 FORMS = [text for text in (*QUIET.values(), *(text for text, _ in NOTED.values())) if isinstance(text, str)]
+FORMS += [APPS, PMON, *(re.sub(r"([-= ])\1\1+", r"\1\1", loop(layout)) for layout in LAYOUTS)] * 5
 DAMAGE = st.sampled_from([*'\n\r\0",;\t#-:/.09e[%²٣', "9" * 30, "index", "\x1b[2J"]) | st.text(max_size=3)
 
 
 @settings(max_examples=200)
 @given(
-    st.sampled_from(FORMS), st.lists(st.tuples(st.integers(0, 400), st.integers(0, 9), DAMAGE), max_size=6)
+    st.sampled_from(FORMS), st.lists(st.tuples(st.integers(0, 700), st.integers(0, 9), DAMAGE), max_size=6)
 )
 def test_damage_gives_possible_readings_or_a_message(read, text, edits):
     for position, length, insert in edits:

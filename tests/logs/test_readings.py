@@ -221,3 +221,58 @@ def test_what_follows_the_seconds_counts_even_within_one_minute(read):
     result = read(log("time, memory.used", *(f"Fri Mar 14 {clock}, 1" for clock in clocks)))
     seconds = [snapshot.time - 1_741_946_400 for snapshot in result.snapshots]
     assert seconds == [1, 2, 3 + 12 * 3600, 4 + 12 * 3600 + 365 * 86_400]
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "step", "duration_s"),
+    [
+        ("elapsed [s]", 40_000, 0.01, 0.02),  # as bare numbers, these would be a spreadsheet's days
+        ("elapsed", 40_000, 0.01, 0.02),
+        ("time [h]", 0, 0.25, 1800),
+        ("elapsed_ms", 600_000_000, 500, 1),
+        ("time (us)", 0, 500_000, 1),
+    ],
+)
+def test_the_unit_of_a_time_column_is_obeyed(read, name, first, step, duration_s):
+    result = read(log(f"{name}, index, power", *(f"{first + n * step}, 0, 1" for n in range(3))))
+    assert (result.gpus[0].duration_s, result.file.dated) == (duration_s, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "hours"),
+    [
+        ("time", "Fri Jan 10 09:00:00 PST 2025", -8),
+        ("time", "Fri Jan 10 09:00:00 MSK 2025", 3),
+        ("time", "2025-01-10 09:00:00 ACDT", 10.5),
+        ("time", "Fri Jan 10 09:00:00 CST 2025", 8),  # the local zone has that name
+        ("time_utc", "2025-01-10 09:00:00", 0),
+        ("Time (UTC+5:30)", "2025-01-10 09:00:00", 5.5),
+        ("Time (EST)", "2025-01-10 09:00:00", -5),
+    ],
+)
+def test_a_zone_in_the_cell_or_the_header_is_obeyed(read, zone, name, cell, hours):
+    zone("CST-8")
+    result = read(log(f"{name}, power", f"{cell}, 1"))
+    assert (result.summary.start_time, result.notes) == (1736499600 - hours * 3600, "")
+
+
+def test_a_zone_that_could_be_anywhere_is_noted(read):
+    assert "zone IST" in read(log("time, power", "Fri Jan 10 09:00:00 IST 2025, 1")).notes
+
+
+def test_the_headroom_is_the_free_memory_at_the_peak(read):
+    rows = ("40960, 100, 40276", "40960, 20480, 19897", "40960, 200, 40175")
+    assert (
+        read(log("index, memory.total, memory.used, memory.free", *(f"0, {r}" for r in rows)))
+        .gpus[0]
+        .memory_headroom_mib
+        == 19897
+    )
+
+
+def test_a_line_in_place_of_a_lost_gpus_row(read):
+    lost = "Unable to determine the device handle for GPU1: 0000:C1:00.0: Unknown Error"
+    rows = (f"{at(0)}, 0, 70", f"{at(0)}, 1, 70", f"{at(1)}, 0, 70", lost, f"{at(2)}, 0, 70", lost)
+    result = read(log("timestamp, index, power.draw", *rows))
+    assert [snapshot.gpus[1].state == "lost" for snapshot in result.snapshots] == [False, True, True]
+    assert ([gpu.samples for gpu in result.gpus], result.notes) == ([3, 1], "")

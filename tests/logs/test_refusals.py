@@ -16,8 +16,8 @@ REFUSED = {
     "a workbook": (b"PK\x03\x04" + bytes(99), {}, "save it as CSV"),
     "damaged gzip": (PACKED[:-8] + bytes(8), {}, "gzip data is damaged"),
     "nvidia-smi's display": ("| NVIDIA-SMI 550.54   Driver Version: 550.54 |\n", {}, "display"),
-    "processes": ("pid, used_gpu_memory [MiB]\n12, 100 MiB\n", {}, "lists processes"),
-    "pmon": ("# gpu  pid  type  sm  mem  command\n  0  12  C  9  1  python\n", {}, "lists processes"),
+    "no reading in any row": ("index, power.draw\n0, [N/A]\n0, [N/A]\n", {}, "none of its samples holds"),
+    "no process in any row": ("# gpu  pid  type  fb  command\n  0  -  -  -  -\n", {}, "none of its samples"),
     "only a header": ("timestamp, memory.used\n", {}, "no samples"),
     "no reading": (f"timestamp, name\n{TIMES[0]}, A100\n", {}, "no column is a reading"),
     "no header": (f"{TIMES[0]}, 0, 11409\n", {}, "3 columns .* Add --columns"),
@@ -63,6 +63,27 @@ def test_refused(read, case):
     content, hints, message = REFUSED[case]
     with pytest.raises(GputopError, match=f"^cannot read .*log: .*{message}"):
         read(content, **hints)
+
+
+NOT_READ = {
+    "gpustat's text": "n1  Mon Mar  2 10:00:00 2026\n[0] L4 | 50°C,  20 % |  1000 / 23034 MB | ml(9M)\n",
+    "JSON": '{\n "query_time": "2026-03-02T10:00:00",\n "gpus": [{"index": 0, "memory.used": 9}]\n}\n',
+    "XML": '<?xml version="1.0" ?>\n<nvidia_smi_log>\n<gpu_util>40 %</gpu_util>\n</nvidia_smi_log>\n',
+    "long report": "======NVSMI LOG======\n    Utilization\n        Gpu     : 40 %\n        Memory  : 2 %\n",
+    "rocm-smi": "==== ROCm System Management Interface ====\nGPU  Temp   AvgPwr\n0    35.0c  40.0W\n",
+    "tegrastats": "RAM 2448/62840MB CPU [1%@729] GR3D_FREQ 40% tj@45C\n",
+    "lines cut out of": "| N/A   50C    P0    30W /  72W |   1000MiB / 23034MiB |     20%      Default |\n"
+    * 3,
+    "columns for each GPU": "time;GPU 0 Util (%);GPU 1 Util (%)\n1770000000;40;90\n",
+    "separate columns": "time,memory_used,gpu0_mem,gpu1_mem\n1770000000,64000,40,90\n",
+}
+
+
+@pytest.mark.parametrize("name", NOT_READ)
+def test_a_kind_that_is_not_read_is_named_with_no_advice_to_try_anyway(read, name):
+    with pytest.raises(GputopError, match=name) as refusal:
+        read(NOT_READ[name])
+    assert "--columns" not in str(refusal.value)
 
 
 def test_the_count_that_a_refusal_asks_for_settles_it(read):

@@ -10,7 +10,7 @@ from gputop.formatting.units import parse_time
 from gputop.model import Gpu, Snapshot, changed
 from gputop.recording.files import SnapshotFile, open_file
 from gputop.selection import select_gpus
-from gputop.sources.logs.rounds import MAX_GPUS
+from gputop.sources.logs.reader import MAX_GPUS
 from gputop.sources.logs.times import DATE_ORDERS
 
 _PROGRESS_S = 0.2

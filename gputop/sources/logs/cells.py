@@ -6,9 +6,10 @@ from typing import Any
 
 from gputop.formatting.text import clean
 from gputop.model import THROTTLE_REASONS, Gpu, quantities, throttle_reasons
-from gputop.sources.logs.columns import THROTTLE_FLAG, UNITS, LogColumn, normalised
+from gputop.sources.logs.columns import MEMORY_FREE, THROTTLE_FLAG, UNITS, LogColumn, normalised
 from gputop.sources.logs.notes import LogError, quoted
 
+PROCESS_KINDS = {"C": "compute", "G": "graphics", "C+G": "compute+graphics", "M": "mps", "M+C": "mps"}
 _ABSENT = re.compile(
     r"\[.*\]|[-–—]*|#?n/?a|nan|null|none|not supported|unknown( error)?|err!|gpu (is lost|requires reset)"
 )
@@ -83,7 +84,7 @@ def reading_cells(column: LogColumn, mark: str | None) -> CellReader | None:
         return CellReader(_unless_absent(lambda text: throttle_reasons(int(text, 16))))
     if (reason := column.field.removeprefix(THROTTLE_FLAG)) in THROTTLE_REASONS:
         return CellReader(_unless_absent(lambda text: (reason,) if _is_active(text) else ()))
-    quantity = quantities(Gpu).get(column.field)
+    quantity = quantities(Gpu).get("memory_used_mib" if column.field == MEMORY_FREE else column.field)
     if quantity is None or (column.unit and column.unit not in UNITS[quantity.unit]):
         return None
     factors = UNITS[quantity.unit] | {"": UNITS[quantity.unit].get(column.unit, 1)}

@@ -18,9 +18,17 @@ UNITS: dict[str, dict[str, float]] = {
     "J": {"j": 1, "mj": 1e-3},
     "": {},
 }
-TIME_UNITS = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "min": 60, "minutes": 60}
+TIME_UNITS = {
+    spelling: seconds
+    for spellings, seconds in (
+        ("ns", 1e-9), ("us μs", 1e-6), ("ms msec millis milliseconds", 1e-3), ("s sec secs seconds", 1),
+        ("min mins minutes", 60), ("h hr hrs hours", 3600), ("days", 86_400),
+    )
+    for spelling in spellings.split()
+}  # fmt: skip
 ALL_UNITS = {unit for spellings in (*UNITS.values(), TIME_UNITS) for unit in spellings}
 THROTTLE_FLAG = "throttle:"
+MEMORY_FREE = "memory_free_mib"  # no field of Gpu, but it tells the reserve
 
 # The names that nvidia-smi and people's scripts give each field, best first. "gpu" in a name is optional.
 # A spare column is one that we know and have no use for, so it needs no mention.
@@ -37,7 +45,8 @@ _QUERY = {
     "name": "name model product_name device_name",
     "driver": "driver_version driver",
     "pid": "pid",
-    "spare": "memory.free pcie.link.gen.max pcie.link.width.max power.max_limit power.min_limit count "
+    MEMORY_FREE: "memory.free",
+    "spare": "pcie.link.gen.max pcie.link.width.max power.max_limit power.min_limit count "
     "power.default_limit clocks.max.memory clocks.current.video compute_mode vbios_version",
     "utilization": "utilization utilisation util gpu_usage gpu_load gpu_percent sm_util",
     "memory_utilization": "utilization.memory memory_utilisation memory_util mem_util util_mem "
@@ -82,7 +91,8 @@ _QUERY = {
 _DMON = {
     "index": "gpu entity",
     "name": "dvnam",
-    "spare": "jpg ofa intutil fp64 fp32 fp16 pviol tviol bar1 ccpm pci gract fbfre",
+    "spare": "jpg ofa intutil fp64 fp32 fp16 pviol tviol bar1 ccpm pci gract",
+    MEMORY_FREE: "fbfre",
     "utilization": "sm gputl",
     "memory_utilization": "mem mcutl",
     "encoder_utilization": "enc ecutl",
@@ -155,6 +165,12 @@ def columns_named(names: Sequence[str]) -> list[LogColumn]:
         return [_column(name, _QUERY_NAMES) for name in names]
     columns = [_column(name, _QUERY_NAMES | _DMON_NAMES) for name in names]
     return [column._replace(unit=_DCGMI_UNITS.get(column.name, column.unit)) for column in columns]
+
+
+def time_unit_s(column: LogColumn) -> float | None:
+    """The unit that a time column states for its bare numbers, in seconds."""
+    is_seconds = column.field == "time" and re.match("elapsed|seconds", normalised(column.name))
+    return TIME_UNITS.get(column.unit, 1 if is_seconds else None)
 
 
 def trailing_name(cell: str) -> str | None:

@@ -1,14 +1,13 @@
 """How to read the rows under one header, learnt from the first of them."""
 
 import contextlib
-import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gputop.formatting.text import clean
-from gputop.model import Gpu, quantities
+from gputop.model import ErrorKind, Gpu, quantities
 from gputop.sources.logs.cells import (
     CellReader,
     decimal_mark,
@@ -17,15 +16,16 @@ from gputop.sources.logs.cells import (
     reading_cells,
     text_cells,
 )
-from gputop.sources.logs.columns import THROTTLE_FLAG, TIME_UNITS
+from gputop.sources.logs.columns import MEMORY_FREE, THROTTLE_FLAG
+from gputop.sources.logs.headers import LogHeader
 from gputop.sources.logs.notes import LogError, Notes, quoted
-from gputop.sources.logs.rows import LogHeader, LogRow
-from gputop.sources.logs.times import LogTime, TimeReader, find_date_order
+from gputop.sources.logs.reader import LOST_CELL
+from gputop.sources.logs.row_log import TimeColumn, filled
+from gputop.sources.logs.rows import LogRow
+from gputop.sources.logs.times import LogTime
 
 _TOTAL = re.compile(r"\s*(?:total|sum|average|avg|mean|median|max|min)", re.IGNORECASE)
-_LOST = re.compile("GPU is lost|GPU requires reset", re.IGNORECASE)
 _RENAME = "Name the columns with --columns, with _ for one to ignore."
-_Texts = Callable[[Sequence[LogRow]], Iterable[str]]
 
 
 class LogSample(NamedTuple):
@@ -59,36 +59,11 @@ class LogLayout:
         self._fields = [column.field for column in self._readers]
         self._flags = [field for field in self._fields if field.startswith(THROTTLE_FLAG)]
         self.tells_gpus_apart = self._index is not None or self._identity is not None
-        self.times: TimeReader | None = None
-        self._time_texts: _Texts = _stamps
+        self.times: TimeColumn | None = None
 
-    def learn_times(self, date_order: Callable[[], str | None]) -> None:
-        dates, times = self._filled("date"), self._filled("time")
-        ways: list[tuple[_Texts, str]] = [
-            *((_joined(date, time), "") for date in dates for time in times),
-            *((_column(position), self._columns[position].unit) for position in times + dates),
-        ]
-        stamps = set(_stamps(self._head))
-        columns = _by_column(self._head)
-        gpus = len(set(self._gpus(columns))) if self.tells_gpus_apart else 16
-        if len(stamps) > 1 and len(stamps) * gpus * 4 >= len(self._head):  # not just once a run
-            ways.append((_stamps, ""))
-        found = []
-        for time_texts, unit in ways:
-            texts = list(time_texts(self._head))
-            reader = TimeReader(
-                texts, TIME_UNITS.get(unit, 1), functools.partial(_date_order, texts, date_order)
-            )
-            if sum(reader.read(text) is not None for text in texts) * 2 >= len(texts):
-                found.append((reader, time_texts))
-        if found:
-            self.times, self._time_texts = max(found, key=lambda way: way[0].dated)
-        elif times:
-            row = self._head[0]
-            raise LogError(
-                f"{quoted(row.cells[times[0]])} on line {row.line:,} is not a time that gputop knows. Write "
-                "times like 2024-01-31 15:04:05, or name that column _ in --columns and add --interval."
-            )
+    def most_gpus(self) -> int:
+        """How many GPUs the first rows show, or could if no column tells them apart."""
+        return len(set(self._gpus(_by_column(self._head)))) if self.tells_gpus_apart else 16
 
     def driver_of(self, row: LogRow) -> str | None:
         return None if self._driver is None else self._texts[row.cells[self._driver]]
@@ -96,7 +71,7 @@ class LogLayout:
     def samples(self, rows: Sequence[LogRow], notes: Notes) -> Iterator[LogSample]:
         """The rows that are samples. Reading a column at a time is several times as fast."""
         columns = _by_column(rows)
-        times = list(map(self.times.read, self._time_texts(rows))) if self.times else [None] * len(rows)
+        times = list(map(self.times.read, rows)) if self.times else [None] * len(rows)
         hosts = (
             [None] * len(rows) if self._host is None else map(self._texts.__getitem__, columns[self._host])
         )
@@ -118,7 +93,7 @@ class LogLayout:
         unknown = (
             columns[p] for (p, _, _), read in zip(self._readers, readings, strict=True) if None in read
         )
-        return not any(_LOST.search(",".join(set(cells))) for cells in unknown)
+        return not any(LOST_CELL.search(",".join(set(cells))) for cells in unknown)
 
     def _row_by_row(
         self, rows: Iterable[tuple[LogRow, LogTime | None, Any, Any]], notes: Notes
@@ -128,7 +103,7 @@ class LogLayout:
             if is_sample and (values := self._read(row, notes)) is not None:
                 yield LogSample(row, time, host, gpu, values)
             else:
-                notes.skip(row.line, (row.header.separator or " ").join(row.cells))
+                notes.skip(row.line, row.text)
 
     def _gpus(self, columns: Sequence[Sequence[str]]) -> Sequence[int | str | None]:
         """Each row's GPU: its number, or else any text that identifies it."""
@@ -150,8 +125,9 @@ class LogLayout:
             if (partial := self._read_damaged(row, notes)) is None:
                 return None
             values = partial
-        if None in values.values() and (lost := _LOST.search(",".join(cells))):
-            return {"error": lost[0], "name": values.get("name"), "uuid": values.get("uuid")}
+        if None in values.values() and (lost := LOST_CELL.search(",".join(cells))):
+            known = {"name": values.get("name"), "uuid": values.get("uuid")}
+            return known | {"error": lost[0], "error_kind": ErrorKind.LOST}
         flags = [flag for field in self._flags if (flag := values.pop(field, None)) is not None]
         if flags and values.get("throttle_reasons") is None:
             values["throttle_reasons"] = tuple(itertools.chain(*flags))
@@ -182,9 +158,7 @@ class LogLayout:
         return values
 
     def _filled(self, field: str) -> list[int]:
-        """The positions of this field's columns that hold anything, best first."""
-        ranked = sorted((c.rank, p) for p, c in enumerate(self._columns) if c.field == field)
-        return [p for _, p in ranked if any(self._texts[row.cells[p]] for row in self._head)]
+        return filled(self._columns, field, self._head)
 
     def _first(self, field: str) -> int | None:
         return next(iter(self._filled(field)), None)
@@ -237,9 +211,9 @@ class LogLayout:
         mark = mark or ("." if header.separator in (",", None) else None)
         readers: dict[str, _UsedColumn] = {}
         unused = []
-        filled = {p for field in {c.field for c in self._columns} if field for p in self._filled(field)}
+        holding = {p for field in {c.field for c in self._columns} if field for p in self._filled(field)}
         for position, column in sorted(
-            enumerate(self._columns), key=lambda c: (c[0] not in filled, c[1].rank)
+            enumerate(self._columns), key=lambda c: (c[0] not in holding, c[1].rank)
         ):
             meanings = self._texts if column.field in ("name", "uuid") else reading_cells(column, mark)
             best = readers.get(column.field)
@@ -252,7 +226,7 @@ class LogLayout:
                 continue  # one of nvidia-smi's several names for a reading
             elif column.name.strip("_-") and (position in numeric or not column.field):
                 unused.append(column.name)
-        if not readers.keys() - {"name", "uuid"}:
+        if not readers.keys() - {"name", "uuid", MEMORY_FREE}:
             raise LogError(f"no column is a reading that gputop knows, such as memory.used. {_RENAME}")
         if unused:
             self._notes.say(f"Columns not used: {clean(', '.join(unused), 300)}.")
@@ -278,19 +252,3 @@ def _cycles(numbers: list[int]) -> bool:
 
 def _by_column(rows: Sequence[LogRow]) -> list[tuple[str, ...]]:
     return list(zip(*[row.cells for row in rows], strict=True))
-
-
-def _stamps(rows: Sequence[LogRow]) -> Iterable[str]:
-    return [row.stamp for row in rows]
-
-
-def _column(position: int) -> _Texts:
-    return lambda rows: [row.cells[position] for row in rows]
-
-
-def _joined(date: int, time: int) -> _Texts:
-    return lambda rows: [f"{row.cells[date].strip()} {row.cells[time].strip()}" for row in rows]
-
-
-def _date_order(texts: list[str], of_file: Callable[[], str | None]) -> str | None:
-    return of_file() or find_date_order(texts)

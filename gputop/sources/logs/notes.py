@@ -3,6 +3,11 @@
 from gputop.errors import GputopError
 from gputop.formatting.text import clean, count
 
+HOW_TO_LOG = (
+    "gputop reads its own recordings, dcgmi dmon, and nvidia-smi's plain table, --query-gpu, "
+    "--query-compute-apps, dmon and pmon."
+)
+
 
 class LogError(GputopError):
     """A log cannot be read, or not without being told more. The message follows the file's name."""

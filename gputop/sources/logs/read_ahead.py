@@ -17,8 +17,8 @@ from gputop.sources.logs.notes import LogError
 _LENGTH_BYTES = 4
 
 
-def run_ahead(items: Iterator[Any], *, after: int) -> Generator[Any, None, None]:
-    """The same items, which must be plain data. The child makes those that follow the first `after`."""
+def run_ahead(items: Iterator[Any], *, after: int | None) -> Generator[Any, None, None]:
+    """The same items. A child makes those, plain data only, that follow the first `after`, if given."""
     for number, item in enumerate(items, 1):
         yield item
         if number == after:

@@ -4,13 +4,14 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from gputop.sources.logs.columns import MEMORY_FREE
 from gputop.sources.logs.gpu_count import GpuCount
 from gputop.sources.logs.layout import LogLayout, LogSample
 from gputop.sources.logs.notes import LogError, Notes
+from gputop.sources.logs.reader import MAX_GPUS, too_many_gpus
 from gputop.sources.logs.timeline import Draft, HostTimeline, Round
 from gputop.sources.logs.times import LogTime
 
-MAX_GPUS = 1024
 _LONGEST_ROUND_S = 5
 _AT_ONCE_S = 0.05
 
@@ -27,6 +28,7 @@ class HostRounds:
         self._timeline = HostTimeline(name, notes)
         self._numbers: dict[str, int] = {}  # of GPUs that the log tells apart by some text
         self._uuids: dict[int, str | None] = {}
+        self._peaks: dict[int, tuple[float, float]] = {}  # each GPU's most used memory, and its reserve then
         self._round: Round | None = None
         self._last_index, self._last_wall = 0, 0.0  # of the sample before
 
@@ -47,11 +49,13 @@ class HostRounds:
             index = self._numbers.setdefault(index, len(self._numbers))
         starts_over = index < self._last_index and (step > _AT_ONCE_S or not time)
         if round is None or index in round.gpus or step > _LONGEST_ROUND_S or starts_over:
-            self._timeline.times = layout.times
+            self._timeline.times = layout.times.reader if layout.times else None
             done = self._timeline.add(round) if round else None
             round = self._round = Round(row.line, time or next(self._untimed), layout.driver_of(row), {})
         if self._uuids.get(index, "") != values.get("uuid"):
             self._identify(index, values, row.line)
+        if (free := values.pop(MEMORY_FREE, None)) is not None:
+            self._find_reserve(index, values, free)
         round.gpus[index] = values
         values["index"] = self._last_index = index
         values["sampled_at"], self._last_wall = time or round.time
@@ -62,9 +66,20 @@ class HostRounds:
             yield done
         yield from self._timeline.finish()
 
+    def _find_reserve(self, index: int, values: dict[str, Any], free: float) -> None:
+        """The driver's reserve is what is neither used nor free.
+
+        Rounding moves it by 1 MiB, so the one at the peak is kept: the headroom is then the log's own figure.
+        """
+        used, total = values.get("memory_used_mib"), values.get("memory_total_mib")
+        if used is not None and total is not None and values.get("memory_reserved_mib") is None:
+            if index not in self._peaks or used > self._peaks[index][0]:
+                self._peaks[index] = used, max(0, total - used - free)
+            _, values["memory_reserved_mib"] = self._peaks[index]
+
     def _identify(self, index: int, values: dict[str, Any], line: int) -> None:
         if index not in self._uuids and next(self._gpu_numbers) > MAX_GPUS:
-            raise LogError(f"it has more than the limit of {MAX_GPUS:,} GPUs by line {line:,}. Split it.")
+            raise too_many_gpus(line)
         known, uuid = self._uuids.get(index), values.get("uuid")
         if known and uuid:
             raise LogError(

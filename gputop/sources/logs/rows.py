@@ -1,52 +1,38 @@
 """Finds the headers among the lines of a CSV or dmon log, and cuts the other lines into cells."""
 
-import csv
-import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gputop.formatting.text import count
-from gputop.model import Gpu, quantities
 from gputop.sources.logs.columns import (
     ALL_UNITS,
-    LogColumn,
     columns_named,
-    is_dmon,
     normalised,
-    trailing_name,
+)
+from gputop.sources.logs.headers import (
+    ENTITY,
+    HAS_NUMBER,
+    MAX_COLUMNS,
+    LogHeader,
+    header_after_a_cut,
+    is_data,
+    parse_header,
+    renamed,
+    separator_of,
+    split,
+    too_wide,
 )
 from gputop.sources.logs.lines import LogLine
-from gputop.sources.logs.notes import LogError, Notes, quoted
+from gputop.sources.logs.notes import HOW_TO_LOG, LogError, Notes, quoted
+from gputop.sources.logs.reader import LostGpu, check_sample_due, lost_gpu
 from gputop.sources.logs.times import leading_time
 
-MAX_COLUMNS = 1024
 _MAX_PREAMBLE = 1000
-_MAX_BEFORE_A_ROW = 100_000
-_MAX_BETWEEN_ROWS = 1_000_000  # a failed driver's complaint, once a second for over a week
-_SEPARATORS = (";", "\t", ",", "|", None)  # None is any run of spaces
-_HAS_NUMBER = re.compile(r"(?:^|[,;\t|]|  )[ \"]*-?\d")
 _NOTHING = re.compile(r"[\s,;|\"]*|```\w*\s*|[-=+|: ]{8,}")
 _DMON_UNITS = re.compile(r"\s*(?:#.*\b(?:Idx|Id)\b|I[Dd]\b)")
-_ENTITY = re.compile(r"^\s*GPU +(?=\d)")
+_CONTEXT = ("time", "date", "host")
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_HOW_TO_LOG = "gputop reads its own recordings, nvidia-smi --query-gpu CSV, nvidia-smi dmon and dcgmi dmon"
-
-
-@dataclass(frozen=True)
-class LogHeader:
-    """The columns that a header line names."""
-
-    columns: tuple[LogColumn, ...]
-    separator: str | None
-
-    def has(self, *fields: str) -> bool:
-        return not self._fields.isdisjoint(fields)
-
-    @functools.cached_property
-    def _fields(self) -> frozenset[str]:
-        return frozenset(column.field for column in self.columns)
 
 
 class LogRow(NamedTuple):
@@ -56,13 +42,19 @@ class LogRow(NamedTuple):
     line: int
     cells: list[str]
     stamp: str  # the last time that a script wrote outside the cells
+    headers_before: int
+
+    @property
+    def text(self) -> str:
+        return (self.header.separator or " ").join(self.cells)
 
 
 class RowReader:
-    """One pass over a log's rows. `names`, from `--columns`, take the place of the header's."""
+    """One pass over a log's rows. The names in `columns` take the place of the header's."""
 
-    def __init__(self, lines: Iterable[LogLine], names: Sequence[str] | None, notes: Notes) -> None:
-        self._lines, self._names, self._notes = lines, names, notes
+    def __init__(self, lines: Iterable[LogLine], columns: str | None, notes: Notes) -> None:
+        self._lines, self._notes = lines, notes
+        self._names = columns.split(",") if columns else None
         self._header: LogHeader | None = None
         self._header_line = ""
         self._preamble: list[tuple[int, str]] = []
@@ -73,26 +65,19 @@ class RowReader:
         self._last: list[str] = []
         self.header_count = 0
 
-    @property
-    def lists_processes(self) -> bool:
-        return self._header is not None and self._header.has("pid")
-
     def __iter__(self) -> Iterator[LogRow]:
-        header, width, deadline = None, 0, _MAX_BEFORE_A_ROW
+        header, width, last_row_line = None, 0, 0
         for number, line, unfinished in self._lines:
-            if number > deadline:
-                raise LogError(
-                    f"it passes the limit on lines in a row with no sample at line {number:,}. "
-                    "Check that this is a GPU log, or cut those lines out."
-                )
+            if number > last_row_line + 1:
+                check_sample_due(number, last_row_line)
             if line == self._header_line and line:
                 self.header_count += 1
                 continue
             if header and not unfinished:
-                cells = _split(line, header.separator)
-                if len(cells) == width and _HAS_NUMBER.search(line) and not line.count('"') % 2:
-                    self._last, deadline = cells, number + _MAX_BETWEEN_ROWS
-                    yield LogRow(header, number, cells, self._stamp)
+                cells = split(line, header.separator)
+                if len(cells) == width and HAS_NUMBER.search(line) and not line.count('"') % 2:
+                    self._last, last_row_line = cells, number
+                    yield LogRow(header, number, cells, self._stamp, self.header_count)
                     continue
                 if self._stamp_shape and _shape(line) == self._stamp_shape:
                     self._stamp = line
@@ -100,10 +85,9 @@ class RowReader:
             found = self._unusual(number, line)
             if self._header is not None:
                 if found and (not unfinished or self._is_whole(number, line, found)):
-                    self._last, deadline = found, number + _MAX_BETWEEN_ROWS
-                    yield LogRow(self._header, number, found, self._stamp)
-                is_plain = self._last and not (self._stamped or self.lists_processes)
-                header = self._header if is_plain else None
+                    self._last, last_row_line = found, number
+                    yield LogRow(self._header, number, found, self._stamp, self.header_count)
+                header = self._header if self._last and not self._stamped else None
                 width = len(self._header.columns)
         if self._open_quote[1]:
             self._notes.skip(*self._open_quote)
@@ -126,11 +110,25 @@ class RowReader:
             return None
         if self._header is None and not self._take_names(number, line, rest):
             return None
-        cells = self._fit(line, stamp, rest)
+        lost = lost_gpu(line)
+        cells = self._row_for(lost) if lost else self._fit(line, stamp, rest)
         if cells is None:
             self._notes.skip(number, line)
-            self._take_header(_after_a_cut(line))
+            self._take_header(header_after_a_cut(line))
         return None if cells is None or self._take_units(cells) else cells
+
+    def _row_for(self, lost: LostGpu) -> list[str] | None:
+        """The row that nvidia-smi would have printed, if the log has times and numbers its GPUs."""
+        header = self._header
+        assert header
+        if lost.number is None or not (
+            self._last and header.has("index") and (header.has("time") or self._stamp)
+        ):
+            return None
+        kept = {
+            c.field: cell for c, cell in zip(header.columns, self._last, strict=True) if c.field in _CONTEXT
+        }
+        return [(kept | {"index": str(lost.number)}).get(c.field, "[GPU is lost]") for c in header.columns]
 
     def _join_quote(self, number: int, line: str) -> str:
         """Both halves of a row in which a quoted cell holds a line break. Blank for the first half."""
@@ -144,13 +142,15 @@ class RowReader:
 
     def _take_header(self, line: str) -> bool:
         if line != self._header_line or not line:
-            header = None if _HAS_NUMBER.search(line) else _parse_header(line, self._header is None)
+            header = None if HAS_NUMBER.search(line) else parse_header(line, self._header is None)
             if header is None:
                 return False
-            if self._names and not header.has("pid"):
+            if self._names and header.lists_processes == any(
+                c.field == "pid" for c in columns_named(self._names)
+            ):
                 if len(self._names) != len(header.columns):
                     raise self._wrong_count(len(header.columns))
-                header = LogHeader(_renamed(header.columns, self._names), header.separator)
+                header = LogHeader(renamed(header.columns, self._names), header.separator)
             self._begin(header)
             self._header_line = line
         self.header_count += 1
@@ -158,12 +158,12 @@ class RowReader:
 
     def _take_names(self, number: int, line: str, rest: str) -> bool:
         """Whether `--columns` fits a line that comes before any header. If not, the line is set aside."""
-        if self._names and _HAS_NUMBER.search(line) and not line.startswith("#"):
+        if self._names and HAS_NUMBER.search(line) and not line.startswith("#"):
             columns = tuple(columns_named(self._names))
             peeled = rest != line and columns[0].field == "time"
             for text, more in ((rest, peeled), (line, 0)):
-                separator = _separator(text)
-                if len(_split(text, separator)) + more == len(columns):
+                separator = separator_of(text)
+                if len(split(text, separator)) + more == len(columns):
                     self._begin(LogHeader(columns, separator))
                     self._stamped = text is not line and not peeled
                     return True
@@ -174,41 +174,41 @@ class RowReader:
 
     def _begin(self, header: LogHeader) -> None:
         if len(header.columns) > MAX_COLUMNS:
-            raise _too_wide(len(header.columns))
+            raise too_wide(len(header.columns))
         for number, line in self._preamble:
-            if _is_data(line):
+            if is_data(line):
                 self._notes.tally("Skipped {} above the first header", "row", number, line)
         self._header, self._preamble, self._last, self._stamp_shape = header, [], [], b""
 
     def _fit(self, line: str, stamp: str, rest: str) -> list[str] | None:
         assert self._header
         columns, separator = self._header.columns, self._header.separator
-        if self.lists_processes:
-            return None
         timed_first = columns[0].field in ("time", "date")
         if stamp and not (self._last or timed_first) and re.search(re.escape(stamp) + r"[:|]?\s", line):
             # The first row tells whether a time that the header lacks shares the first cell.
-            self._stamped |= len(_split(rest, separator)) == len(_split(line, separator))
+            self._stamped |= len(split(rest, separator)) == len(split(line, separator))
         for text in (rest, line) if self._stamped else (line, rest):
-            cells = _split(text, separator)
+            cells = split(text, separator)
             if len(cells) > MAX_COLUMNS:
-                raise _too_wide(len(cells))
+                raise too_wide(len(cells))
+            if separator is None and columns[-1].name == "command" and (text is rest or timed_first):
+                cells = text.split(None, len(columns) - 1)  # pmon's last cell may hold spaces
             while len(cells) > len(columns) and not cells[-1].strip():
                 cells.pop()
             if len(cells) != len(columns) and separator in (",", None):
                 # A decimal comma, or a name with spaces, inside a cell.
-                cells = re.split(", " if separator else r"\s{2,}", _ENTITY.sub("", text).strip())
+                cells = re.split(", " if separator else r"\s{2,}", ENTITY.sub("", text).strip())
             if len(cells) == len(columns) and (text is line or self._stamped or not timed_first):
                 self._stamp = stamp if stamp and text is rest else self._stamp
                 return cells
-        cells = _split(rest, separator)
-        if len(cells) == len(columns) - 1 and _HAS_NUMBER.search(rest):
+        cells = split(rest, separator)
+        if len(cells) == len(columns) - 1 and HAS_NUMBER.search(rest):
             # `echo "$(date), $(nvidia-smi ...)"` puts the time before the first GPU's row only.
             if timed_first and not stamp and self._last and _is_alike(cells, self._last[1:]):
                 return [self._last[0], *cells]
-            if timed_first and stamp and len(_split(line, separator)) != len(columns):
+            if timed_first and stamp and len(split(line, separator)) != len(columns):
                 return [stamp, *cells]
-        cells = _split(line, separator)
+        cells = split(line, separator)
         if len(cells) < len(columns) and not any(column.name for column in columns[len(cells) :]):
             return cells + [""] * (len(columns) - len(cells))
         return None
@@ -244,19 +244,18 @@ class RowReader:
         lines = [line for _, line in self._preamble]
         if not lines:
             return LogError("it is empty. Check that the command which wrote it ran.")
-        if any(("NVIDIA-SMI" in line and "|" in line) or "NVSMI LOG" in line for line in lines):
-            return LogError(f"it is nvidia-smi's display, not a log. {_HOW_TO_LOG}.")
-        rows = [line for line in lines if _is_data(line)]
+        rows = [line for line in lines if is_data(line)]
         if not rows:
-            return LogError(f"it is not a GPU log: it starts with {quoted(lines[0])}. {_HOW_TO_LOG}.")
-        width = len(_split(rows[0], _separator(rows[0])))
+            return LogError(f"it is not a GPU log: it starts with {quoted(lines[0])}. {HOW_TO_LOG}")
+        width = len(split(rows[0], separator_of(rows[0])))
         if width > MAX_COLUMNS:
-            return _too_wide(width)
+            return too_wide(width)
         if self._names:
             return self._wrong_count(width)
         return LogError(
             f"no header that gputop knows names the {count(width, 'column')} of {quoted(rows[0])}. Add "
-            "--columns with the list given to --query-gpu, such as timestamp,utilization.gpu,memory.used."
+            "--columns with the list given to --query-gpu or --query-compute-apps, such as "
+            "timestamp,utilization.gpu,memory.used."
         )
 
     def _wrong_count(self, width: int) -> LogError:
@@ -266,30 +265,9 @@ class RowReader:
         )
 
 
-def _too_wide(width: int) -> LogError:
-    return LogError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Cut out those you need.")
-
-
-def _split(line: str, separator: str | None) -> list[str]:
-    if separator is None:
-        return _ENTITY.sub("", line).split()
-    # A reader for each line, since one for the whole log would let a stray quote swallow the rest.
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True)) or [""]
-
-
 def _shape(line: str) -> bytes:
     """The line with every digit as 0."""
     return line.encode(errors="replace").translate(_DIGITS_AS_ZERO)
-
-
-def _separator(line: str) -> str | None:
-    found = next((separator for separator in _SEPARATORS if separator and separator in line), None)
-    return found or (None if len(line.split()) > 2 else ",")
-
-
-def _is_data(line: str) -> bool:
-    cells = _split(line, _separator(line))
-    return sum(bool(re.match(r"\s*(?:-?\d|\[?N)", cell)) for cell in cells) * 2 > len(cells)
 
 
 def _is_alike(cells: list[str], others: list[str]) -> bool:
@@ -299,36 +277,3 @@ def _is_alike(cells: list[str], others: list[str]) -> bool:
         return match[1] if (match := re.fullmatch(r"\s*[\d.]+\s*(\S{0,3})\s*", cell)) else None
 
     return all(shape(a) == shape(b) or "[" in a + b for a, b in zip(cells, others, strict=True))
-
-
-def _after_a_cut(line: str) -> str:
-    """The header, if any, that a new run appended to the last, unfinished row of one that was killed."""
-    cells = line.split(", ")
-    if _HAS_NUMBER.search(line) and not _HAS_NUMBER.search(cells[-1]):
-        for position, column in enumerate(columns_named(cells[1:]), 1):
-            if column.field and (first := trailing_name(cells[position - 1])):
-                return ", ".join([first, *cells[position:]])
-    return ""
-
-
-def _parse_header(line: str, is_first: bool) -> LogHeader | None:
-    text = line.strip(" ").removeprefix("#")
-    separator = _separator(text)
-    if separator == "," and is_dmon(text.split()):
-        separator = None
-    names = _split(text, separator)
-    if len(names) > MAX_COLUMNS:
-        raise _too_wide(len(names))
-    if separator is None and not is_dmon(names):
-        names, separator = [text], ","
-    header = LogHeader(tuple(columns_named(names)), separator)
-    known = [column for column in header.columns if column.field]
-    if not header.has(*quantities(Gpu), "pid", "throttle_reasons"):
-        return header if len(known) > 1 else None
-    # One known word alone may be a title, or the name of a group of columns.
-    return header if len(known) > 1 or is_first or "." in known[0].name else None
-
-
-def _renamed(columns: Sequence[LogColumn], names: Sequence[str]) -> tuple[LogColumn, ...]:
-    pairs = zip(columns, columns_named(names), strict=True)
-    return tuple(new._replace(unit=new.unit or old.unit) for old, new in pairs)

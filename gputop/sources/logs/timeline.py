@@ -24,6 +24,7 @@ class Round(NamedTuple):
     time: LogTime
     driver: str | None
     gpus: dict[int, dict[str, Any]]  # the fields of each Gpu, by index
+    cuda: str | None = None
 
 
 class HostTimeline:
@@ -34,7 +35,7 @@ class HostTimeline:
         self._host, self._notes = host, notes
         self._waiting: deque[Draft] = deque()  # for their interval
         self._steps: deque[float] = deque(maxlen=_WINDOW)
-        self._last: LogTime | None = None
+        self.last: LogTime | None = None
         self._elapsed_s = self._usual_s = 0.0
         self._wrapped_s = 0.0  # what an undated clock has lost by starting again, as at midnight
         self._interval_s: float | None = None
@@ -44,9 +45,9 @@ class HostTimeline:
 
     def add(self, round: Round) -> Draft | None:
         """Returns an earlier round's snapshot, once enough rounds have followed it."""
-        if self._last:
-            self._advance(round, self._last)
-        self._last = round.time
+        if self.last:
+            self._advance(round, self.last)
+        self.last = round.time
         self._indexes.update(round.gpus)
         if self._wrapped_s:
             for values in round.gpus.values():
@@ -57,6 +58,7 @@ class HostTimeline:
                 "time": round.time.unix + self._wrapped_s,
                 "monotonic_s": self._elapsed_s,
                 "driver": round.driver,
+                "cuda": round.cuda,
                 "gpus": [round.gpus[index] for index in sorted(round.gpus)],
             }
         )

@@ -7,16 +7,30 @@ dateutil's parser is not used. It takes 100 s for a million of nvidia-smi's time
 import datetime
 import functools
 import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from gputop.sources.logs.notes import LogError, quoted
+from gputop.sources.logs.notes import LogError, Notes, quoted
 
 DATE_ORDERS = ("day-first", "month-first")
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _NO_YEAR = 1972  # a leap year, so that every date fits
 _SERIAL_OF_EPOCH = 25_569  # as spreadsheets count days
+# Hours east of UTC. CST, CDT and IST are left out, since each names zones on several continents.
+_ZONES = {
+    name: hours
+    for names, hours in (
+        ("Z UTC GMT UT WET", 0), ("BST CET MET WEST WAT", 1), ("CEST MEST EET SAST CAT", 2),
+        ("EEST MSK EAT IDT", 3), ("PKT", 5), ("WIB ICT", 7), ("HKT SGT AWST WITA", 8), ("JST KST WIT", 9),
+        ("ACST", 9.5), ("AEST", 10), ("ACDT", 10.5), ("AEDT", 11), ("NZST", 12), ("NZDT", 13),
+        ("NDT", -2.5), ("ADT BRT", -3), ("NST", -3.5), ("AST EDT", -4), ("EST", -5), ("MDT", -6),
+        ("MST PDT", -7), ("PST AKDT", -8), ("AKST", -9), ("HST", -10),
+    )
+    for name in names.split()
+}  # fmt: skip
+_ZONE_IN_NAME = re.compile(r"(?i:utc|gmt)(?:[-+]\d\d?(?::?\d\d)?)?(?![a-z])|(?<=[\[(])[A-Z]{2,4}T(?=[\])])")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
 _DATE = (
@@ -28,7 +42,7 @@ _TEXT = re.compile(
     r"(?P<hour>\d\d?)(?::|(?<=[T_ ]\d\d)-?)(?P<minute>\d\d)"
     r"(?:(?::|(?<!:\d\d)-?)(?P<second>\d\d(?:\.\d+|,\d{3,9}(?=$|[-+Z]))?))?"
     r"(?: ?(?P<half>[ap])m\b)?"
-    r"(?: ?(?P<zone>(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?|Z\b|(?-i:UTC|[A-Z]{1,4}T)\b))?"
+    r"(?: ?(?P<zone>(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?|Z\b|(?-i:UTC|MSK|WIB|WITA|[A-Z]{1,4}T)\b))?"
     r"(?: (?P<year>(?:19|20)\d\d)\b(?! ?M))?\]?",
     re.IGNORECASE,
 )
@@ -56,6 +70,17 @@ def leading_time(line: str) -> tuple[str, str]:
     return match[0], _AFTER_TIME.sub("", text[match.end() :])
 
 
+def states_its_zone(text: str) -> bool:
+    """Whether this is a whole date and time, with a zone."""
+    match = _TEXT.fullmatch(text)
+    return bool(match and match["zone"] and match["second"] and match["date"] and re.search(r"\d{4}", text))
+
+
+def zone_in_name(name: str) -> str:
+    """The zone in a column's name, such as `time_utc` or `Time (PST)`, or else an empty string."""
+    return match[0].upper() if (match := _ZONE_IN_NAME.search(name)) else ""
+
+
 def find_date_order(texts: Iterable[str]) -> str | None:
     """Whether dates like 01/02/2024 have the day first. None if nothing in `texts` tells."""
     last = None
@@ -71,12 +96,19 @@ def find_date_order(texts: Iterable[str]) -> str | None:
 
 
 class TimeReader:
-    """Reads one column of times. `samples` are its first cells, and `unit_s` is for bare numbers."""
+    """Reads one column of times. `samples` are its first cells; `unit_s` and `zone` are its header's."""
 
-    def __init__(self, samples: Sequence[str], unit_s: float, date_order: Callable[[], str | None]) -> None:
-        self._date_order = functools.cache(date_order)
+    def __init__(
+        self,
+        samples: Sequence[str],
+        date_order: Callable[[], str | None],
+        notes: Notes,
+        unit_s: float | None = None,
+        zone: str = "",
+    ) -> None:
+        self._date_order, self._notes, self._zone = functools.cache(date_order), notes, zone
         self._minute, self._base = ("", ""), LogTime(0.0, 0.0)
-        self._unit_s, self._origin_s = unit_s, 0.0
+        self._unit_s, self._origin_s = unit_s or 1, 0.0
         self.dated = True
         self.period_s = 0  # after which an undated clock starts again
         self.resolution_s = 0
@@ -89,12 +121,14 @@ class TimeReader:
         elif any(map(_MINUTES.fullmatch, texts)):
             self.read, self.dated, self.period_s = self._read_minutes, False, 3600
         elif numbers := [float(text.replace(",", ".")) for text in texts if _NUMBER.fullmatch(text)]:
-            self._learn_numbers(numbers)
+            self._learn_numbers(numbers, unit_s)
 
-    def _learn_numbers(self, numbers: list[float]) -> None:
+    def _learn_numbers(self, numbers: list[float], unit_s: float | None) -> None:
         self.read = self._read_number
         first = numbers[0]
-        if 1.99e13 < first < 2.1e13:
+        if unit_s and first * unit_s < 5e8:
+            self.dated = False
+        elif 1.99e13 < first < 2.1e13:
             self.read = lambda text: self._read_text(f"{text.strip()[:8]}T{text.strip()[8:]}")
         elif first > 5e8:
             self._unit_s = next(unit for unit in (1, 1e-3, 1e-6, 1e-9, 1e-12) if first * unit < 1e11)
@@ -110,8 +144,7 @@ class TimeReader:
         if not (5e8 if self.dated else 0) <= seconds < 1e10:
             return None
         if self._origin_s:
-            seconds = round(seconds, 3)
-            return LogTime(seconds - _local_offset(seconds // 60 * 60), seconds)
+            return self._in_zone(round(seconds, 3), self._zone)
         return LogTime(seconds, seconds)
 
     def _read_minutes(self, text: str) -> LogTime | None:
@@ -139,23 +172,33 @@ class TimeReader:
         return LogTime(base.unix + seconds, base.wall + seconds)
 
     def _start_of_minute(self, match: re.Match[str]) -> LogTime | None:
-        hour, minute, zone = int(match["hour"]), int(match["minute"]), (match["zone"] or "").upper()
+        hour, minute, zone = int(match["hour"]), int(match["minute"]), (match["zone"] or self._zone).upper()
         if match["half"]:
             hour = hour % 12 + (12 if match["half"] in "pP" else 0)
         day = _midnight(match["date"], match["year"], self._date_order) if match["date"] else 0
         if day is None or hour > 23 or minute > 59:
             return None
         wall = day + hour * 3600 + minute * 60
-        if not self.dated or zone in ("Z", "UTC", "GMT"):
-            return LogTime(wall, wall)
-        if offset := re.search(r"([-+])(\d\d):?(\d*)", zone):
-            unix = wall - int(offset[1] + "1") * (int(offset[2]) * 3600 + int(offset[3] or 0) * 60)
-            return LogTime(unix, unix)
-        return LogTime(wall - _local_offset(wall), wall)
+        return self._in_zone(wall, zone) if self.dated else LogTime(wall, wall)
+
+    def _in_zone(self, wall: float, zone: str) -> LogTime:
+        if (offset := _offset_s(zone)) is not None:
+            return LogTime(wall - offset, wall - offset)
+        if zone:
+            self._notes.say(
+                f"The zone {zone} is not one that gputop can place, so it is taken as local. Set TZ."
+            )
+        minute = wall // 60 * 60
+        return LogTime(wall - minute + (_EPOCH + datetime.timedelta(seconds=minute)).timestamp(), wall)
 
 
-def _local_offset(wall: float) -> float:
-    return wall - (_EPOCH + datetime.timedelta(seconds=wall)).timestamp()
+def _offset_s(zone: str) -> float | None:
+    """Seconds east of UTC, if the zone's name or number tells."""
+    if offset := re.search(r"([-+])(\d\d?)(?::?(\d\d))?$", zone):
+        return int(offset[1] + "1") * (int(offset[2]) * 3600 + int(offset[3] or 0) * 60)
+    if zone in time.tzname and zone not in ("UTC", "GMT"):
+        return -time.timezone if zone == time.tzname[0] else -time.altzone
+    return _ZONES[zone] * 3600 if zone in _ZONES else None
 
 
 @functools.lru_cache(maxsize=16)
