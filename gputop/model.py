@@ -279,6 +279,7 @@ class Snapshot:
     error: str | None = None
     error_kind: str | None = None  # an ErrorKind, where the source knows it
     demo: bool = False
+    read_by: str | None = None  # "nvidia-smi" for a host that has no gputop, of which less is known
     # How far the wall clock has jumped while we watched. A `start_time` is an identity, so it stays behind.
     clock_jump_s: int = 0
     cpu_percent: Annotated[Reading, _percent("CPU", "CPU use, over all cores")] = None

@@ -42,9 +42,9 @@ class Lab:
         self.ssh.chmod(0o755)
         self._write_config()
 
-    def node(self, name, rig, *server_options):
-        """Starts an sshd whose sessions run on `rig`, with gputop on their PATH."""
-        node = Node(self.folder, name, rig, server_options)
+    def node(self, name, rig, *server_options, path=None):
+        """Starts an sshd whose sessions run on `rig`, with gputop on their PATH unless `path` is given."""
+        node = Node(self.folder, name, rig, server_options, path)
         self._nodes.append(node)
         node.start()
         self.alias(name, node)
@@ -83,7 +83,7 @@ class Lab:
 
 
 class Node:
-    def __init__(self, folder, name, rig, options):
+    def __init__(self, folder, name, rig, options, path):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
@@ -92,7 +92,7 @@ class Node:
         self._mark = f"{folder}/{name}"
         variables = {name: rig.env[name] for name in _RIG_VARIABLES} | {
             "HOME": folder,
-            "PATH": f"{Path(GPUTOP).parent}:/usr/bin:/bin",
+            "PATH": path or f"{Path(GPUTOP).parent}:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "LAB_NODE": self._mark,
         }

@@ -29,6 +29,7 @@ def _header(snapshot: Snapshot) -> str:
     parts = (
         snapshot.host,
         "DEMO" if snapshot.demo else "",
+        f"on {snapshot.read_by}" if snapshot.read_by else "",
         time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(snapshot.time)),
         f"driver {snapshot.driver or UNKNOWN}",
         f"CUDA {snapshot.cuda or UNKNOWN}",

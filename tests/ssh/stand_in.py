@@ -75,3 +75,7 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def first(stream, condition):
+    return next(filter(condition, stream))

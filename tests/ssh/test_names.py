@@ -59,3 +59,29 @@ def test_a_name_is_never_an_option_or_shell_text(text):
 def test_bad_lists_say_what_is_wrong(text, complaint):
     with pytest.raises(UsageError, match=complaint):
         expand_hosts(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_hosts_from_a_file(tmp_path, encoding):
+    text = "# the lab\r\nn[1-2, 4]  slots=8\r\n\r\nme@a, b c  # d\r\nn1"
+    (tmp_path / "hosts").write_bytes(text.encode(encoding))
+    assert expand_hosts(f"z,@{tmp_path}/hosts") == ["z", "n1", "n2", "n4", "me@a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "No such file"),
+        ("# none yet\n", "names no host"),
+        ("a\n-oProxyCommand=x\n", "line 2: .* is not a host name"),
+        ("@another\n", "line 1: .* is not a host name"),
+        ("a[1-999]\nb[1-9]\n", "more than 1,000 hosts"),
+        ("\n" * (2**20 + 1), "limit of 1 MiB"),
+    ],
+    ids=range(6),
+)
+def test_a_file_of_hosts_that_is_refused(tmp_path, text, message):
+    if text:
+        (tmp_path / "hosts").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        expand_hosts(f"@{tmp_path}/hosts")

@@ -70,7 +70,7 @@ def test_nothing_ever_prompts_and_host_keys_are_checked(lab, machine, terminal, 
 
     hosts = "plain,password,behind-password,stranger,behind-stranger,impostor"
     screen = terminal(None, "--ssh", hosts, "--remote-command", "/nowhere/gputop", size=(160, 24))
-    screen.see(r"plain .*gputop not found")
+    screen.see(r"plain .*nvidia-smi")
     screen.see(r"[ ▸]password .*asks for a password")
     screen.see(r"behind-password .*asks for a password")
     screen.see(r"[ ▸]stranger .*host key not trusted")

@@ -7,28 +7,8 @@ import pytest
 from gputop.errors import GputopError, UsageError
 from gputop.model import Event
 from gputop.sources.ssh import SshSource, host
-from tests.helpers import PATIENCE_S, eventually, python
-from tests.ssh.stand_in import FOR_EVER, gpu, is_running, says, snapshot
-
-
-@pytest.fixture
-def watch(ssh, cleanup, monkeypatch):
-    monkeypatch.setattr(host, "FIRST_WAIT_S", 0.01)
-
-    def start(hosts, **options):
-        source = cleanup.enter_context(SshSource(hosts, **{"interval": 0.1} | options))
-        giving_up = threading.Timer(PATIENCE_S, source.close)
-        giving_up.start()
-        cleanup.callback(giving_up.cancel)
-        stream = iter(source)
-        cleanup.callback(stream.close)
-        return stream
-
-    return start
-
-
-def first(stream, condition):
-    return next(filter(condition, stream))
+from tests.helpers import eventually, python
+from tests.ssh.stand_in import FOR_EVER, first, gpu, is_running, says, snapshot
 
 
 def fails(message, status=255):

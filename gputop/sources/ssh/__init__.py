@@ -1,4 +1,4 @@
-"""Other hosts, each running `gputop status --json --watch` behind the system's `ssh`."""
+"""Other hosts, each running `gputop status --json --watch` behind the system's `ssh`, or else nvidia-smi."""
 
 import contextlib
 import math
@@ -12,8 +12,9 @@ from gputop.errors import GputopError, UsageError
 from gputop.model import Snapshot
 from gputop.selection import check_list, narrowed
 from gputop.sources import FleetSource
-from gputop.sources.ssh.host import Host
+from gputop.sources.ssh.host import Fallback, Host
 from gputop.sources.ssh.names import expand_hosts
+from gputop.sources.ssh.nvidia_smi import loop_command
 from gputop.sources.ssh.reaper import Reaper
 
 # The default interval grows with the fleet, which holds our cost level, until states would suffer.
@@ -21,6 +22,8 @@ _SNAPSHOTS_A_SECOND, _LONGEST_DEFAULT_INTERVAL_S = 8, 5
 _QUICK_BATCH_S, _LONGEST_BATCH_S = 0.25, 1.0  # each batch costs its reader a redraw
 _STARTS_PER_BATCH = 8  # a jump host turns away a crowd of logins
 _SPARE_FILES = 256
+_SHORTEST_DEFAULT_PAUSE_S = 2  # between rounds of nvidia-smi, which cost a host far more than gputop's
+_KEEP_ALIVE = ("-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=3")
 
 # Host keys, identities and the route stay as the user's configuration has them.
 _OPTIONS = (
@@ -57,10 +60,19 @@ class SshSource(FleetSource):
             raise GputopError(
                 "--ssh needs the `ssh` program, which is not on PATH. Install OpenSSH's client."
             )
-        interval = interval or min(math.ceil(len(names) / _SNAPSHOTS_A_SECOND), _LONGEST_DEFAULT_INTERVAL_S)
+        default = min(math.ceil(len(names) / _SNAPSHOTS_A_SECOND), _LONGEST_DEFAULT_INTERVAL_S)
+        interval, pause = interval or default, interval or max(default, _SHORTEST_DEFAULT_PAUSE_S)
         remote = f"{remote_command or 'gputop'} status --json --watch --interval {interval:f}"
         remote = remote.rstrip("0").rstrip(".") + ("" if gpm else " --no-gpm")
-        self._hosts = [Host(name, [ssh, *_OPTIONS, "--", name, remote], interval) for name in names]
+        self._hosts = [
+            Host(
+                name,
+                [ssh, *_OPTIONS, "--", name, remote],
+                interval,
+                Fallback([ssh, *_OPTIONS, *_KEEP_ALIVE, "--", name, loop_command(pause)], pause),
+            )
+            for name in names
+        ]
         self._batch_s = min(interval / 2, _LONGEST_BATCH_S)
         self._gpus = gpus
         self._unreported = set(names)

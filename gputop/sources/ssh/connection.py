@@ -9,6 +9,7 @@ from typing import IO
 from gputop.codec import FormatError, NewerFormatError, from_json
 from gputop.formatting.text import clean
 from gputop.model import Snapshot
+from gputop.sources.ssh.nvidia_smi import SmiOutput
 from gputop.sources.ssh.reaper import Reaper
 
 _LONGEST_SNAPSHOT = 8 * 2**20  # a thousand processes, with the longest commands that we keep
@@ -20,7 +21,12 @@ _JSON_START = b'{"'
 
 
 class Connection:
-    def __init__(self, command: list[str], selector: selectors.BaseSelector, reaper: Reaper) -> None:
+    """A running ssh client. With `smi`, it carries nvidia-smi's output and not gputop's JSON."""
+
+    def __init__(
+        self, command: list[str], selector: selectors.BaseSelector, reaper: Reaper, smi: SmiOutput | None
+    ) -> None:
+        self.smi = smi
         self.snapshots: list[tuple[float, Snapshot]] = []  # with when each arrived; the caller empties it
         self.started = time.monotonic()
         self.heard: float | None = None  # when the last snapshot arrived
@@ -80,6 +86,10 @@ class Connection:
             self.problem = "sent a line too long to be a snapshot. Check --remote-command"
 
     def _take_line(self, line: bytes) -> None:
+        if self.smi and self.smi.take(line.decode(errors="replace")):
+            if finished := self.smi.finished_round():
+                self._take_snapshot(finished)
+            return
         try:  # a login script may print something without a newline first
             snapshot = from_json(line[max(0, line.find(_JSON_START)) :])
         except NewerFormatError as error:

@@ -7,6 +7,10 @@ from gputop.formatting.text import clean
 from gputop.model import ErrorKind
 
 _SSH_FAILED, _NOT_FOUND, _NOT_EXECUTABLE = 255, 127, 126
+# This is shown only once nvidia-smi has been tried as well.
+_NEITHER_FOUND = (
+    "gputop not found there, nor nvidia-smi. Install gputop, or give its path with --remote-command"
+)
 _LOGIN_REFUSALS = {
     "IDENTIFICATION HAS CHANGED": "host key has changed. Run `ssh {host}` to see the warning",
     "Host key verification failed": "host key not trusted. Run `ssh {host}` once to check it",
@@ -31,6 +35,7 @@ class Failure(NamedTuple):
     text: str
     login_refused: bool = False  # trying often could get the account or the address banned
     turned_away: bool = False  # before login, as a busy sshd does
+    not_found: bool = False  # the remote shell has no such command
     kind: str = ErrorKind.DOWN
 
 
@@ -44,7 +49,7 @@ def diagnose(host: str, status: int, stderr: bytes, stray_line: str, *, was_up: 
     if status == _SSH_FAILED:
         return _ssh_failure(host, text, cause)
     if status == _NOT_FOUND or "Command not found" in cause:  # csh says so with status 1
-        return Failure("gputop not found there. Install it, or give its path with --remote-command")
+        return Failure(_NEITHER_FOUND, not_found=True)
     if status == _NOT_EXECUTABLE:
         return Failure(f"gputop cannot be run there. Check --remote-command ({cause})")
     if status and cause:

@@ -4,11 +4,13 @@ import math
 import random
 import selectors
 import time
+from typing import NamedTuple
 
 from gputop.formatting.units import format_time
 from gputop.model import ErrorKind, Snapshot, changed
 from gputop.sources.ssh.connection import Connection
 from gputop.sources.ssh.diagnosis import Failure, diagnose, not_json
+from gputop.sources.ssh.nvidia_smi import SmiOutput
 from gputop.sources.ssh.reaper import Reaper
 
 SLOW_S = 15.0  # with no first snapshot by then, the row says so
@@ -21,9 +23,19 @@ _QUIET_TRIES = 2
 _MOST_DRIFT_S = 60.0
 
 
+class Fallback(NamedTuple):
+    """How to read a host that has no gputop."""
+
+    command: list[str]
+    interval: float
+
+
 class Host:
-    def __init__(self, name: str, command: list[str], interval: float) -> None:
-        self._name, self._command, self._interval = name, command, interval
+    """One host's connections. Each try starts with gputop, and goes on to nvidia-smi if that is not found."""
+
+    def __init__(self, name: str, command: list[str], interval: float, fallback: Fallback) -> None:
+        self._name, self._command, self._interval, self._fallback = name, command, interval, fallback
+        self._falls_back = False
         self._connection: Connection | None = None
         self.connect_at = -math.inf  # never, while it is connected
         self._failures = 0
@@ -34,8 +46,11 @@ class Host:
 
     def connect(self, selector: selectors.BaseSelector, reaper: Reaper) -> None:
         self._offset, self.connect_at = None, math.inf
+        smi = SmiOutput(self._fallback.interval) if self._falls_back else None
         try:
-            self._connection = Connection(self._command, selector, reaper)
+            self._connection = Connection(
+                self._fallback.command if smi else self._command, selector, reaper, smi
+            )
         except OSError as error:
             self._fail(Failure(f"ssh could not be started: {error.strerror}"), time.monotonic())
 
@@ -79,6 +94,12 @@ class Host:
             return Failure(connection.problem)
         if status is not None:
             return diagnose(self._name, status, connection.stderr, stray_line, was_up=heard is not None)
+        if connection.smi and connection.smi.has_begun:
+            # ssh itself notices a dead link. A new connection would only leave one more nvidia-smi hanging.
+            patience = SLOW_S if heard is None else 2 * connection.smi.round_s + SILENT_S
+            if now - (heard or connection.started) > patience:
+                self._say(Failure("stale: nvidia-smi gives no answer there", kind=ErrorKind.STALE))
+            return None
         if heard is not None:
             patience = 2 * self._interval + SILENT_S
             if now - heard < patience:
@@ -93,6 +114,10 @@ class Host:
 
     def _fail(self, failure: Failure, now: float) -> None:
         self.disconnect()
+        self._falls_back = failure.not_found and not self._falls_back
+        if self._falls_back:
+            self.connect_at = now
+            return
         first, longest = FIRST_WAIT_S, LONGEST_WAIT_S
         if failure.login_refused:
             first, longest = FIRST_LOGIN_WAIT_S, LONGEST_LOGIN_WAIT_S

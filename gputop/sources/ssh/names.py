@@ -1,8 +1,11 @@
-"""Host lists such as `node[01-16],other`."""
+"""Host lists such as `node[01-16],other` or `@FILE`."""
 
 import itertools
 import math
+import os
 import re
+
+import webencodings
 
 from gputop.errors import UsageError
 from gputop.formatting.text import clean
@@ -16,15 +19,46 @@ _WORD = r"\w[\w.+-]*"
 _IPV6 = r"[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(?:%\w+)?"
 _NAME = re.compile(rf"(?:{_WORD}@)*(?:{_WORD}|{_IPV6})|ssh://(?:{_WORD}@)?{_WORD}(?::\d+)?", re.ASCII)
 _LONGEST_NAME = 255
+_LARGEST_FILE = 2**20
+_ITEM_IN_A_FILE = re.compile(r"(?:\[[^\[\]]*\]|[^\s,])+")
 
 
 def expand_hosts(text: str) -> list[str]:
     """The names in order, each once. Every one is safe to hand to ssh."""
     names: dict[str, None] = {}
     for item in _COMMA_OUTSIDE_BRACKETS.split(text):
-        names.update(dict.fromkeys(map(_checked, _expand(item.strip()))))
+        item = item.strip()
+        names.update(_from_file(item[1:]) if item.startswith("@") else _names(item))
         _check_count(len(names))
     return list(names)
+
+
+def _names(item: str) -> dict[str, None]:
+    return dict.fromkeys(map(_checked, _expand(item)))
+
+
+def _from_file(path: str) -> dict[str, None]:
+    """Names and ranges, apart by lines, spaces or commas. Comments and MPI's `slots=8` are passed over."""
+    shown = clean(path, 200)
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read hosts from {shown!r}: {error.strerror}. Check the path.") from None
+    if len(content) > _LARGEST_FILE:
+        raise UsageError(f"{shown} is larger than the limit of 1 MiB. Check that it is a list of hosts.")
+    names: dict[str, None] = {}
+    for number, line in enumerate(webencodings.decode(content, "utf-8")[0].splitlines(), 1):
+        try:
+            for item in _ITEM_IN_A_FILE.findall(line.partition("#")[0]):
+                if not re.match(r"\w+=", item):
+                    names.update(_names(item))
+                    _check_count(len(names))
+        except UsageError as error:
+            raise UsageError(f"{shown}, line {number:,}: {error}") from None
+    if not names:
+        raise UsageError(f"{shown} names no host. Write one on each line.")
+    return names
 
 
 def _expand(item: str) -> list[str]:
