@@ -47,11 +47,11 @@ class JobChoice:
 
     def has(self, process: Process) -> bool:
         if self.wanted in (process.job, f"pid:{process.pid}", job_id(process)):
-            if process.job:
-                self._keys.add(process.job)
+            if process.job_key:
+                self._keys.add(process.job_key)
             return True
         is_numbered = process.job == f"slurm:{self.wanted}"
-        return is_numbered or process.job in self._keys or self.has_slurm_id(slurm_id(process))
+        return is_numbered or process.job_key in self._keys or self.has_slurm_id(slurm_id(process))
 
     def narrow(self, snapshots: Iterable[Snapshot]) -> Iterator[Snapshot]:
         """Only the GPUs that the job holds, while it holds them. Raises at the end if it held none."""

@@ -78,7 +78,7 @@ class Usage:
         if number := slurm_id(process):
             account = self._account(process.user, number)
         else:
-            identity = process.job or (process.pid, process.start_time)
+            identity = process.job or process.job_key or (process.pid, process.start_time)
             account = self._account(process.user, job_id(process), host, (process.namespace, identity))
         account.command = account.command or process.command
         account.is_chosen |= self._choice is not None and self._choice.has(process)

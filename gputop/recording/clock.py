@@ -19,16 +19,16 @@ class Clock:
         query = "SELECT position_ms / 1e3, time_ms / 1e3 FROM snapshot ORDER BY id DESC LIMIT 1"
         position, time = connection.execute(query).fetchone() or (None, None)
         self._head: float = position or 0.0
-        self._stopped_at: float | None = time
+        self.stopped_at: float | None = time  # the Unix time of the file's last snapshot so far
         self._hosts: dict[str, tuple[Snapshot, float]] = {}
 
     def stamp(self, snapshot: Snapshot) -> Stamped:
         if snapshot.host in self._hosts:
             own, resumed = _follow(*self._hosts[snapshot.host], snapshot)
-        elif self._stopped_at is None:
+        elif self.stopped_at is None:
             own, resumed = self._head, False
         else:
-            away = 0 if self._hosts else max(0, snapshot.time - self._stopped_at)
+            away = 0 if self._hosts else max(0, snapshot.time - self.stopped_at)
             own, resumed = self._head + away, True
         self._hosts[snapshot.host] = snapshot, own
         self._head = max(self._head, own)

@@ -11,7 +11,13 @@ from gputop.model import Event, Gpu, Process, Snapshot, build
 from gputop.recording import schema
 
 _REMEMBERED_ROWS = 8192
-_LATEST_MS = 10**14
+LATEST_MS = 10**14
+# The ids, in each table of samples, that belong to a run of snapshots.
+_SAMPLE_IDS = {
+    "snapshot": "min(id), max(id)",
+    "gpu_sample": "min(first_gpu + 0), max(first_gpu + gpu_count - 1)",
+    "process_sample": "min(first_process + 0), max(first_process + process_count - 1)",
+}
 _Values = dict[str, Any]
 
 
@@ -61,12 +67,12 @@ class Decoder:
             f"SELECT {self._readings['snapshot']} id, status_id, time_ms / 1e3, "
             "(position_ms - lag_ms) / 1e3, first_gpu + 0, gpu_count + 0, first_process + 0, "
             f"process_count + 0, all_processes FROM snapshot WHERE id BETWEEN ? AND ? "
-            f"AND time_ms BETWEEN 0 AND {_LATEST_MS} AND position_ms - lag_ms BETWEEN 0 AND {_LATEST_MS}",
+            f"AND time_ms BETWEEN 0 AND {LATEST_MS} AND position_ms - lag_ms BETWEEN 0 AND {LATEST_MS}",
             (first, last),
         ).fetchall()
         names = self._names["snapshot"]
         links = [row[len(names) :] for row in rows]
-        age = f"CASE WHEN abs(age_ms + 0.0) < {_LATEST_MS} THEN age_ms / 1e3 END"
+        age = f"CASE WHEN abs(age_ms + 0.0) < {LATEST_MS} THEN age_ms / 1e3 END"
         gpu_start, gpu_rows = self._samples("gpu_sample", f"status_id, {age}", [link[4:6] for link in links])
         start, process_rows = self._samples("process_sample", "process_id, ended", [k[6:8] for k in links])
         events = self.events("snapshot_id BETWEEN ? AND ?", first, last)
@@ -96,13 +102,16 @@ class Decoder:
                 self.damaged_events += 1
         return found
 
-    def impossible_readings(self) -> int:
-        """How many rows hold a reading that cannot be true, and so reads as unknown."""
+    def impossible_readings(self, first: int, last: int) -> int:
+        """How many rows of these snapshots hold a reading that cannot be true, and so reads as unknown."""
         total = 0
         for table, columns in self.columns.items():
             if schema.TABLES[table].samples and columns:
                 wrong = " OR ".join(f'"{column.name}" NOT {_in_range(column)}' for column in columns)
-                total += self._connection.execute(f"SELECT count(*) FROM {table} WHERE {wrong}").fetchone()[0]
+                query = f"SELECT {_SAMPLE_IDS[table]} FROM snapshot WHERE id BETWEEN ? AND ?"
+                ids = self._connection.execute(query, (first, last)).fetchone()
+                query = f"SELECT count(*) FROM {table} WHERE id BETWEEN ? AND ? AND ({wrong})"
+                total += self._connection.execute(query, ids).fetchone()[0]
         return total
 
     def _gpus(self, rows: list[Any], time: float, processes: Processes) -> tuple[Gpu, ...]:

@@ -15,7 +15,7 @@ from gputop.recording import schema
 from gputop.recording.clock import Clock, Stamped
 
 # All of a host's processes are written this often, which is also as far as a seek must look back.
-_WHOLE_EVERY_MS = 9_950
+WHOLE_EVERY_MS = 9_950
 _WHOLE_EVERY_SNAPSHOTS = 100
 _SPARE_MEMORIES = 20_000  # rows of facts that may come again, as the wording of a reason does
 SNAPSHOTS_A_COMMIT = 100
@@ -89,7 +89,7 @@ class _Host:
     def begin(self, position_ms: int) -> bool:
         """Whether this snapshot lists all processes."""
         self.since_whole += 1
-        recent = self.whole_at_ms is not None and position_ms - self.whole_at_ms < _WHOLE_EVERY_MS
+        recent = self.whole_at_ms is not None and position_ms - self.whole_at_ms < WHOLE_EVERY_MS
         if recent and self.since_whole < _WHOLE_EVERY_SNAPSHOTS:
             return False
         self.whole_at_ms, self.since_whole = position_ms, 0

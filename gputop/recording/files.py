@@ -1,43 +1,56 @@
-"""Opens a recording or another tool's log, whichever the file turns out to be."""
+"""Opens recordings or another tool's log, whichever the files turn out to be."""
 
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from gputop.analysis.analyser import Analyser
-from gputop.errors import GputopError
+from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
 from gputop.model import Snapshot
-from gputop.recording.reader import Recording, is_recording
+from gputop.recording.period import EVERYTHING, Period, format_moment, within, without_earlier_peaks
+from gputop.recording.reader import is_recording
+from gputop.recording.series import RecordingSeries
 from gputop.sources.logs import Hints, Log
 from gputop.sources.logs.notes import LogError
 
 _BATCH = 32
+_ALMOST_A_DAY_S = 86_399
 
 
 class SnapshotFile:
     """Analysed snapshots, oldest first, for one pass. A log that names no host has "" as its host."""
 
-    def __init__(self, path: str, hints: Hints) -> None:
-        self.name = "standard input" if path == "-" else clean(path, 200)
-        self._content: Recording | Log
-        if path != "-" and os.path.isfile(path) and is_recording(path):
-            self._content = Recording(path)
+    def __init__(self, paths: Sequence[str], hints: Hints, period: Period = EVERYTHING) -> None:
+        self.name = "standard input" if paths[0] == "-" else clean(paths[0], 200)
+        self._period = period
+        self._content: RecordingSeries | Log
+        others = [path for path in paths if path == "-" or not is_recording(path)]
+        if not others:
+            self._content = RecordingSeries(paths)
+            self.name += f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
             self.timed = self.dated = True
+        elif len(paths) > 1:
+            cause = "is not a recording" if others[0] == "-" or os.path.exists(others[0]) else "does not exist"
+            raise UsageError(
+                f"{clean(others[0], 200)} {cause}. Name several recordings, or one log on its own."
+            )
         else:
             with self._named():
-                self._content = Log(path, hints)
+                self._content = Log(paths[0], hints)
             self.timed = self._content.timed  # False: times only count the samples
             self.dated = self._content.dated  # False: times are not Unix seconds, but their differences hold
-        self.private = isinstance(self._content, Recording)  # it has users' names and commands
+        if period != EVERYTHING and not self.dated:
+            raise UsageError(f"{self.name} has no dates for --since or --until to go by. Leave them out.")
+        self.private = not others  # a recording has users' names and commands
 
     def __iter__(self) -> Iterator[Snapshot]:
-        analyser = Analyser()
-        analyse = analyser.complete if isinstance(self._content, Log) else analyser.add
         with self._named():
-            for batch in in_batches(self._content):
-                yield from list(map(analyse, batch))
+            if isinstance(self._content, Log):
+                yield from self._of_log(self._content)
+            elif span := self._content.span():
+                yield from self._of_recordings(self._content, *span)
 
     @property
     def progress(self) -> float | None:
@@ -48,6 +61,40 @@ class SnapshotFile:
     def notes(self) -> list[str]:
         """Sentences on what was skipped or assumed. They are complete once the file has been read."""
         return self._content.notes
+
+    def _of_recordings(self, series: RecordingSeries, start: float, end: float) -> Iterator[Snapshot]:
+        since, until = self._period.settle(start, end)
+        analyse = Analyser().add
+        batches = (list(map(analyse, batch)) for batch in in_batches(series.during(since, until)))
+        snapshots: Iterator[Snapshot] = itertools.chain.from_iterable(batches)
+        if self._period == EVERYTHING:
+            return snapshots
+        snapshots = within(snapshots, since, until)
+        if (first := next(snapshots, None)) is None:
+            raise self._nothing_then(start, end)
+        snapshots = itertools.chain([first], snapshots)
+        return without_earlier_peaks(snapshots) if since > start else snapshots
+
+    def _of_log(self, log: Log) -> Iterator[Snapshot]:
+        """A log's end is unknown until it has been read, so a time of day is taken within its first day."""
+        analyse = Analyser().complete
+        span: tuple[float, float] | None = None
+        is_empty = True
+        for batch in in_batches(log):
+            if span is None:
+                since, until = self._period.settle(batch[0].time, batch[0].time + _ALMOST_A_DAY_S)
+            span = (span[0] if span else batch[0].time, batch[-1].time)
+            chosen = list(within(map(analyse, batch), since, until))
+            is_empty &= not chosen
+            yield from chosen
+        if span and is_empty:
+            raise self._nothing_then(*span)
+
+    def _nothing_then(self, start: float, end: float) -> GputopError:
+        return GputopError(
+            f"{self.name} has no sample in that time. It runs from {format_moment(start)} to "
+            f"{format_moment(end)}. Change --since or --until."
+        )
 
     @contextlib.contextmanager
     def _named(self) -> Iterator[None]:
@@ -64,12 +111,12 @@ def in_batches(snapshots: Iterable[Snapshot]) -> Iterator[list[Snapshot]]:
 
 
 def open_file(
-    path: str | os.PathLike[str],
-    *,
+    *paths: str | os.PathLike[str],
+    period: Period = EVERYTHING,
     columns: str | None = None,
     interval: float | None = None,
     dates: str | None = None,
     gpu_count: int | None = None,
 ) -> SnapshotFile:
-    """`-` is standard input. The other arguments are the flags of the same names, which only logs need."""
-    return SnapshotFile(os.fspath(path), Hints(columns, interval, dates, gpu_count))
+    """`-` is standard input. The last four are the flags of the same names, which only logs need."""
+    return SnapshotFile(list(map(os.fspath, paths)), Hints(columns, interval, dates, gpu_count), period)

@@ -9,8 +9,8 @@ from gputop.formatting.text import count
 from gputop.model import Snapshot
 from gputop.recording import schema
 from gputop.recording.database import StrPath, explain, is_recording, open_to_read, shown
-from gputop.recording.decoder import Decoder, Processes
-from gputop.recording.encoder import write_all
+from gputop.recording.decoder import LATEST_MS, Decoder, Processes
+from gputop.recording.encoder import WHOLE_EVERY_MS, write_all
 
 __all__ = ["Recording", "is_recording"]
 
@@ -23,7 +23,6 @@ class Recording:
 
     def __init__(self, path: StrPath, snapshots: Iterable[Snapshot] | None = None) -> None:
         """Given `snapshots`, it holds those in a temporary file, and `path` is only its name."""
-        self.progress = 0.0
         self.notes: list[str] = []  # on damage, complete once it has been read
         self._name = shown(path)
         self._cleanup = contextlib.ExitStack()
@@ -33,10 +32,32 @@ class Recording:
             self._cleanup = cleanup.pop_all()
 
     def __iter__(self) -> Iterator[Snapshot]:
-        first, last = self.rows()
+        return self._read(*self.rows())
+
+    def span(self) -> tuple[float, float] | None:
+        """The earliest and the latest of its Unix times, if it has any."""
+        query = "SELECT min(time_ms) / 1e3, max(time_ms) / 1e3 FROM snapshot WHERE time_ms BETWEEN 0 AND ?"
+        with self.explained():
+            start, end = self.connection.execute(query, (LATEST_MS,)).fetchone()
+        return None if start is None else (start, end)
+
+    def during(self, since: float, until: float) -> Iterator[Snapshot]:
+        """The snapshots of that time, after enough earlier ones for every host's processes to be complete."""
+        with self.explained():
+            query = "SELECT min(id), max(id) FROM snapshot WHERE time_ms / 1e3 BETWEEN ? AND ?"
+            first, last = self.connection.execute(query, (since, until)).fetchone()
+            if first is None:
+                return iter(())
+            query = (
+                "SELECT id FROM snapshot WHERE id < ? AND position_ms < "
+                "(SELECT position_ms - ? FROM snapshot WHERE id = ?) ORDER BY id DESC LIMIT 1"
+            )
+            earlier = self.connection.execute(query, (first, WHOLE_EVERY_MS, first)).fetchone()
+        return self._read(earlier[0] if earlier else self.rows()[0], last)
+
+    def _read(self, first: int, last: int) -> Iterator[Snapshot]:
         read = self.decoder.damaged_events = 0
-        for number, snapshot in self.between(first, last):
-            self.progress = (number - first + 1) / (last - first + 1)
+        for _, snapshot in self.between(first, last):
             read += 1
             yield snapshot
         with self.explained():
@@ -47,7 +68,7 @@ class Recording:
                 ("Skipped {}.", self.decoder.damaged_events, "damaged event"),
                 (
                     "Took impossible readings in {} as unknown.",
-                    self.decoder.impossible_readings(),
+                    self.decoder.impossible_readings(first, last),
                     "damaged row",
                 ),
             ]

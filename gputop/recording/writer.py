@@ -3,6 +3,7 @@
 import itertools
 import sqlite3
 import threading
+import time
 from collections import deque
 
 from gputop.errors import GputopError
@@ -12,11 +13,13 @@ from gputop.recording.clock import Clock, Stamped
 from gputop.recording.database import StrPath, explain, shown
 from gputop.recording.encoder import SNAPSHOTS_A_COMMIT
 from gputop.recording.open_recording import OpenRecording
+from gputop.recording.rotation import Rotation
 
 _COMMIT_EVERY_S = 3
 # GPUs and processes kept in memory while the file cannot be written: some 20 minutes of an 8-GPU node.
 _BACKLOG = 50_000
 _CLOSE_WAIT_S = 20
+_ROTATED = "rotated"
 
 
 class Recorder:
@@ -25,13 +28,16 @@ class Recorder:
     If another program takes the file away, as logrotate does, it opens the path again.
     """
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, rotation: Rotation | None = None) -> None:
         self.problem: str | None = None  # why recording is failing; it keeps trying
         self.written = 0  # snapshots that are safely in the file
         self.lost = 0  # and those that never will be
+        self.rotated = 0  # and those in the files that it has rotated
+        self.warnings: list[str] = []  # what could not be rotated or deleted
         self.restarts: list[str] = []  # for each time that the file was taken away, what happened
         self._path, self._name = path, shown(path)
         self._file, self._clock = self._open()
+        self._rotation, self._written_at = rotation, self._clock.stopped_at
         self._fate: str | None = None  # what happened to `_file`, until the path is open again
         self._loss: str | None = None
         self._lock = threading.Lock()
@@ -84,8 +90,11 @@ class Recorder:
             raise GputopError(f"{self._cannot(explain(error))}. Choose another file.") from None
 
     def _work(self) -> None:
+        every_s = min(_COMMIT_EVERY_S, self._rotation.every_s / 2) if self._rotation else _COMMIT_EVERY_S
         try:
-            while not self._closing.wait(_COMMIT_EVERY_S if self.written or self.problem else 0.2):
+            if self._rotation:
+                self.warnings += self._rotation.delete_old()
+            while not self._closing.wait(every_s if self.written or self.problem else 0.2):
                 self._flush()
             self._flush()
         finally:
@@ -94,6 +103,8 @@ class Recorder:
     def _flush(self) -> None:
         try:
             self._check_file()
+            if self._waiting:  # so that no file is left empty
+                self._rotate_if_due()
             while self._waiting:
                 self._write_batch()
                 self._check_file()
@@ -101,6 +112,21 @@ class Recorder:
             self.problem = self._cannot(explain(error))
         except GputopError as error:
             self.problem = str(error).rstrip(".")
+
+    def _rotate_if_due(self) -> None:
+        """If the file cannot be rotated it grows on, until the end of the next period."""
+        rotation, written_at, self._written_at = self._rotation, self._written_at, time.time()
+        if rotation is None or written_at is None or not rotation.is_due(written_at):
+            return
+        try:
+            target = rotation.mark(self._file.connection, written_at)
+            self._fate = _ROTATED
+            self._file.close()
+            rotation.move(target)
+        except (OSError, sqlite3.Error) as error:
+            self.warnings.append(f"cannot rotate {self._name}: {explain(error)}")
+        self.warnings += rotation.delete_old()
+        self._check_file()
 
     def _write_batch(self) -> None:
         with self._lock:
@@ -137,7 +163,9 @@ class Recorder:
     def _write_off(self) -> None:
         news = f"{self._name} lost {count(self.written, 'snapshot')}: it was {self._fate}"
         with self._lock:
-            if self._fate == "moved":
+            if self._fate == _ROTATED:
+                self.rotated, self.written = self.rotated + self.written, 0
+            elif self._fate == "moved":
                 news = f"{self._name} was moved, with {count(self.written, 'snapshot')}"
             elif self.written:
                 self._loss = news

@@ -1,0 +1,121 @@
+"""The part of a file that `--since` and `--until` choose. Times are local unless they give a zone."""
+
+import math
+import re
+import time
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime, timedelta
+from datetime import time as ClockTime
+from typing import NamedTuple
+
+from gputop.errors import UsageError
+from gputop.formatting.units import parse_time
+from gputop.model import Gpu, Process, Snapshot, changed
+
+EXAMPLES = "03:00, yesterday, 'yesterday 18:00', 2026-01-31, '2026-01-31 03:00', or 2h for two hours ago"
+_DAYS_AGO = {"today": 0, "yesterday": 1}
+_DAY_AND_CLOCK = re.compile(
+    r"(today|yesterday|\d{4}-\d\d?-\d\d?)?[ t]?(?:(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)? ?(z|[-+]\d\d:?\d\d)?)?"
+)
+When = float | ClockTime  # Unix seconds, or a time of day whose date the file has to settle
+
+
+def parse_when(text: str) -> When:
+    words = " ".join(text.lower().split())
+    if words == "now":
+        return time.time()
+    try:
+        if re.fullmatch(r"[\d.]+ ?[smhd]( ago)?", words):
+            return time.time() - parse_time(words.removesuffix(" ago"))
+        if words and (match := _DAY_AND_CLOCK.fullmatch(words)):
+            day, hour, minute, second, fraction, zone = match.groups()
+            microsecond = int((fraction or "").ljust(6, "0")[:6])
+            tzinfo = zone and datetime.strptime(zone.upper(), "%z").tzinfo
+            clock = ClockTime(int(hour or 0), int(minute or 0), int(second or 0), microsecond, tzinfo or None)
+            return clock if day is None else _on(_parse_day(day), clock)
+    except (ValueError, OverflowError, OSError):
+        pass
+    raise UsageError(f"{text!r} is not a time. Write it like {EXAMPLES}.")
+
+
+def _parse_day(text: str) -> date:
+    if text in _DAYS_AGO:
+        return date.today() - timedelta(_DAYS_AGO[text])
+    return date(*map(int, text.split("-")))
+
+
+def _on(day: date, clock: ClockTime) -> float:
+    return datetime.combine(day, clock).timestamp()
+
+
+def format_moment(at: float) -> str:
+    return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}"
+
+
+class Period(NamedTuple):
+    """The two flags, as they were given."""
+
+    since: When = -math.inf
+    until: When = math.inf
+
+    def settle(self, start: float, end: float) -> tuple[float, float]:
+        """Both ends in Unix seconds, for a file that runs from `start` to `end`."""
+        since, until = self
+        if isinstance(since, ClockTime):
+            limit = end if isinstance(until, ClockTime) else max(start, min(end, until))
+            since = _nearest(since, start, limit)
+        if isinstance(until, ClockTime):
+            until = _nearest(until, start, end) if since < start - 86_400 else _around(until, since)[1]
+        if until < since:
+            raise UsageError("--until is earlier than --since. Swap them.")
+        return since, until
+
+
+EVERYTHING = Period()
+
+
+def _around(clock: ClockTime, moment: float) -> tuple[float, float]:
+    """The last time that the clock showed this, up to `moment`, and the next."""
+    times = [_on(date.fromtimestamp(moment) + timedelta(days), clock) for days in range(-2, 3)]
+    return max(at for at in times if at <= moment), min(at for at in times if at > moment)
+
+
+def _nearest(clock: ClockTime, start: float, end: float) -> float:
+    """The last time in the file that the clock showed this, or else the nearest outside it."""
+    earlier, later = _around(clock, end)
+    return earlier if start - earlier <= later - end else later
+
+
+def within(snapshots: Iterable[Snapshot], since: float, until: float) -> Iterator[Snapshot]:
+    """The snapshots of that time, both ends included."""
+    return (snapshot for snapshot in snapshots if since <= snapshot.time <= until)
+
+
+def without_earlier_peaks(snapshots: Iterable[Snapshot]) -> Iterator[Snapshot]:
+    """For snapshots from the middle of a recording, where a process's peak may date from before them."""
+    peaks: dict[tuple[str, int], _EarlierPeaks] = {}
+    for snapshot in snapshots:
+        gpus = []
+        for gpu in snapshot.gpus:
+            if (key := (snapshot.host, gpu.index)) not in peaks:
+                peaks[key] = _EarlierPeaks(gpu)
+            gpus.append(peaks[key].remove(gpu))
+        yield changed(snapshot, gpus=tuple(gpus))
+
+
+class _EarlierPeaks:
+    """The peaks that a GPU's processes had reached when the period began."""
+
+    def __init__(self, first: Gpu) -> None:
+        self._peaks = {(process.pid, process.memory_peak_mib) for process in first.processes}
+        self._given: tuple[Process, ...] = ()
+        self._result: tuple[Process, ...] = ()
+
+    def remove(self, gpu: Gpu) -> Gpu:
+        if gpu.processes is not self._given:
+            self._given = gpu.processes
+            self._result = tuple(
+                changed(one, memory_peak_mib=None) if (one.pid, one.memory_peak_mib) in self._peaks else one
+                for one in gpu.processes
+            )
+        return changed(gpu, processes=self._result)
