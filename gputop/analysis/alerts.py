@@ -13,37 +13,44 @@ class Alerts:
     """Problem states, Xids, full memory, outages and ends of jobs, from analysed snapshots of any hosts."""
 
     def __init__(self) -> None:
-        self._hosts: dict[str, _HostAlerts] = {}
+        self._hosts: dict[str, tuple[ProblemWatch, _JobWatch]] = {}
 
     def add(self, snapshot: Snapshot) -> list[Event]:
         if snapshot.host not in self._hosts:
             if len(self._hosts) >= _MOST_HOSTS:
                 del self._hosts[next(iter(self._hosts))]
-            self._hosts[snapshot.host] = _HostAlerts()
+            self._hosts[snapshot.host] = ProblemWatch(), _JobWatch()
         if snapshot.error is not None:
             return [event for event in snapshot.events if event.kind == "host"]
-        host = self._hosts[snapshot.host]
+        problems, jobs = self._hosts[snapshot.host]
         errors = [event for event in snapshot.events if event.kind in _ALWAYS]
-        return [*errors, *host.new_problems(snapshot), *host.ended_jobs(snapshot)]
+        return [*errors, *problems.add(snapshot), *jobs.add(snapshot)]
 
 
-class _HostAlerts:
-    """What has been said about one host, and which jobs were on each of its GPUs."""
+class ProblemWatch:
+    """Notices when one of a host's GPUs is sure to have entered a problem state."""
 
     def __init__(self) -> None:
         self._states: dict[int, str] = {}
-        self._processes: dict[str, tuple[Process, ...]] = {}
 
-    def new_problems(self, snapshot: Snapshot) -> Iterator[Event]:
+    def add(self, snapshot: Snapshot) -> Iterator[Event]:
         """Goes by the states, as a problem that was there at the first look has no event."""
         for gpu in snapshot.gpus:
             if gpu.state_unconfirmed or gpu.state == self._states.get(gpu.index):
                 continue
+            is_first = gpu.index not in self._states
             self._states[gpu.index] = gpu.state
             if gpu.state in states.PROBLEMS:
-                yield _state_event(gpu, snapshot)
+                yield _state_event(gpu, snapshot, is_first or gpu.state_began_earlier)
 
-    def ended_jobs(self, snapshot: Snapshot) -> Iterator[Event]:
+
+class _JobWatch:
+    """Remembers which jobs were on each of a host's GPUs."""
+
+    def __init__(self) -> None:
+        self._processes: dict[str, tuple[Process, ...]] = {}
+
+    def add(self, snapshot: Snapshot) -> Iterator[Event]:
         """For each job that has left all of the host's GPUs, the end of one of its last processes."""
         before = self._processes
         self._processes = {
@@ -68,12 +75,12 @@ def _is_known(gpu: Gpu) -> bool:
 
 
 def _job(process: Process) -> Hashable:
-    return process.job or process.pid
+    return process.job_key or process.job or process.pid
 
 
-def _state_event(gpu: Gpu, snapshot: Snapshot) -> Event:
+def _state_event(gpu: Gpu, snapshot: Snapshot, began_earlier: bool) -> Event:
     for event in snapshot.events:
-        if (event.gpu_index, event.state) == (gpu.index, gpu.state):
+        if event.kind == "state" and event.gpu_index == gpu.index:
             return event
-    text = f"{'Already' if gpu.state_began_earlier else 'Now'} {gpu.state}: {gpu.reason or 'no reason given'}"
+    text = f"{'Already' if began_earlier else 'Now'} {gpu.state}" + (f": {gpu.reason}" if gpu.reason else "")
     return Event(snapshot.time, "state", text, gpu.index, gpu.uuid, state=gpu.state)

@@ -9,6 +9,7 @@ UNKNOWN = "–"
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 86400
 _MIB = {"M": 1, "G": 2**10, "T": 2**20}
+_KWH_J = 3.6e6
 _NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+) ?"
 
 
@@ -72,8 +73,13 @@ def format_power(watts: float) -> str:
     return f"{watts / 1000:,.1f} kW" if watts >= 1000 else f"{watts:.0f} W"
 
 
+def format_watt_hours(joules: float | None) -> str:
+    """An energy in Wh, or in kWh from 1 kWh up."""
+    if joules is not None and joules >= _KWH_J:
+        return format_reading(joules / _KWH_J, "kWh", 2)
+    return format_reading(joules and joules / 3600, "Wh", 1 if (joules or 0) >= 3600 else 3)
+
+
 def format_energy(joules: float) -> str:
-    watt_hours = joules / 3600
-    if watt_hours >= 1000:
-        return f"{watt_hours / 1000:,.2f} kWh"
-    return f"{joules:,.0f} J ({watt_hours:,.{3 if watt_hours < 1 else 1}f} Wh)"
+    """An energy in J and Wh, or only in kWh from 1 kWh up."""
+    return format_watt_hours(joules) if joules >= _KWH_J else f"{joules:,.0f} J ({format_watt_hours(joules)})"

@@ -34,9 +34,9 @@ class CsvRows:
             self._start = snapshot.time
         for gpu in snapshot.gpus:
             at = snapshot.time if gpu.sampled_at is None or gpu.error else gpu.sampled_at
-            names = _text(snapshot.host), gpu.index, _text(gpu.uuid), _text(gpu.name), _text(gpu.state)
-            reasons = gpu.throttle_reasons and _text(" ".join(gpu.throttle_reasons))
-            lock = gpu.lock and _text(gpu.lock.status)
+            names = as_text(snapshot.host), gpu.index, as_text(gpu.uuid), as_text(gpu.name), as_text(gpu.state)
+            reasons = gpu.throttle_reasons and as_text(" ".join(gpu.throttle_reasons))
+            lock = gpu.lock and as_text(gpu.lock.status)
             self._write(
                 (
                     *self._times(at, at - self._start),
@@ -67,16 +67,16 @@ def _top(gpu: Gpu) -> tuple[float | str | None, ...]:
         return 0 if gpu.processes_listed else None, None, None, None, None
     top = max(gpu.processes, key=lambda process: process.memory_mib or 0)
     if top.kind == GROUP:
-        return None, None, _text(top.user), None, top.memory_mib
-    return len(gpu.processes), top.pid, _text(top.user), _command(top.command), top.memory_mib
+        return None, None, as_text(top.user), None, top.memory_mib
+    return len(gpu.processes), top.pid, as_text(top.user), _command(top.command), top.memory_mib
 
 
 @functools.lru_cache(maxsize=1024)
 def _command(command: str | None) -> str | None:
-    return _text(command and mask(command))
+    return as_text(command and mask(command))
 
 
 @functools.lru_cache(maxsize=4096)
-def _text(text: str | None) -> str | None:
+def as_text(text: str | None) -> str | None:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
     return text and _FORMULA.sub(r"\1'", text)

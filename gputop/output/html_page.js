@@ -4,6 +4,9 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const chart = document.getElementById("chart");
 const fields = Object.keys(data.panels).filter((field) => data.gpus.some((gpu) => field in gpu.lines));
 const LANE_PX = 20, PANEL_PX = fields.length > 4 ? 118 : 160, TITLE_PX = 32, MAX_BANDS = 200;
+const POINTS_ACROSS = data.gpus.length > 2 ? 150 : 400;
+const hidden = new Set(); // the legend groups of the GPUs that were clicked away
+let view = [0, data.length || 1]; // in seconds from the start
 const lanesPx = LANE_PX * data.gpus.length;
 const plotPx = lanesPx + fields.length * (PANEL_PX + TITLE_PX);
 const dated = data.start !== null;
@@ -15,24 +18,66 @@ const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${n
 // Dates go as text with no zone, which plotly shows as it is, wherever the reader lives.
 const x = (at) => dated ? new Date(Math.round((data.start + at) * 1000)).toISOString().slice(0, -1)
   : at / unitS + (data.timed ? 0 : 1);
+const seconds = (place) => dated ? Date.parse(`${place.replace(" ", "T")}${"0000-00-00T00:00".slice(place.length)}Z`) / 1000 - data.start
+  : (place - (data.timed ? 0 : 1)) * unitS;
+
+// A line's points are [time] for a break, [time, reading], or [time, mean, samples, lowest, highest].
+// Those in view are joined until they are few enough to tell apart.
+function inView(points) {
+  const [from, to] = view, stretch = (to - from) / POINTS_ACROSS;
+  const first = Math.max(0, points.findIndex(([at]) => at >= from) - 1);
+  const past = points.findIndex(([at]) => at > to);
+  const shown = points.slice(first, past < 0 ? undefined : past + 1);
+  const joins = shown.length > 2 * POINTS_ACROSS;
+  const joined = [];
+  shown.forEach(([at, mean = null, samples = 1, low = mean, high = mean], position) => {
+    const last = joined.at(-1), slot = joins ? Math.floor(at / stretch) : position;
+    if (mean === null) {
+      const width = (shown[position + 1] ?? [at])[0] - (last?.end ?? at);
+      if (last?.mean !== null && (!joins || width > stretch)) joined.push({ at, mean, low, high });
+    } else if (last?.slot === slot) {
+      last.mean += (mean - last.mean) * samples / (last.samples += samples);
+      Object.assign(last, { at: (last.start + at) / 2, end: at, low: Math.min(last.low, low), high: Math.max(last.high, high) });
+    } else {
+      joined.push({ at, start: at, end: at, slot, mean, samples, low, high });
+    }
+  });
+  return joined;
+}
+
+// The outline of a line's range: along the highest and back along the lowest, for each unbroken run.
+function outline(points) {
+  const runs = [[]];
+  for (const point of points) point.mean === null ? runs.push([]) : runs.at(-1).push(point);
+  const corners = runs.filter((run) => run.length).flatMap((run) => [
+    ...run.map(({ at, high }) => [x(at), high]), ...run.map(({ at, low }) => [x(at), low]).reverse(), [null, null]]);
+  return { x: corners.map((corner) => corner[0]), y: corners.map((corner) => corner[1]) };
+}
 
 function lines() {
-  const palette = colour("lines").split(" ");
-  return data.gpus.flatMap((gpu, number) => fields.filter((field) => field in gpu.lines).map((field, nth) => {
-    const [times, values] = gpu.lines[field];
+  const palette = colour("lines").split(" "), several = data.gpus.length > 1;
+  const pairs = data.gpus.flatMap((gpu, number) => fields.filter((field) => field in gpu.lines).map((field, nth) => {
+    const points = inView(gpu.lines[field]), values = points.map((point) => point.mean);
     const [label, unit] = data.panels[field].split(", ");
     const line = palette[number % palette.length];
     const known = (position) => (values[position] ?? null) !== null;
     const hasDots = values.some((_, position) => known(position) && !known(position - 1) && !known(position + 1));
-    return {
-      x: times.map(x), y: values, yaxis: `y${fields.indexOf(field) + 2}`,
-      name: gpu.label, legendgroup: `gpu${number}`, showlegend: nth === 0 && data.gpus.length > 1,
-      mode: hasDots && values.length < 2000 ? "lines+markers" : "lines",
-      line: { color: line, width: 1.3 }, marker: { size: 3 },
-      hovertemplate: `%{y:,.5~r} ${unit}<extra>${data.gpus.length > 1 ? "%{fullData.name}" : label}</extra>`,
-      ...(data.gpus.length === 1 && !values.includes(null) && { fill: "tozeroy", fillcolor: `${line}18` }),
+    const hasRange = points.some((point) => point.low !== point.high);
+    const shared = { yaxis: `y${fields.indexOf(field) + 2}`, legendgroup: `gpu${number}`, visible: hidden.has(`gpu${number}`) ? "legendonly" : true };
+    const range = {
+      ...shared, ...outline(hasRange ? points : []), mode: "none", fill: "toself", hoverinfo: "skip", showlegend: false,
+      fillcolor: line + (data.gpus.length > 2 ? "10" : "30"),
     };
+    const spread = hasRange ? " (%{customdata[0]:,.5~r} to %{customdata[1]:,.5~r})" : "";
+    return [range, {
+      ...shared, x: points.map(({ at }) => x(at)), y: values, customdata: points.map(({ low, high }) => [low, high]),
+      name: gpu.label, showlegend: nth === 0 && several, mode: hasDots ? "lines+markers" : "lines",
+      line: { color: line, width: 1.3 }, marker: { size: 3 },
+      hovertemplate: `%{y:,.5~r} ${unit}${spread}<extra>${several ? "%{fullData.name}" : label}</extra>`,
+      ...(!several && !hasRange && !values.includes(null) && { fill: "tozeroy", fillcolor: `${line}18` }),
+    }];
   }));
+  return [...pairs.map((pair) => pair[0]), ...pairs.map((pair) => pair[1])];
 }
 
 function lanes() {
@@ -56,7 +101,7 @@ function marks() {
       x: events.map((event) => x(event.at)),
       y: events.map((event) => Math.max(0, data.gpus.findIndex((gpu) => gpu.label === event.gpu))),
       hovertext: events.map((event) => event.text), hoverinfo: "text", mode: "markers",
-      name: grave ? "problem or lock" : "event", legend: "legend2",
+      name: grave ? "problem" : "event", legend: "legend2",
       marker: grave ? { symbol: "diamond", size: 9, color: colour("ink"), line: { color: colour("card"), width: 1 } }
         : { size: 3.5, color: colour("ink"), opacity: 0.6 },
     };
@@ -96,7 +141,8 @@ function layout() {
     legend2: { ...legend, y: 1 + 4 / plotPx, itemsizing: "constant" },
     xaxis: {
       ...axis, fixedrange: false, type: dated ? "date" : "linear", anchor: `y${fields.length + 1}`,
-      range: [x(0), x(data.length || 1)], title: { text: dated ? data.zone : unitName, font: { size: 12 } },
+      range: view.map(x), autorangeoptions: { minallowed: x(0), maxallowed: x(data.length || 1) },
+      title: { text: dated ? data.zone : unitName, font: { size: 12 } },
       spikecolor: colour("faint"), spikethickness: 1,
     },
     yaxis: {
@@ -117,8 +163,16 @@ function draw() {
   return Plotly.react(chart, [...lanes(), ...marks(), ...lines()], layout(), config);
 }
 
-draw();
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+function redraw() {
+  for (const trace of chart.data) {
+    if (trace.legendgroup) hidden[trace.visible === "legendonly" ? "add" : "delete"](trace.legendgroup);
+  }
+  view = chart.layout.xaxis.range.map(seconds);
+  draw();
+}
+
+draw().then(() => chart.on("plotly_relayout", redraw));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
 for (const button of document.querySelectorAll("button[data-at]")) {
   button.addEventListener("click", () => {
     const at = Number(button.dataset.at), margin = Math.max(data.length / 100, Math.min(60, data.length / 4));

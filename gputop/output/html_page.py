@@ -1,26 +1,27 @@
-"""A report as one page that needs no network. Outside text is escaped here, and nowhere else."""
+"""A report as one page that needs no network. Outside text is escaped as it goes in."""
 
 import base64
-import datetime
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from html import escape
 from importlib import resources
-from typing import Any
 
 from gputop import states
 from gputop.extras import require
-from gputop.formatting.text import clean, count, short_command
-from gputop.formatting.units import UNKNOWN, format_pid, format_reading
-from gputop.model import Gpu, quantities
+from gputop.formatting.text import count, short_command
+from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_watt_hours
+from gputop.output.html_charts import chart_data
+from gputop.output.html_table import shortened, table
 from gputop.output.report import Report
-from gputop.output.report_overview import CHARTED, MAX_GPUS, Track
+from gputop.output.report_overview import MAX_GPUS
+from gputop.output.report_problems import ProblemGroup
+from gputop.output.report_usage import usage_notes, usage_table
 from gputop.output.summary import at_least, format_duration
 from gputop.version import __version__
 
 _PROCESSES_SHOWN = 15
-_TEXT_LENGTH = 300
+_PLACES_SHOWN = 4
 
 
 def load_plotly() -> str:
@@ -46,15 +47,16 @@ def page(report: Report, plotly: str) -> Iterator[str]:
 <link rel="icon" href="data:,">
 <style>{_asset("html_page.css")}{_state_colours()}</style>
 <main>
-<header><p class="brand">gputop report</p><h1>{name}</h1><p>{escape(" · ".join(report.facts()))}</p></header>
+<header><p class="brand">gputop report</p><h1>{name}</h1><p>{escape(" · ".join(report.facts()))}</p>
+{"".join(f"<p>{escape(note)}</p>" for note in report.scope())}</header>
 <div class="tiles">{"".join(_tiles(report))}</div>
-<section><h2>Over time <small>Drag to zoom, double-click to see it all, click a GPU to hide it.</small></h2>
+{_usage(report)}<section><h2>Over time <small>Drag to zoom, double-click to see it all, click a GPU to hide it.</small></h2>
 <div id="chart"></div><noscript>The charts need JavaScript.</noscript></section>
-{_gpus(report)}{_processes(report)}{_events(report)}
+{_problems(report)}{_gpus(report)}{_processes(report)}{_events(report)}
 <footer>{"".join(f"<p>{escape(note)}</p>" for note in _notes(report))}</footer>
 </main>
 """
-    data = json.dumps(_chart_data(report), separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(chart_data(report), separators=(",", ":")).replace("<", "\\u003c")
     yield f'<script id="data" type="application/json">{data}</script>\n'
     for script in scripts:
         yield from ("<script>", script, "</script>\n")
@@ -74,10 +76,6 @@ def _asset(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _shortened(text: str) -> str:
-    return escape(clean(text, _TEXT_LENGTH))
-
-
 def _tiles(report: Report) -> Iterator[str]:
     gpus = report.summary.gpus
     figures = []
@@ -94,7 +92,7 @@ def _tiles(report: Report) -> Iterator[str]:
         figures.append(("Mean power", format_reading(sum(watts), "W"), f"over {count(len(watts), 'GPU')}"))
     if joules := [gpu.energy_j for gpu in gpus if gpu.energy_j is not None]:
         label = "Energy, at least" if at_least(*gpus) else "Energy"
-        figures.append((label, _watt_hours(sum(joules)), format_reading(sum(joules), "J")))
+        figures.append((label, format_watt_hours(sum(joules)), f"over {count(len(joules), 'GPU')}"))
     for label, value, detail in figures:
         yield f"<div><p>{label}</p><strong>{value}</strong><p>{escape(detail)}</p></div>"
     for state in states.PROBLEMS:
@@ -103,12 +101,6 @@ def _tiles(report: Report) -> Iterator[str]:
                 f'<div class="problem {state}"><p>{state.title()}</p><strong>{format_duration(sum(spells))}'
                 f"</strong><p>over {count(len(spells), 'GPU')}</p></div>"
             )
-
-
-def _watt_hours(joules: float | None) -> str:
-    if joules is not None and joules >= 3.6e6:
-        return format_reading(joules / 3.6e6, "kWh", 2)
-    return format_reading(joules and joules / 3600, "Wh", 1 if (joules or 0) >= 3600 else 3)
 
 
 def _gpus(report: Report) -> str:
@@ -122,13 +114,13 @@ def _gpus(report: Report) -> str:
             format_reading(gpu.sm_activity_mean, "%"),
             format_reading(gpu.power_mean_w, "W"),
             format_reading(gpu.power_max_w, "W"),
-            UNKNOWN if gpu.energy_j is None else at_least(gpu) + _watt_hours(gpu.energy_j),
+            UNKNOWN if gpu.energy_j is None else at_least(gpu) + format_watt_hours(gpu.energy_j),
             _states({**(gpu.seconds_by_state or {}), "gaps": gpu.gap_s or 0}),
         )
         for gpu in report.summary.gpus
     )
     numbers = ("Peak memory", "Headroom", "Utilisation", "SM activity", "Mean power", "Peak power", "Energy")
-    return _table("GPUs", "gpus", ("GPU", "Name", *numbers, "Time by state"), rows, numbers)
+    return table("GPUs", "gpus", ("GPU", "Name", *numbers, "Time by state"), rows, numbers)
 
 
 def _states(seconds: dict[str, float]) -> str:
@@ -154,91 +146,72 @@ def _processes(report: Report) -> str:
             escape(report.label(gpu.host, gpu.index)),
             format_pid(process.pid),
             escape(process.user or UNKNOWN),
-            f"<code>{_shortened(short_command(process.command or UNKNOWN))}</code>",
+            f"<code>{shortened(short_command(process.command or UNKNOWN))}</code>",
         )
         for gpu, process in found[:_PROCESSES_SHOWN]
     )
     headings = ("Peak memory", "GPU", "PID", "User", "Command")
-    return _table("Largest processes", "processes", headings, rows, ("Peak memory", "PID"))
+    return table("Largest processes", "processes", headings, rows, ("Peak memory", "PID"))
+
+
+def _usage(report: Report) -> str:
+    if report.usage is None:
+        return ""
+    headings, rows = usage_table(report)
+    names = 1 + report.by_job
+    cells = [list(map(shortened, row)) for row in rows]
+    for row in cells:
+        row[-1:] = [f"<code>{row[-1]}</code>"] if report.by_job else [row[-1], ""]
+    headings = [*map(escape, headings), *[""] * (not report.by_job)]  # the last column takes the spare width
+    title, note = f"Use by {'job' if report.by_job else 'user'}", escape(" ".join(usage_notes(report)))
+    return table(title, "usage", headings, cells, headings[names:-1], note)
+
+
+def _problems(report: Report) -> str:
+    rows = (
+        (
+            _problem_heading(report, group) if position == 0 else "",
+            _zoom_button(report, repeats.first.at),
+            f"{repeats.times:,}",
+            shortened(report.describe(repeats.first)),
+        )
+        for group in report.overview.events.groups()
+        for position, repeats in enumerate(report.worst_places(group, _PLACES_SHOWN))
+    )
+    headings = ("Kind", "First at", "Times", "What")
+    return table("Problems and locks", "problems", headings, rows, ("Times",), "Worst first.")
+
+
+def _problem_heading(report: Report, group: ProblemGroup) -> str:
+    kind = f"state {group.name} grave" if group.name in states.STATES else "grave"
+    return f'<span class="{kind}">{group.name}</span> {report.extent(group)}'
 
 
 def _events(report: Report) -> str:
-    start = report.overview.start
     rows = (
         (
-            f'<button data-at="{mark.at - start:.3f}" title="Zoom to it">{report.when(mark.at)}</button>',
-            f'<span class="{"grave" if mark.grave else ""}">{_shortened(report.describe(mark))}</span>',
+            _zoom_button(report, mark.at),
+            f'<span class="{"grave" if mark.grave else ""}">{shortened(report.describe(mark))}</span>',
         )
-        for mark in report.overview.marks()
+        for mark in report.overview.events.marks()
     )
-    return _table("Events", "events", ("When", "What"), rows, ())
+    return table("Events", "events", ("When", "What"), rows, ())
 
 
-def _table(
-    title: str, name: str, headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[str]
-) -> str:
-    """Cells are markup. A column that is unknown throughout is left out, and so is an empty table."""
-    cells = list(rows)
-    shown = [position for position in range(len(headings)) if any(row[position] != UNKNOWN for row in cells)]
-
-    def line(tag: str, row: Sequence[str]) -> str:
-        kinds = {position: ' class="number"' * (headings[position] in numbers) for position in shown}
-        inner = "".join(f"<{tag}{kind}>{row[position]}</{tag}>" for position, kind in kinds.items())
-        return f"<tr>{inner}</tr>\n"
-
-    table = f"<table><thead>{line('th', headings)}</thead>{''.join(line('td', row) for row in cells)}</table>"
-    return f'<section id="{name}"><h2>{title}</h2><div>{table}</div></section>\n' if cells else ""
+def _zoom_button(report: Report, at: float) -> str:
+    return f'<button data-at="{at - report.overview.start:.3f}" title="Zoom to it">{report.when(at)}</button>'
 
 
 def _notes(report: Report) -> Iterator[str]:
     overview = report.overview
     yield from report.file.notes
-    if any(track.thinned for track in overview.tracks()):
-        yield "Lines keep the lowest and highest sample of each stretch. The figures use every sample."
+    yield "Where samples are too many to draw, a line is their mean, and its band spans the lowest and highest."
     if len(report.summary.gpus) > MAX_GPUS:
         yield f"The charts show the first {MAX_GPUS} GPUs. Choose others with --gpu."
-    if (left_out := overview.event_count - len(overview.marks())) > 0:
+    if (left_out := overview.events.total - len(overview.events.marks())) > 0:
         yield f"{count(left_out, 'later event')} did not fit. `gputop replay` has them all."
     if overview.clock_went_back:
         yield "Where the clock went back, the times on this page run on."
     yield f"Made by gputop {__version__}."
 
 
-def _chart_data(report: Report) -> dict[str, Any]:
-    """Times are seconds from the start. plotly reads its own kind of HTML in labels, hence more escaping."""
-    start = report.overview.start
-    moment = datetime.datetime.fromtimestamp(start).astimezone() if report.file.dated else None
-    return {
-        "timed": report.file.timed,
-        "length": report.overview.end - start,
-        "start": moment and moment.replace(tzinfo=datetime.timezone.utc).timestamp(),
-        "zone": moment and f"UTC{moment.isoformat()[-6:]}",
-        "panels": {field: "{0.label}, {0.unit}".format(quantities(Gpu)[field]) for field in CHARTED},
-        "problems": states.PROBLEMS,
-        "gpus": [_track_data(report, track) for track in report.overview.tracks()],
-        "events": [
-            {
-                "at": round(mark.at - start, 3),
-                "gpu": escape(report.label(mark.host, mark.event.gpu_index), quote=False),
-                "text": escape(clean(report.describe(mark), 140), quote=False),
-                "grave": mark.grave,
-            }
-            for mark in report.overview.marks()
-        ],
-    }
-
-
-def _track_data(report: Report, track: Track) -> dict[str, Any]:
-    start = report.overview.start
-    return {
-        "label": escape(report.label(track.host, track.index), quote=False),
-        "spans": [
-            [round(since - start, 3), round(since + length - start, 3), _known(state)]
-            for length, since, state in track.spans()
-        ],
-        "lines": {
-            field: [[round(at - start, 3) for at, _ in points], [v and round(v, 2) for _, v in points]]
-            for field in CHARTED
-            if (points := track.points(field))
-        },
-    }

@@ -29,10 +29,10 @@ def check_output(flag: str, path: str) -> None:
             raise _cannot_write(path, explain(error)) from None
 
 
-def check_outputs(source: str, outputs: dict[str, str]) -> None:
+def check_outputs(sources: list[str], outputs: dict[str, str]) -> None:
     """`outputs` has the path that each flag was given."""
     for flag, path in outputs.items():
-        if path != "-" and os.path.isfile(path) and _is_source(path, source):
+        if path != "-" and os.path.isfile(path) and any(_is_source(path, source) for source in sources):
             raise UsageError(
                 f"{flag} {shown(path)} would overwrite the file being read. Choose another name."
             )

@@ -1,38 +1,55 @@
 """A report for the terminal."""
 
+import textwrap
 from collections.abc import Iterator
 
 from gputop.formatting.text import clean, count
 from gputop.model import Gpu, quantities
 from gputop.output.charts import Series, line_chart
 from gputop.output.report import Report
-from gputop.output.report_overview import CHARTED, Point, Track, thin
+from gputop.output.report_problems import LOCKS
+from gputop.output.report_track import CHARTED, Track
+from gputop.output.report_usage import usage_lines
 from gputop.output.summary import summary_lines
 
 _COLOURS = {"memory_used_mib": "magenta", "power_w": "yellow", "utilization": "green"}
 _CHARTS_A_GPU = 3
 _CHARTED_GPUS = 16
-_EVENTS_SHOWN = 10
+_PLACES_SHOWN = 3
 _HEIGHT = 9
+_ROWS = _HEIGHT - 3  # within the frame
+_RANGE_MARK = "·"
 _MARGIN = 9  # the frame and the widest label
 _DAY_S = 86_400
 
 
-def report_lines(report: Report, width: int, *, colour: bool) -> Iterator[str]:
+def report_lines(report: Report, width: int, *, colour: bool, only_usage: bool = False) -> Iterator[str]:
     yield f"{report.file.name}: {', '.join(report.facts())}"
-    yield ""
-    yield from summary_lines(report.summary, width)
-    yield from _event_lines(report, width)
+    for note in () if only_usage else report.scope():
+        yield from textwrap.wrap(note, width)
+    if report.usage is not None:
+        yield ""
+        yield from usage_lines(report, width)
+    if not only_usage:
+        yield ""
+        yield from summary_lines(report.summary, width)
+        yield from _problem_lines(report, width)
+        yield from _chart_lines(report, width, colour)
+
+
+def _chart_lines(report: Report, width: int, colour: bool) -> Iterator[str]:
     tracks = report.overview.tracks()[:_CHARTED_GPUS]
     if report.overview.end <= report.overview.start:
         return
+    if max(gpu.samples for gpu in report.summary.gpus) > width // _CHARTS_A_GPU:
+        yield ""
+        yield f"Lines are means, and {_RANGE_MARK} marks the lowest and highest samples."
     for track in tracks:
-        lines = {field: points for field in CHARTED if (points := track.points(field))}
-        fields = list(lines)[:_CHARTS_A_GPU]
+        fields = [field for field in CHARTED if track.points(field)][:_CHARTS_A_GPU]
         # Several GPUs get a row each, to be compared at a glance.
         across = max(1, len(fields)) if len(tracks) > 1 and width >= 78 else 1
         each = width // across
-        charts = [_chart(report, track, f, lines[f], each - (across > 1), colour) for f in fields]
+        charts = [_chart(report, track, f, each - (across > 1), colour) for f in fields]
         for start in range(0, len(charts), across):
             yield ""
             yield from (" ".join(row).rstrip() for row in zip(*charts[start : start + across], strict=True))
@@ -41,30 +58,32 @@ def report_lines(report: Report, width: int, *, colour: bool) -> Iterator[str]:
         yield f"No charts for {count(left_out, 'more GPU')}. Choose which to see with --gpu."
 
 
-def _event_lines(report: Report, width: int) -> Iterator[str]:
-    grave = [mark for mark in report.overview.marks() if mark.grave]
-    if grave:
+def _problem_lines(report: Report, width: int) -> Iterator[str]:
+    if groups := report.overview.events.groups():
         yield ""
-        yield "Problems and locks"
-    for mark in grave[:_EVENTS_SHOWN]:
-        yield clean(f"  {report.when(mark.at)}  {report.describe(mark)}", max(width, 160))
-    if len(grave) > _EVENTS_SHOWN:
-        yield "  and later ones, which --html lists"
+        yield "Problems and locks, worst first"
+    for group in groups:
+        yield f"  {group.name}: {report.extent(group)}"
+        for repeats in report.worst_places(group, 1 if group.name == LOCKS else _PLACES_SHOWN):
+            first = repeats.first
+            yield clean(f"    {report.when(first.at)}  {report.describe(first)}", max(width, 160))
+            if repeats.times > 1:
+                yield f"      and {count(repeats.times - 1, 'more time')}, until {report.when(repeats.last_at)}"
 
 
-def _chart(
-    report: Report, track: Track, field: str, points: list[Point], width: int, colour: bool
-) -> list[str]:
+def _chart(report: Report, track: Track, field: str, width: int, colour: bool) -> list[str]:
     quantity = quantities(Gpu)[field]
     start, end = report.overview.start, report.overview.end
-    points = thin(points, 4 * width)
-    values = [value for _, value in points if value is not None]
-    low, high = min(0, *values), 100 if quantity.unit == "%" else max(1, *values)
-    line = Series(
-        [at - start for at, _ in points], [value for _, value in points], _COLOURS.get(field, "cyan")
-    )
+    points = track.points(field, (end - start) / (width - _MARGIN))
+    known = [point for point in points if point.samples]
+    low = min(0, *(point.low for point in known))
+    high = 100 if quantity.unit == "%" else max(1, *(point.high for point in known))
+    hue, row = _COLOURS.get(field, "cyan"), (high - low) / _ROWS
+    line = Series([p.at - start for p in points], [p.mean if p.samples else None for p in points], hue)
+    ends = [(p.at - start, value) for p in known for value in (p.low, p.high) if abs(value - p.mean) > row]
+    spread = Series([at for at, _ in ends], [value for _, value in ends], hue, _RANGE_MARK)
     chart = line_chart(
-        [line],
+        [spread, line],
         width,
         _HEIGHT,
         x_range=(0, end - start),

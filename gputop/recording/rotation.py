@@ -28,8 +28,8 @@ class Rotation:
         self.every_s, self._keep_s = every_s, keep_s
         self._path = Path(os.path.realpath(path))
 
-    def is_due(self, last_written: float) -> bool:
-        return self._period(last_written) != self._period(time.time())
+    def is_due(self, last_written: float, now: float) -> bool:
+        return self._period(last_written) != self._period(now)
 
     def mark(self, connection: sqlite3.Connection, last_written: float) -> Path:
         """Chooses a free name for the recording, and notes in it that it was rotated to that name."""

@@ -116,7 +116,7 @@ class Recorder:
     def _rotate_if_due(self) -> None:
         """If the file cannot be rotated it grows on, until the end of the next period."""
         rotation, written_at, self._written_at = self._rotation, self._written_at, time.time()
-        if rotation is None or written_at is None or not rotation.is_due(written_at):
+        if rotation is None or written_at is None or not rotation.is_due(written_at, self._written_at):
             return
         try:
             target = rotation.mark(self._file.connection, written_at)

@@ -1,0 +1,57 @@
+"""The data from which html_page.js draws a report's charts."""
+
+import datetime
+from html import escape
+from typing import Any
+
+from gputop import states
+from gputop.formatting.text import clean
+from gputop.model import Gpu, quantities
+from gputop.output.report import Report
+from gputop.output.report_track import CHARTED, Point, Track
+
+
+def chart_data(report: Report) -> dict[str, Any]:
+    """Times are seconds from the start. plotly reads its own kind of HTML in labels, hence more escaping."""
+    start = report.overview.start
+    moment = datetime.datetime.fromtimestamp(start).astimezone() if report.file.dated else None
+    return {
+        "timed": report.file.timed,
+        "length": report.overview.end - start,
+        "start": moment and moment.replace(tzinfo=datetime.timezone.utc).timestamp(),
+        "zone": moment and f"UTC{moment.isoformat()[-6:]}",
+        "panels": {field: "{0.label}, {0.unit}".format(quantities(Gpu)[field]) for field in CHARTED},
+        "problems": states.PROBLEMS,
+        "gpus": [_track_data(report, track) for track in report.overview.tracks()],
+        "events": [
+            {
+                "at": round(mark.at - start, 3),
+                "gpu": escape(report.label(mark.host, mark.event.gpu_index), quote=False),
+                "text": escape(clean(report.describe(mark), 140), quote=False),
+                "grave": mark.grave,
+            }
+            for mark in report.overview.events.marks()
+        ],
+    }
+
+
+def _track_data(report: Report, track: Track) -> dict[str, Any]:
+    start = report.overview.start
+    return {
+        "label": escape(report.label(track.host, track.index), quote=False),
+        "spans": [
+            [round(since - start, 3), round(since + length - start, 3), states.named(state).name]
+            for length, since, state in track.spans()
+        ],
+        "lines": {
+            field: [_point_data(point, start) for point in points]
+            for field in CHARTED
+            if (points := track.points(field))
+        },
+    }
+
+
+def _point_data(point: Point, start: float) -> list[float]:
+    """The time of a break; a time and a reading; or a time, a mean, its samples, the lowest and the highest."""
+    figures = (point.mean, point.samples, point.low, point.high)[: (0, 1, 4)[min(point.samples, 2)]]
+    return [round(point.at - start, 3), *(round(figure, 2) for figure in figures)]

@@ -1,0 +1,101 @@
+"""Who used what, as a text table and as CSV."""
+
+import csv
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from gputop import states
+from gputop.analysis.usage import UsageRow
+from gputop.formatting.text import clean, count, short_command
+from gputop.formatting.units import UNKNOWN, format_reading, format_watt_hours
+from gputop.output.csv_rows import as_text
+from gputop.output.report import Report
+
+ROWS_SHOWN = 200
+_NAME_LENGTH = 40
+_SHORTEST_COMMAND = 24
+
+
+def usage_notes(report: Report) -> Iterator[str]:
+    rows = report.usage or ()
+    yield "A shared GPU's time and energy are split evenly among those on it."
+    if report.user is None and report.job is None:
+        yield "With what nobody held, the rows add up to the whole."
+    if any(row.held is None for row in rows):
+        yield "(unknown) is time for which the file does not say who held the GPU."
+    if len(rows) > ROWS_SHOWN:
+        yield f"--json and --csv list {count(len(rows) - ROWS_SHOWN, 'smaller row')} too."
+
+
+def usage_table(report: Report) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows of plain text: the largest rows, and the total of them all."""
+    rows = report.usage or ()
+    shown = _states(rows)
+    # Enough decimals that a short recording is no table of zeros.
+    decimals = 1 if (top := max((r.gpu_seconds for r in rows), default=0)) > 36e3 else 2 if top > 360 else 4
+
+    def figures(some: Sequence[UsageRow]) -> list[str]:
+        by_state = (sum(row.seconds_by_state.get(state, 0) for row in some) for state in shown)
+        spells = (sum(row.gpu_seconds for row in some), *by_state)
+        joules = [row.energy_j for row in some if row.energy_j is not None]
+        return [
+            *(format_reading(seconds / 3600, "", decimals) if seconds else "0" for seconds in spells),
+            format_watt_hours(sum(joules) if joules else None),
+        ]
+
+    table = [
+        [*_names(row, report), *figures([row]), format_reading(row.memory_peak_mib, "MiB")]
+        + [short_command(row.command or "")] * report.by_job
+        for row in rows[:ROWS_SHOWN]
+    ]
+    if len(rows) > 1:
+        table.append(["Total", *[""] * report.by_job, *figures(rows), "", *[""] * report.by_job])
+    names, last = (["Job", "User"], ["Command"]) if report.by_job else (["User"], [])
+    return [*names, "GPU-hours", *shown, "Energy", "Peak memory", *last], table
+
+
+def usage_lines(report: Report, width: int) -> Iterator[str]:
+    headings, table = usage_table(report)
+    if not table:
+        yield f"{clean(report.user or 'Nobody', _NAME_LENGTH)} held {'no' if report.user else 'a'} GPU."
+        return
+    widths = [max(map(len, column)) for column in zip(headings, *table, strict=True)]
+    names, fixed = 1 + report.by_job, len(headings) - report.by_job
+    room = max(_SHORTEST_COMMAND, width - sum(widths[:fixed]) - 2 * fixed)
+    for row in (headings, *table):
+        cells = [(str.ljust if at < names else str.rjust)(row[at], widths[at]) for at in range(fixed)]
+        yield "  ".join([*cells, *(clean(command, room) for command in row[fixed:])]).rstrip()
+    yield ""
+    yield from textwrap.wrap(" ".join(usage_notes(report)), width, break_on_hyphens=False)
+
+
+def write_usage_csv(rows: Sequence[UsageRow], file: IO[str]) -> None:
+    shown = dict.fromkeys([*states.STATES, *_states(rows)])
+    write = csv.writer(file, lineterminator="\n").writerow
+    figures = ("energy_j", "memory_peak_mib", "held", "host", "command")
+    write(("user", "job", "gpu_seconds", *figures, *(as_text(f"{state}_s") for state in shown)))
+    for row in rows:
+        held = None if row.held is None else str(row.held).lower()
+        write(
+            (
+                *(as_text(row.user), as_text(row.job), row.gpu_seconds, row.energy_j, row.memory_peak_mib),
+                *(held, as_text(row.host), as_text(row.command)),
+                *(row.seconds_by_state.get(state, 0) for state in shown),
+            )
+        )
+
+
+def _states(rows: Sequence[UsageRow]) -> list[str]:
+    """The states that occur, with work first."""
+    found = {state for row in rows for state in row.seconds_by_state}
+    order = dict.fromkeys([states.BUSY, states.LIGHT, *states.STATES, *sorted(found)])
+    return [state for state in order if state in found]
+
+
+def _names(row: UsageRow, report: Report) -> list[str]:
+    if not row.held:
+        return ["(unknown)" if row.held is None else "(nobody)", *[""] * report.by_job]
+    user = clean(row.user or UNKNOWN, _NAME_LENGTH)
+    job = " ".join(filter(None, [row.host and report.label(row.host, None), row.job or UNKNOWN]))
+    return [clean(job, 2 * _NAME_LENGTH), user] if report.by_job else [user]
