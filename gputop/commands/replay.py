@@ -4,11 +4,18 @@ import argparse
 import contextlib
 import os
 
-from gputop.commands.shared.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
+from gputop.commands.shared.file_flags import (
+    add_file_flags,
+    named_period,
+    only_gpus,
+    open_named_file,
+    with_progress,
+)
 from gputop.commands.shared.options import LOOK_FLAGS, add_flags, warn
 from gputop.config import ConfigFile
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
+from gputop.recording.period import EVERYTHING
 from gputop.recording.reader import Recording, is_recording
 from gputop.recording.timeline import Timeline
 from gputop.ui import start
@@ -17,6 +24,7 @@ from gputop.ui.terminal.environment import is_interactive
 
 EXAMPLES = """\
   gputop replay night.db
+  gputop replay week.db --since 'yesterday 22:00' --until 06:00
   gputop replay gpu_usage.csv
   gputop replay noheader.csv --columns timestamp,utilization.gpu,memory.used
 """
@@ -32,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # A recording needs no reading beforehand, unless only some of it is wanted.
-    as_it_is = args.file != "-" and args.gpu is None and is_recording(args.file)
+    is_whole = args.gpu is None and named_period(args) == EVERYTHING
+    as_it_is = is_whole and args.file != "-" and is_recording(args.file)
     recording, origin = (Recording(args.file), Origin()) if as_it_is else _convert(args)
     with recording:
         timeline = Timeline(recording)

@@ -34,7 +34,13 @@ class CsvRows:
             self._start = snapshot.time
         for gpu in snapshot.gpus:
             at = snapshot.time if gpu.sampled_at is None or gpu.error else gpu.sampled_at
-            names = as_text(snapshot.host), gpu.index, as_text(gpu.uuid), as_text(gpu.name), as_text(gpu.state)
+            names = (
+                as_text(snapshot.host),
+                gpu.index,
+                as_text(gpu.uuid),
+                as_text(gpu.name),
+                as_text(gpu.state),
+            )
             reasons = gpu.throttle_reasons and as_text(" ".join(gpu.throttle_reasons))
             lock = gpu.lock and as_text(gpu.lock.status)
             self._write(

@@ -52,6 +52,6 @@ def _track_data(report: Report, track: Track) -> dict[str, Any]:
 
 
 def _point_data(point: Point, start: float) -> list[float]:
-    """The time of a break; a time and a reading; or a time, a mean, its samples, the lowest and the highest."""
+    """[time] for a break, [time, reading], or [time, mean, samples, lowest, highest]."""
     figures = (point.mean, point.samples, point.low, point.high)[: (0, 1, 4)[min(point.samples, 2)]]
     return [round(point.at - start, 3), *(round(figure, 2) for figure in figures)]

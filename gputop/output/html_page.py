@@ -50,7 +50,8 @@ def page(report: Report, plotly: str) -> Iterator[str]:
 <header><p class="brand">gputop report</p><h1>{name}</h1><p>{escape(" · ".join(report.facts()))}</p>
 {"".join(f"<p>{escape(note)}</p>" for note in report.scope())}</header>
 <div class="tiles">{"".join(_tiles(report))}</div>
-{_usage(report)}<section><h2>Over time <small>Drag to zoom, double-click to see it all, click a GPU to hide it.</small></h2>
+{_usage(report)}
+<section><h2>Over time <small>Drag to zoom, double-click to see it all, click a GPU to hide it.</small></h2>
 <div id="chart"></div><noscript>The charts need JavaScript.</noscript></section>
 {_problems(report)}{_gpus(report)}{_processes(report)}{_events(report)}
 <footer>{"".join(f"<p>{escape(note)}</p>" for note in _notes(report))}</footer>
@@ -205,7 +206,7 @@ def _zoom_button(report: Report, at: float) -> str:
 def _notes(report: Report) -> Iterator[str]:
     overview = report.overview
     yield from report.file.notes
-    yield "Where samples are too many to draw, a line is their mean, and its band spans the lowest and highest."
+    yield "Where samples are too many to draw, a line is their mean and its band is their range."
     if len(report.summary.gpus) > MAX_GPUS:
         yield f"The charts show the first {MAX_GPUS} GPUs. Choose others with --gpu."
     if (left_out := overview.events.total - len(overview.events.marks())) > 0:
@@ -213,5 +214,3 @@ def _notes(report: Report) -> Iterator[str]:
     if overview.clock_went_back:
         yield "Where the clock went back, the times on this page run on."
     yield f"Made by gputop {__version__}."
-
-

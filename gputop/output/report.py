@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from gputop.analysis.summary import Summary, mask_summary, summary_json
+from gputop.analysis.summary import Summary, summary_json
 from gputop.analysis.usage import UsageRow
 from gputop.codec import to_plain
 from gputop.formatting.secrets import mask
@@ -87,16 +87,12 @@ class Report:
 
     def worst_places(self, group: ProblemGroup, limit: int) -> list[Repeats]:
         """Where it lasted longest, or else came most often."""
-        seconds = {(g.host, g.index): (g.seconds_by_state or {}).get(group.name, 0) for g in self.summary.gpus}
+        seconds: dict[tuple[str, int | None], float] = {
+            (g.host, g.index): (g.seconds_by_state or {}).get(group.name, 0) for g in self.summary.gpus
+        }
         ranked = sorted(group.places.items(), key=lambda item: (-seconds.get(item[0], 0), -item[1].times))
         return [repeats for _, repeats in ranked[:limit]]
 
     @functools.cached_property
     def _hosts(self) -> set[str]:
         return {gpu.host for gpu in self.summary.gpus}
-
-
-def make_report(file: SnapshotFile, summary: Summary, overview: Overview) -> Report:
-    gpus = tuple(map(mask_summary, summary.gpus))
-    start = summary.start_time if file.dated else None
-    return Report(file, dataclasses.replace(summary, start_time=start, gpus=gpus), overview)

@@ -12,7 +12,13 @@ MOST_OF_A_KIND = 100  # events that are listed one by one, so that no kind crowd
 MOST_ROUTINE = 500
 _MOST_KINDS = 100  # each Xid is a kind
 _MOST_PLACES = 4096
-HOST_DOWN, XID, MEMORY_FULL, LOCK_NOT_HELD, LOCKS = "host down", "Xid", "memory full", "lock not held", "locks"
+HOST_DOWN, XID, MEMORY_FULL, LOCK_NOT_HELD, LOCKS = (
+    "host down",
+    "Xid",
+    "memory full",
+    "lock not held",
+    "locks",
+)
 _WORST_FIRST = (HOST_DOWN, *states.PROBLEMS, XID, MEMORY_FULL, LOCK_NOT_HELD, LOCKS)
 
 

@@ -67,8 +67,8 @@ def _problem_lines(report: Report, width: int) -> Iterator[str]:
         for repeats in report.worst_places(group, 1 if group.name == LOCKS else _PLACES_SHOWN):
             first = repeats.first
             yield clean(f"    {report.when(first.at)}  {report.describe(first)}", max(width, 160))
-            if repeats.times > 1:
-                yield f"      and {count(repeats.times - 1, 'more time')}, until {report.when(repeats.last_at)}"
+            if more := repeats.times - 1:
+                yield f"      and {count(more, 'more time')}, until {report.when(repeats.last_at)}"
 
 
 def _chart(report: Report, track: Track, field: str, width: int, colour: bool) -> list[str]:

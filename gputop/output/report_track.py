@@ -80,7 +80,7 @@ class Track:
         self._rows.append(row)
 
     def points(self, field: str, stretch_s: float = 0.0) -> list[Point]:
-        """In order of time, and at most one for each `stretch_s`. Empty if the GPU never gave this reading."""
+        """In order of time, and one for each `stretch_s` at most. Empty if it never gave this reading."""
         self._close_stretch()
         stretch_s = max(stretch_s, self.stretch_s)
         points = self._points[CHARTED.index(field)]

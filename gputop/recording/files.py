@@ -32,7 +32,9 @@ class SnapshotFile:
             self.name += f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
             self.timed = self.dated = True
         elif len(paths) > 1:
-            cause = "is not a recording" if others[0] == "-" or os.path.exists(others[0]) else "does not exist"
+            cause = (
+                "is not a recording" if others[0] == "-" or os.path.exists(others[0]) else "does not exist"
+            )
             raise UsageError(
                 f"{clean(others[0], 200)} {cause}. Name several recordings, or one log on its own."
             )
@@ -119,4 +121,6 @@ def open_file(
     gpu_count: int | None = None,
 ) -> SnapshotFile:
     """`-` is standard input. The last four are the flags of the same names, which only logs need."""
-    return SnapshotFile(list(map(os.fspath, paths)), Hints(columns, interval, dates, gpu_count), period)
+    return SnapshotFile(
+        [os.fspath(path) for path in paths], Hints(columns, interval, dates, gpu_count), period
+    )

@@ -12,10 +12,11 @@ from gputop.errors import UsageError
 from gputop.formatting.units import parse_time
 from gputop.model import Gpu, Process, Snapshot, changed
 
-EXAMPLES = "03:00, yesterday, 'yesterday 18:00', 2026-01-31, '2026-01-31 03:00', or 2h for two hours ago"
+WHEN_EXAMPLES = "03:00, yesterday, 'yesterday 18:00', 2026-01-31, '2026-01-31 03:00', or 2h for two hours ago"
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _DAY_AND_CLOCK = re.compile(
-    r"(today|yesterday|\d{4}-\d\d?-\d\d?)?[ t]?(?:(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)? ?(z|[-+]\d\d:?\d\d)?)?"
+    r"(today|yesterday|\d{4}-\d\d?-\d\d?)?[ t]?"
+    r"(?:(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)? ?(z|[-+]\d\d:?\d\d)?)?"
 )
 When = float | ClockTime  # Unix seconds, or a time of day whose date the file has to settle
 
@@ -35,7 +36,7 @@ def parse_when(text: str) -> When:
             return clock if day is None else _on(_parse_day(day), clock)
     except (ValueError, OverflowError, OSError):
         pass
-    raise UsageError(f"{text!r} is not a time. Write it like {EXAMPLES}.")
+    raise UsageError(f"{text!r} is not a time. Write it like {WHEN_EXAMPLES}.")
 
 
 def _parse_day(text: str) -> date:

@@ -48,7 +48,7 @@ class Rotation:
         return target
 
     def move(self, target: Path) -> None:
-        """Renames the closed recording. Its side files, which a reader may hold, must not pass to the next."""
+        """Renames the closed recording. A reader may hold its side files, so they must not pass on."""
         os.rename(self._path, target)
         for suffix in _SIDE_FILES:
             side = Path(f"{self._path}{suffix}")

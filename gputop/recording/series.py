@@ -76,7 +76,7 @@ class RecordingSeries:
             hosts[snapshot.host] = _Latest(snapshot, part, offset_s)
             yield snapshot
         self.notes += (
-            f"Left out {count(total, 'snapshot')} of {shown(path)}: {shown(other)} has that host at that time."
+            f"Left out {count(total, 'snapshot')} of {shown(path)}: {shown(other)} has that host then."
             for (path, other), total in overlaps.items()
         )
 
@@ -85,7 +85,9 @@ class RecordingSeries:
         is_running = latest.part not in self._finished
         return step_s <= 0 or (is_running and step_s < _OVERDUE * (latest.snapshot.interval_s or 1))
 
-    def _read(self, part: _Part, since: float, until: float) -> Iterator[tuple[float, _Part, Snapshot | None]]:
+    def _read(
+        self, part: _Part, since: float, until: float
+    ) -> Iterator[tuple[float, _Part, Snapshot | None]]:
         yield part.start, part, None  # holds the file's place in the merge, without opening it
         with Recording(part.path) as recording:
             is_whole = since <= part.start and part.end <= until

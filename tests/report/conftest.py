@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from gputop.commands import main
 from gputop.model import Event, Gpu, Process, Snapshot
 from gputop.recording.writer import Recorder
 
@@ -43,3 +46,15 @@ def recording(tmp_path_factory):
         recorder.add(_snapshot(second))
     recorder.close()
     return path
+
+
+@pytest.fixture
+def report(capfd):
+    """Runs `gputop report` in this process, and returns its text or its JSON."""
+
+    def run(*words):
+        assert main(["report", *map(str, words)]) == 0
+        out = capfd.readouterr().out
+        return json.loads(out) if "--json" in words else out
+
+    return run

@@ -4,11 +4,12 @@ import argparse
 import time
 from collections.abc import Generator, Iterable, Iterator
 
-from gputop.commands.shared.options import ListFlag, checked
+from gputop.commands.shared.options import ListFlag, checked, spellings
 from gputop.errors import UsageError
 from gputop.formatting.units import parse_time
 from gputop.model import Gpu, Snapshot, changed
 from gputop.recording.files import SnapshotFile, open_file
+from gputop.recording.period import EVERYTHING, WHEN_EXAMPLES, Period, parse_when
 from gputop.selection import select_gpus
 from gputop.sources.logs.reader import MAX_GPUS
 from gputop.sources.logs.times import DATE_ORDERS
@@ -16,8 +17,17 @@ from gputop.sources.logs.times import DATE_ORDERS
 _PROGRESS_S = 0.2
 
 
-def add_file_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a recording or a log, perhaps gzipped; - is stdin")
+def add_file_flags(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
+    """With `several`, `args.file` is a list."""
+    what = "recordings, or a log" if several else "a recording or a log"
+    parser.add_argument(
+        "file", metavar="FILE", nargs="+" if several else None, help=f"{what}, perhaps gzipped; - is stdin"
+    )
+    when = checked(parse_when)
+    parser.add_argument(
+        "--since", metavar="WHEN", type=when, default=EVERYTHING.since, help=f"start at {WHEN_EXAMPLES}"
+    )
+    parser.add_argument("--until", metavar="WHEN", type=when, default=EVERYTHING.until, help="end then")
     group = parser.add_argument_group("for logs that leave something unsaid")
     group.add_argument(
         "--columns",
@@ -26,7 +36,10 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
         help="the list given to --query-gpu, with _ for a column to ignore",
     )
     group.add_argument(
-        "--interval", metavar="S", type=checked(parse_time), help="seconds between samples that have no times"
+        *spellings("--interval"),
+        metavar="S",
+        type=checked(parse_time),
+        help="seconds between samples that have no times",
     )
     group.add_argument("--dates", choices=DATE_ORDERS, help="how to read a date like 01/02/2024")
     group.add_argument(
@@ -37,9 +50,18 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def named_period(args: argparse.Namespace) -> Period:
+    return Period(args.since, args.until)
+
+
 def open_named_file(args: argparse.Namespace) -> SnapshotFile:
     return open_file(
-        args.file, columns=args.columns, interval=args.interval, dates=args.dates, gpu_count=args.gpu_count
+        *(args.file if isinstance(args.file, list) else [args.file]),
+        period=named_period(args),
+        columns=args.columns,
+        interval=args.interval,
+        dates=args.dates,
+        gpu_count=args.gpu_count,
     )
 
 

@@ -42,6 +42,12 @@ class ListFlag(argparse.Action):
         setattr(namespace, self.dest, text)
 
 
+def _check_command(text: str) -> str:
+    if not text.strip():
+        raise UsageError("the command is empty. Give one, such as 'cat >> events.jsonl'.")
+    return text
+
+
 def _switch(help: str) -> dict[str, Any]:
     return {"action": "store_true", "default": False, "help": help}
 
@@ -65,6 +71,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--remote-command": {"metavar": "TEXT", "help": "how to start gputop on those hosts (default: gputop)"},
     "--prometheus": {"metavar": "URL", "help": "watch the nodes that this Prometheus server scrapes"},
     "--record": {"metavar": "FILE", "help": "also record to FILE, for replay and report"},
+    "--on-event": {
+        "metavar": "COMMAND",
+        "type": checked(_check_command),
+        "help": "run this for each problem, outage or end of a job, with the event as JSON on stdin",
+    },
     "--read-only": _switch("turn off every key that changes anything"),
     "--mouse": _switch("select and scroll with the mouse"),
     "--ascii": _switch("draw with ASCII only"),
@@ -73,7 +84,17 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--sudo": _switch("start the controller, and nothing else, through sudo"),
     "--force": _switch("go ahead even where another user is affected"),
 }
-FLAGS_WITH_VALUES = frozenset(flag for flag, keys in _FLAGS.items() if "metavar" in keys)
+_SHORT_FLAGS = {"--interval": "-i", "--gpu": "-g", "--user": "-u"}
+
+
+def spellings(flag: str) -> tuple[str, ...]:
+    """A flag's short form, if it has one, and the flag."""
+    return (_SHORT_FLAGS[flag], flag) if flag in _SHORT_FLAGS else (flag,)
+
+
+FLAGS_WITH_VALUES = frozenset(
+    spelling for flag, keys in _FLAGS.items() if "metavar" in keys for spelling in spellings(flag)
+)
 SOURCE_FLAGS = ("--demo", "--interval", "--gpu", "--user", "--no-gpm")
 LOOK_FLAGS = ("--mouse", "--ascii", "--theme", "--sort")
 FLEET_FLAGS = ("--ssh", "--remote-command", "--prometheus")
@@ -84,7 +105,7 @@ def add_flags(parser: argparse.ArgumentParser, *flags: str) -> None:
     for flag, keys in _FLAGS.items():
         parser.set_defaults(**{flag[2:].replace("-", "_"): keys.get("default")})
     for flag in flags:
-        parser.add_argument(flag, **_FLAGS[flag])
+        parser.add_argument(*spellings(flag), **_FLAGS[flag])
 
 
 def warn(message: str) -> None:

@@ -1,0 +1,118 @@
+"""Periods, several recordings, and reports that stay readable."""
+
+import json
+import time
+from datetime import datetime
+
+import pytest
+
+from gputop.commands import main
+from gputop.errors import UsageError
+from gputop.model import Event, Process, Snapshot, changed
+from gputop.recording.period import Period, parse_when
+from tests.recording.samples import START, record, second
+
+
+@pytest.fixture(autouse=True)
+def _in_berlin():
+    """START is 2023-11-14 23:13:20 there."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def moment(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "start", "end"),
+    [
+        ("03:00", "04:00", "03-31 03:00", "03-31 04:00"),
+        ("23:00", "01:00", "03-30 23:00", "03-31 01:00"),
+        ("05:00", "07:00", "03-31 05:00", "03-31 07:00"),
+        ("2024-03-30", "22:30", "03-30 00:00", "03-30 22:30"),
+        ("03:00", "2024-03-30 12:00", "03-30 03:00", "03-30 12:00"),
+        ("2024-03-30T10:00:00Z", "2024-3-31", "03-30 11:00", "03-31 00:00"),
+    ],
+)
+def test_a_time_of_day_is_the_last_in_the_file_even_as_the_clocks_change(since, until, start, end):
+    found = Period(parse_when(since), parse_when(until)).settle(
+        *map(moment, ("2024-03-29", "2024-03-31 06:00"))
+    )
+    assert found == (moment(f"2024-{start}"), moment(f"2024-{end}"))
+
+
+def test_words_count_back_from_now():
+    assert parse_when("2h") == pytest.approx(time.time() - 7200, abs=60)
+    yesterday = datetime.fromtimestamp(parse_when("Yesterday 18:00"))
+    assert (yesterday.hour, (datetime.now().date() - yesterday.date()).days) == (18, 1)
+
+
+@pytest.mark.parametrize("text", ["", "90", "25:00", "2024-02-30", "01/02/2024", "0000-01-01", "last week"])
+def test_what_is_no_time_is_refused(text):
+    with pytest.raises(UsageError, match="is not a time"):
+        parse_when(text)
+
+
+def test_a_period_has_its_processes_and_none_of_their_earlier_peaks(tmp_path, report, capfd):
+    process = Process(7, 1.0, "ml", "python a.py", memory_mib=10, memory_peak_mib=9000)
+    path = record(tmp_path / "a.db", (second(n, processes=(process,)) for n in range(200)))
+    summary = report(path, "--since", "23:14:05", "--until", "23:14:08", "--by", "user", "--json")
+    (gpu,), (row,) = summary["gpus"], summary["usage"]
+    assert (summary["start_time"], gpu["samples"], gpu["energy_j"]) == (START + 45, 4, 300)
+    assert (gpu["processes"][0]["memory_peak_mib"], row["memory_peak_mib"], row["gpu_seconds"]) == (10, 10, 3)
+    assert main(["report", str(path), "--since", "yesterday"]) == 1
+    assert "runs from 2023-11-14 23:13:20 to 2023-11-14 23:16:39" in capfd.readouterr().err
+
+
+def test_a_log_takes_a_period_if_it_has_dates(tmp_path, report, capfd):
+    log = tmp_path / "log"
+    log.write_text("timestamp, power.draw\n" + "".join(f"2025/03/14 10:{n:02}:00, {n}\n" for n in range(60)))
+    (gpu,) = report(log, "--since", "10:20", "--until", "10:30", "--json")["gpus"]
+    assert (gpu["power_min_w"], gpu["power_max_w"]) == (20, 30)
+    log.write_text("power.draw\n1\n2\n")
+    assert main(["report", str(log), "--since", "2h"]) == 2 and "has no dates" in capfd.readouterr().err
+
+
+def test_several_recordings_in_any_order_read_as_one_and_nothing_counts_twice(tmp_path, report, capfd):
+    def make(name, *spans, host="node"):
+        return record(tmp_path / name, (second(n, host) for span in spans for n in range(*span)))
+
+    whole = report(make("whole.db", (0, 90)), "--json")
+    first, middle, twin = make("a.db", (0, 30)), make("b.db", (30, 90)), make("c.db", (10, 20))
+    assert report(middle, first, first, "--json") == whole
+    assert (
+        main(["report", *map(str, (twin, first, middle, make("d.db", (0, 9), host="other"))), "--json"]) == 0
+    )
+    out, err = capfd.readouterr()
+    assert [gpu["samples"] for gpu in json.loads(out)["gpus"]] == [90, 9] and "Left out 10 snapshots" in err
+    around = make("e.db", (0, 20), (95, 99))
+    assert report(around, middle, "--json")["gpus"][0]["samples"] == 84
+    assert main(["report", str(first), __file__]) == 2 and "is not a recording" in capfd.readouterr().err
+
+
+def test_routine_locks_and_heat_never_push_out_the_one_stall(tmp_path, report):
+    def snapshot(n):
+        if 1100 <= n < 1110:
+            return Snapshot("node", START + n, n, 1, error="no route")
+        made = second(n, power_w=10_000)
+        state = "stalled" if 1150 <= n < 1160 else ("hot", "busy")[n % 2]
+        lock = Event(START + n, "lock", "Locked at 1410 MHz", 0)
+        return changed(made, gpus=(changed(made.gpus[0], state=state),), events=(lock,))
+
+    text = report(record(tmp_path / "a.db", map(snapshot, range(1200))), "--html", tmp_path / "a.html")
+    kinds = [line.strip() for line in text.partition("worst first")[2].splitlines() if line[2:3].isalpha()][
+        :4
+    ]
+    assert kinds == [
+        "host down: once",
+        "hot: 590 times on 1 GPU, 9m 50s in all",
+        "stalled: once, 10.00 s in all",
+        "locks: 1,190 times on 1 GPU",
+    ]
+    assert (
+        "3.30 kWh" in text and "Now stalled" in (tmp_path / "a.html").read_text().partition('id="events"')[2]
+    )
