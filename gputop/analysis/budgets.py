@@ -66,5 +66,7 @@ def _verdict(budget: Budget, gpu: GpuSummary) -> BudgetVerdict:
     value = getattr(gpu, name)
     if part and value is not None:
         value = value.get(part, 0.0)
+    if (name, budget.bound) == ("energy_j", "max") and states.LOST in (gpu.seconds_by_state or ()):
+        value = None  # the figure is only the least that it can have been
     passed = value is not None and (value <= budget.limit if budget.bound == "max" else value >= budget.limit)
     return BudgetVerdict(budget.key, budget.bound, budget.limit, gpu.host or None, gpu.index, value, passed)

@@ -24,6 +24,7 @@ class Trial:
     setting: int | None
     durations_s: tuple[float, ...]
     energies_j: tuple[float, ...]
+    held_back: str | None = None  # the throttle reason that kept a run from its setting
 
     @property
     def duration_s(self) -> float:
@@ -54,8 +55,10 @@ class Search:
         return trial.duration_s <= self._time_limit()
 
     def best(self) -> Trial:
-        """The allowed trial that used least energy, which may be the baseline."""
-        return min(filter(self.allows, (self.baseline, *self.trials)), key=lambda trial: trial.energy_j)
+        """The allowed trial that used least energy, which may be the baseline. None that was held back."""
+        return min(
+            filter(self.allows, (self.baseline, *self._sound_trials())), key=lambda trial: trial.energy_j
+        )
 
     def saving_is_noise(self) -> bool:
         """Whether repeats of one setting differ by as much as the best one saves."""
@@ -65,7 +68,7 @@ class Search:
 
     def timing_noise(self) -> float:
         """The most by which a lower setting beat a higher one, which only chance explains. A fraction."""
-        falling = (self.baseline, *sorted(self.trials, key=lambda trial: -(trial.setting or 0)))
+        falling = (self.baseline, *sorted(self._sound_trials(), key=lambda trial: -(trial.setting or 0)))
         pairs = itertools.combinations(falling, 2)
         return max([0.0, *(1 - lower.duration_s / higher.duration_s for higher, lower in pairs)])
 
@@ -77,7 +80,12 @@ class Search:
         """One of `settings`, or None when done. `top` is the setting that the baseline amounts to."""
         if len(self.trials) >= MAX_TRIALS:
             return None
-        tried = {trial.setting or top: trial for trial in (self.baseline, *self.trials)}
+        sound = self._sound_trials()
+        missed = {trial.setting or top for trial in self.trials if trial.held_back}
+        # A card that cannot reach a setting reaches none above it, so the baseline amounts to no more.
+        top = min([top, *(at for at in missed if all((trial.setting or top) < at for trial in sound))])
+        settings = [setting for setting in settings if setting not in missed]
+        tried = {trial.setting or top: trial for trial in (self.baseline, *sound)}
         # A card may never reach its highest settings, which then all tie. Go on from the lowest of them.
         tie = self.best().energy_j * (1 + _TIE)
         best = min(at for at, trial in tried.items() if self.allows(trial) and trial.energy_j <= tie)
@@ -95,6 +103,9 @@ class Search:
             return _nearest(lower, min(max(at_limit, below + edge), best - edge))
         wider = max(lower, higher, key=len)
         return wider[len(wider) // 2] if wider else None
+
+    def _sound_trials(self) -> list[Trial]:
+        return [trial for trial in self.trials if not trial.held_back]
 
     def _time_limit(self) -> float:
         return self.baseline.duration_s * (1 + self.max_slowdown)

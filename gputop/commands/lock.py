@@ -2,167 +2,119 @@
 
 import argparse
 import contextlib
-import os
+import math
 import re
 import shlex
 import signal
-import sys
 import threading
-from dataclasses import replace
+import time
 
-from gputop.commands.shared.consent import check_allocation, confirm_others, with_privilege
+from gputop.commands.shared.clock_flags import add_clock_flags
+from gputop.commands.shared.holding import STOPS, HeldGpus
 from gputop.commands.shared.options import add_flags, checked, warn
 from gputop.commands.shared.stopping import on_stop
+from gputop.control import journal
 from gputop.control.client.connection import command_line
-from gputop.control.client.controller import ControllerClient
-from gputop.control.settings import Capabilities, Refusal, Settings, describe_rounding, fit
-from gputop.control.users import caller
-from gputop.errors import GputopError, UsageError
+from gputop.control.settings import Settings
+from gputop.errors import UsageError
 from gputop.formatting.locks import describe
-from gputop.jobs.launch import RunningCommand, check_visible
-from gputop.measuring.lock_monitor import monitoring
-from gputop.model import Gpu
-from gputop.selection import select_gpus
-from gputop.sources.local import LocalSource
+from gputop.formatting.units import format_time, parse_time
+from gputop.jobs.launch import RunningCommand
 
 EXAMPLES = f"""\
-  gputop lock --gpu 0 --clock 1410 -- ./benchmark   the command sees only GPU 0
-  gputop lock --gpu 0-3 --clock 900-1410            until Ctrl-C
-  gputop lock --gpu all --power 300 --keep          until gputop unlock
+  gputop lock --gpu 0 --clock 1410 -- ./benchmark           the command sees only GPU 0
+  gputop lock --gpu 0 --clock 75% --strict -- ./benchmark   fails unless the clock held
+  gputop lock --gpu 0-3 --clock 900-1410 --for 30m          until then, or Ctrl-C
+  gputop lock --gpu all --power 300 --keep                  until gputop unlock
 
 the only command that gputop ever gives to sudo:
   {shlex.join(command_line())}
 """
-_MHZ = r"(-?\d{1,12}) ?(?:MHz)?"
-_STOPS = (signal.SIGTERM, signal.SIGHUP)
+_LOOK_EVERY_S = 0.25  # a signal that another thread takes does not end an endless wait
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s --gpu LIST [options] [--keep | -- COMMAND]"
+    parser.usage = "%(prog)s --gpu LIST [options] [--keep | --for TIME | -- COMMAND]"
     add_flags(parser, "--gpu", "--sudo", "--force")
-    parser.add_argument(
-        "--clock", metavar="MHZ[-MHZ]", type=checked(_parse_clock), help="the GPU clock, or a range for it"
-    )
+    add_clock_flags(parser)
     parser.add_argument("--memory-clock", metavar="MHZ", type=checked(_parse_mhz), help="the memory clock")
     parser.add_argument("--power", metavar="W", type=checked(_parse_watts), help="the power limit")
     parser.add_argument("--keep", action="store_true", help="leave the settings in force, and exit")
+    parser.add_argument(
+        "--for",
+        dest="expiry_s",
+        metavar="TIME",
+        type=checked(parse_time),
+        help="put everything back after this long, such as 30m",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    low, high = args.clock or (None, None)
-    asked = Settings(low, high, args.memory_clock, args.power)
-    _check_usage(args, asked)
-    gpus = _choose(args)
-    lost = threading.Event()
-
-    def on_lost(story: str) -> None:
-        warn(story)
-        lost.set()
-
-    def on_cleared(story: str) -> None:
-        if not lost.is_set():  # or we have said why already
-            on_lost(story)
-
-    # Through `finally`, which says what it could not do.
-    on_stop(lambda number, _: sys.exit(128 + number), _STOPS)
-    controller = ControllerClient(on_lost=on_lost)
-    try:
-        held, status = _apply(controller, gpus, asked, args), 0
-        if not args.keep:
-            with monitoring(held, on_cleared):
-                status = _run_command(args.command, gpus) if args.command else _hold(lost)
-    finally:
-        for problem in (problems := controller.close()):
-            warn(problem)
-    if (problems or lost.is_set()) and not status:
-        raise GputopError("the settings did not hold from start to end, or are not all back as they were.")
+    others = Settings(memory_clock_mhz=args.memory_clock, power_limit_w=args.power)
+    _check_usage(args, others)
+    status = 0
+    with HeldGpus(args, others, keep=args.keep) as holding:
+        if args.keep:
+            _report_kept(holding)
+        else:
+            with holding.watching():
+                if args.command:
+                    status = RunningCommand(args.command, holding.gpus).wait() or 0
+                else:
+                    _hold(holding.lost, args.expiry_s)
+    holding.conclude(status)
     return status
 
 
-def _check_usage(args: argparse.Namespace, asked: Settings) -> None:
+def _check_usage(args: argparse.Namespace, others: Settings) -> None:
     if args.gpu is None:
         raise UsageError("say which GPUs to lock, as in --gpu 0 or --gpu all.")
-    if not asked.given():
+    if not (args.clock or others.given()):
         raise UsageError("say what to hold: --clock MHZ, --memory-clock MHZ or --power W.")
     if args.keep and args.command:
         raise UsageError("--keep leaves the settings, and a command puts them back. Choose one.")
+    if args.expiry_s and (args.keep or args.command):
+        other = "--keep" if args.keep else "a command"
+        raise UsageError(f"--for and {other} each say when the lock ends. Choose one.")
+    if args.strict and not (args.clock and args.command):
+        raise UsageError("--strict judges a clock while a command runs. Give --clock and -- COMMAND.")
 
 
-def _choose(args: argparse.Namespace) -> list[Gpu]:
-    with LocalSource(gpm=False, host="never") as source:
-        everything = source.sample().gpus
-    gpus = select_gpus(args.gpu, everything)
-    for gpu in gpus:
-        if gpu.error or not gpu.uuid:
-            raise GputopError(f"GPU {gpu.index} cannot be locked: {gpu.error or 'no UUID'}. Leave it out.")
-    if args.command:
-        check_visible(gpus, everything)
-    check_allocation(gpus, everything, force=args.force)
-    return gpus
-
-
-def _apply(
-    controller: ControllerClient, gpus: list[Gpu], asked: Settings, args: argparse.Namespace
-) -> dict[str, Settings]:
-    """Returns what is in force on each GPU. A bad value is refused before any question is asked."""
-    uuids = [gpu.uuid or "" for gpu in gpus]
-    cards = [reading.result() for reading in [controller.capabilities(uuid) for uuid in uuids]]
-    for gpu, card in zip(gpus, cards, strict=True):
-        sets_baseline = args.keep and os.geteuid() == 0
-        _check_values(asked, replace(card, baseline_w=None) if sets_baseline else card, gpu)
-    confirm_others(gpus, force=args.force)
-    held = with_privilege(
-        controller, lambda: controller.apply(uuids, asked, keep=args.keep).result(), sudo=args.sudo
-    )
-    for note in dict.fromkeys(describe_rounding(asked, settings) for settings in held.values()):
-        if note:
-            warn(note)
-    for gpu, uuid, card in zip(gpus, uuids, cards, strict=True):
-        if not args.keep:
-            warn(f"GPU {gpu.index} is held at {describe(held[uuid])}.")
-            continue
-        print(f"GPU {gpu.index} is kept at {describe(held[uuid])}, until `gputop unlock`.")
+def _report_kept(holding: HeldGpus) -> None:
+    for gpu, (uuid, card) in zip(holding.gpus, holding.cards.items(), strict=True):
+        held = holding.held[uuid]
+        is_sites = held.power_limit_w and journal.baseline_w(uuid) == held.power_limit_w
+        baseline = " That limit is the site's baseline: users may lock beneath it." if is_sites else ""
+        print(f"GPU {gpu.index} is kept at {describe(held)}, until `gputop unlock`.{baseline}")
         if card.persistence is False:
             warn(
                 f"persistence mode is off on GPU {gpu.index}, so the driver forgets this when the GPU's last "
                 f"process ends. To turn it on: sudo nvidia-smi -i {gpu.index} -pm 1"
             )
-    return held
 
 
-def _check_values(asked: Settings, card: Capabilities, gpu: Gpu) -> None:
-    try:
-        fit(asked, card, f"GPU {gpu.index}")
-    except Refusal as refusal:
-        raise (UsageError if refusal.cause == "value" else GputopError)(str(refusal)) from None
+def _hold(lost: threading.Event, expiry_s: float | None) -> None:
+    """Waits for a signal, which is the normal way to end this, or for the expiry."""
+    from gputop.jobs.terminals import own_multiplexer  # psutil, which a command need not wait for
 
-
-def _run_command(command: list[str], gpus: list[Gpu]) -> int:
-    if caller().uid != os.geteuid():
-        warn("under sudo, the command runs as root. To run it as yourself, use `gputop lock --sudo` instead.")
-    return RunningCommand(command, gpus).wait() or 0
-
-
-def _hold(lost: threading.Event) -> int:
-    """A signal is the normal way to end this."""
+    deadline = time.monotonic() + (expiry_s or math.inf)
     with contextlib.suppress(KeyboardInterrupt):
-        on_stop(signal.default_int_handler, _STOPS)
+        on_stop(signal.default_int_handler, STOPS)
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` has it ignored
-        warn("Ctrl-C puts everything back.")
-        while not lost.wait(0.25):  # a signal that another thread takes does not end an endless wait
-            pass
-    return 0
-
-
-def _parse_clock(text: str) -> tuple[int, int]:
-    match = re.fullmatch(f"{_MHZ}(?:-{_MHZ})?", text.strip(), re.IGNORECASE)
-    if not match:
-        raise UsageError(f"{text!r} is not a clock in whole MHz. Write it like 1410, or 900-1410.")
-    return int(match[1]), int(match[2] or match[1])
+        if not expiry_s and (multiplexer := own_multiplexer()):
+            warn(
+                f"inside {multiplexer} this lock outlives your connection. --for 30m would end it by itself."
+            )
+        expires = f", and so does the expiry in {format_time(expiry_s)}" if expiry_s else ""
+        warn(f"Ctrl-C puts everything back{expires}.")
+        while (left := deadline - time.monotonic()) > 0:
+            if lost.wait(min(left, _LOOK_EVERY_S)):
+                return
+        warn("the lock has expired.")
 
 
 def _parse_mhz(text: str) -> int:
-    match = re.fullmatch(_MHZ, text.strip(), re.IGNORECASE)
+    match = re.fullmatch(r"(-?\d{1,12}) ?(?:MHz)?", text.strip(), re.IGNORECASE)
     if not match:
         raise UsageError(f"{text!r} is not a clock in whole MHz. Write it like 5001.")
     return int(match[1])

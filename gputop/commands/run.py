@@ -7,22 +7,30 @@ import signal
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from gputop.analysis.budgets import budget_status, judged
 from gputop.analysis.summary import Summary, summary_json
+from gputop.commands.shared.budget_flags import add_budget_flags
+from gputop.commands.shared.clock_flags import add_clock_flags
 from gputop.commands.shared.options import add_flags, checked, warn
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.terminal import say, stderr_width
 from gputop.formatting.units import parse_time
+from gputop.output.budgets import budget_lines
 from gputop.output.summary import run_lines
 from gputop.selection import visible_gpus
 
 if TYPE_CHECKING:
+    from gputop.commands.shared.holding import HeldGpus
     from gputop.measuring.command import Outcome
+    from gputop.measuring.lock_proof import LockProof
     from gputop.recording.writer import Recorder
 
 EXAMPLES = """\
   gputop run -- python train.py                         the summary goes to stderr
   gputop run --output run.json -- python train.py       and as JSON to a file
   gputop run --stall-timeout 10m -- torchrun train.py   a deadlock ends it, with status 124
+  gputop run --max memory_peak_mib=70000 -- pytest      a broken budget is status 123
+  gputop run --gpu 0 --clock 1410 -- ./benchmark        locks as `gputop lock` does
 """
 
 
@@ -35,12 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=checked(parse_time),
         help="end the command when for this long one of its GPUs is stalled and none is working",
     )
-    add_flags(parser, "--gpu", "--record", "--interval", "--no-gpm")
+    add_flags(parser, "--gpu", "--record", "--interval", "--no-gpm", "--sudo", "--force")
+    add_clock_flags(parser)
+    add_budget_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if not args.command:
-        raise UsageError("say what to measure, as in `gputop run -- python train.py`.")
+    _check_usage(args)
     gc.disable()  # or a sixth of the time that we add goes on searching our modules for garbage
     from gputop.measuring.command import CommandRun
     from gputop.measuring.meter import MEMORY_INTERVAL_S
@@ -53,15 +62,19 @@ def run(args: argparse.Namespace) -> int:
         check_result_file(args.output, args.record)
     with contextlib.ExitStack() as cleanup:
         recorder = None if args.record is None else cleanup.enter_context(_open_recorder(args.record))
+        holding = cleanup.enter_context(_hold_clock(args)) if args.clock else None
         measured = CommandRun(
             args.gpu,
+            confine_to=holding.gpus if holding else None,
             interval=args.interval or 1.0,
             gpm=not args.no_gpm,
             stall_timeout=args.stall_timeout,
             record=recorder.add if recorder else None,
         )
-        outcome = measured.run(args.command, warn, at_end=_ignore_signals)
+        with holding.watching() if holding else contextlib.nullcontext():
+            outcome = measured.run(args.command, warn, at_end=_ignore_signals)
         summary = outcome.summary if args.gpu else _of_the_command(outcome)
+        summary = judged(_with_proofs(summary, holding.proofs if holding else []), args.budgets)
         say(
             "\n".join(["", *run_lines(summary, stderr_width(), MEMORY_INTERVAL_S, outcome.timeout_was_blind)])
         )
@@ -69,9 +82,35 @@ def run(args: argparse.Namespace) -> int:
         warn(f"the figures are incomplete, because measuring stopped early: {outcome.problem}")
     if recorder and (recorder.problem or recorder.lost):
         warn(f"the recording is incomplete: {recorder.problem or 'some samples could not be written'}.")
+    for line in budget_lines(summary.budgets):
+        say(line)
     if args.output is not None:
         _write(args.output, summary)
-    return summary.exit_status or 0
+    if holding:
+        holding.conclude(summary.exit_status or 0)
+    return summary.exit_status or budget_status(summary.budgets)
+
+
+def _check_usage(args: argparse.Namespace) -> None:
+    if not args.command:
+        raise UsageError("say what to measure, as in `gputop run -- python train.py`.")
+    if args.clock and args.gpu is None:
+        raise UsageError("--clock needs to know which GPUs to lock. Add --gpu 0, or --gpu all.")
+    for flag in ("strict", "sudo", "force"):
+        if getattr(args, flag) and not args.clock:
+            raise UsageError(f"--{flag} is about a lock. Add --clock, or leave it out.")
+
+
+def _hold_clock(args: argparse.Namespace) -> "HeldGpus":
+    from gputop.commands.shared.holding import HeldGpus
+
+    return HeldGpus(args)
+
+
+def _with_proofs(summary: Summary, proofs: "list[LockProof]") -> Summary:
+    """Takes a locked GPU's clock figures from its proof, which had ten times the readings."""
+    figures = {proof.gpu_index: proof.totals.figures()._asdict() for proof in proofs}
+    return replace(summary, gpus=tuple(replace(gpu, **figures.get(gpu.index, {})) for gpu in summary.gpus))
 
 
 def _open_recorder(path: str) -> "Recorder":

@@ -80,6 +80,17 @@ class SettingsReader:
         mhz: int | None = self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM)
         return mhz
 
+    def utilization(self) -> int | None:
+        """The percentage of the last moment in which a kernel ran."""
+        rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
+        return None if rates is None else int(rates.gpu)
+
+    def throttle_mask(self) -> int | None:
+        """The driver's bits for why the clock is low."""
+        mask: int | None = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+        # Its name before driver 535.
+        return self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) if mask is None else mask
+
     def _clocks(self, memory: tuple[int, ...]) -> tuple[int, ...]:
         listed = memory and self._ask(pynvml.nvmlDeviceGetSupportedGraphicsClocks, memory[-1])
         top = 0 if listed else self._ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_GRAPHICS) or 0

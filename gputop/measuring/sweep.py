@@ -8,6 +8,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from gputop import states
+from gputop.analysis.locks import HEAT
 from gputop.analysis.search import MAX_TRIALS, Search, Trial
 from gputop.analysis.summary import was_shared
 from gputop.control.client.interface import Control
@@ -16,6 +17,7 @@ from gputop.errors import GputopError
 from gputop.measuring.command import CommandRun, Outcome
 from gputop.measuring.knobs import TuningKnob
 from gputop.measuring.lock_monitor import monitoring
+from gputop.measuring.lock_proof import ENOUGH, LockProof, proving
 from gputop.model import Gpu
 from gputop.output.summary import format_duration
 from gputop.output.tune import progress_line
@@ -51,6 +53,8 @@ class Sweep:
         self._durations_s: list[float] = []
         self._peak_w = 0.0
         self._held: dict[str, Settings] = {}
+        self._indexes = {gpu.uuid or "": gpu.index for gpu in gpus}
+        self._proofs: list[LockProof] = []  # of the last run
 
     def run(self) -> None:
         """Runs the search. Raises GputopError if the command fails, and KeyboardInterrupt on a signal."""
@@ -97,10 +101,14 @@ class Sweep:
         earlier, trial = self.search, Trial(setting, (), ())
         for _ in range(self._repeat):
             outcome = self._run_once(self._knob.label(setting))
+            held_back = self._held_back(outcome)
+            if held_back and setting is None:
+                self._doubt("Heat slowed the baseline, which flatters every setting. Let the GPU cool.")
             trial = Trial(
                 setting,
                 (*trial.durations_s, self._durations_s[-1]),
                 (*trial.energies_j, self._energy(outcome)),
+                None if setting is None else trial.held_back or held_back,
             )
             if earlier is None:
                 search = Search(trial, self._max_slowdown)
@@ -117,7 +125,7 @@ class Sweep:
         )
         self._say(progress_line(done, most, label, left_s))
         self._rewind_input()
-        with monitoring(self._held, self._spoil):
+        with monitoring(self._held, self._spoil), proving(self._held, self._indexes) as self._proofs:
             outcome = CommandRun(
                 self._numbers,
                 confine_to=self._gpus,
@@ -130,6 +138,14 @@ class Sweep:
                 self._doubt(f"GPU {gpu.index} is shared with another job, whose energy and time count too.")
         self._durations_s.append(outcome.summary.duration_s or 0)
         return outcome
+
+    def _held_back(self, outcome: Outcome) -> str | None:
+        """What kept the last run from its clock. With no clock locked, only heat: a power limit is meant."""
+        if self._proofs:
+            return next((proof.cause for proof in self._proofs if proof.cause and not proof.held), None)
+        slack_s = (1 - ENOUGH) * self._durations_s[-1]
+        spells = (gpu.throttled_s or {} for gpu in outcome.summary.gpus)
+        return next((why for seconds in spells for why in HEAT if seconds.get(why, 0) > slack_s), None)
 
     def _spoil(self, story: str) -> None:
         self.spoilt = self.spoilt or story

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gputop.analysis.search import USUAL_NOISE, Search, Trial
 from gputop.codec import VERSION
+from gputop.formatting.locks import describe_throttle
 from gputop.formatting.units import format_reading, format_time
 from gputop.output.charts import Series, line_chart
 
@@ -31,6 +32,7 @@ def tune_json(search: Search, uuids: Sequence[str], knob: str, energy_method: st
             "energy_j": round(trial.energy_j, 4),
             "durations_s": trial.durations_s,
             "energies_j": trial.energies_j,
+            "held_back": trial.held_back,
         }
 
     return json.dumps(
@@ -56,11 +58,17 @@ def table_lines(search: Search, label: _Label) -> list[str]:
                 "" if trial is baseline else f"{trial.duration_s / baseline.duration_s - 1:+.1%}",
                 format_reading(trial.energy_j, "J") + _spread(trial.energies_j, 0),
                 "" if trial is baseline else f"{trial.energy_j / baseline.energy_j - 1:+.1%}",
-                "best" if trial is best else "" if search.allows(trial) else "too slow",
+                "best" if trial is best else _objection(search, trial),
             )
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]).rstrip() for row in rows]
+
+
+def _objection(search: Search, trial: Trial) -> str:
+    if trial.held_back:
+        return f"held back: {describe_throttle(trial.held_back)}"
+    return "" if search.allows(trial) else "too slow"
 
 
 def chart_lines(search: Search, width: int, *, colour: bool) -> list[str]:
@@ -73,8 +81,8 @@ def chart_lines(search: Search, width: int, *, colour: bool) -> list[str]:
     y_ticks = _ticks([trial.energy_j for trial in trials], "J", 0)
     chart = line_chart(
         [
-            points([trial for trial in trials if not search.allows(trial)], "red", "x"),
-            points([trial for trial in trials if search.allows(trial)], "cyan", "o"),
+            points([trial for trial in trials if _objection(search, trial)], "red", "x"),
+            points([trial for trial in trials if not _objection(search, trial)], "cyan", "o"),
             points([search.baseline], "yellow", "B"),
             points([search.best()], "green", "*"),
         ],
@@ -86,7 +94,8 @@ def chart_lines(search: Search, width: int, *, colour: bool) -> list[str]:
         y_ticks=y_ticks,
         colour=colour,
     )
-    return ["Energy against time:  B baseline  * best  o allowed  x too slow", *chart]
+    held_back = " or held back" if any(trial.held_back for trial in trials) else ""
+    return [f"Energy against time:  B baseline  * best  o allowed  x too slow{held_back}", *chart]
 
 
 def verdict_lines(search: Search, label: _Label, lock_line: Callable[[int], str]) -> Iterator[str]:

@@ -1,0 +1,135 @@
+"""Takes GPUs for `lock` and `run --clock`, holds their settings, and says whether those held."""
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gputop.commands.shared.consent import check_allocation, confirm_others, with_privilege
+from gputop.commands.shared.options import warn
+from gputop.commands.shared.stopping import on_stop
+from gputop.control.client.controller import ControllerClient
+from gputop.control.settings import UNCHANGED, Capabilities, Refusal, Settings, describe_rounding, fit
+from gputop.control.users import caller
+from gputop.errors import GputopError, UsageError
+from gputop.formatting.locks import describe
+from gputop.jobs.launch import check_visible
+from gputop.measuring.lock_monitor import monitoring
+from gputop.measuring.lock_proof import ENOUGH, LockProof, proving
+from gputop.model import Gpu
+from gputop.selection import select_gpus
+from gputop.sources.local import LocalSource
+
+STOPS = (signal.SIGTERM, signal.SIGHUP)
+
+
+class HeldGpus:
+    """A context manager that changes the GPUs which the flags name, and puts them back at its end.
+
+    `args` has `gpu`, `clock`, `strict`, `sudo`, `force` and `command`. `others` are the other settings.
+    """
+
+    def __init__(self, args: argparse.Namespace, others: Settings = UNCHANGED, *, keep: bool = False) -> None:
+        self.lost = threading.Event()  # the settings ended early, and the user has been told why
+        self.proofs: list[LockProof] = []
+        self.gpus = _choose(args)
+        self.cards: dict[str, Capabilities] = {}  # by UUID, as `held` is
+        self.held: dict[str, Settings] = {}
+        self._args, self._others, self._keep = args, others, keep
+        self._indexes = {gpu.uuid or "": gpu.index for gpu in self.gpus}
+        self._problems: list[str] = []
+
+    def __enter__(self) -> "HeldGpus":
+        on_stop(lambda number, _: sys.exit(128 + number), STOPS)  # through __exit__, which reports
+        self._controller = ControllerClient(on_lost=self._lose)
+        try:
+            self._apply()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._problems = self._controller.close()
+        for problem in self._problems:
+            warn(problem)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Notices if the settings are cleared. Around a command, it also fills `proofs`."""
+        measured = self.held if self._args.command else {}
+        with monitoring(self.held, self._note_cleared), proving(measured, self._indexes) as self.proofs:
+            yield
+
+    def conclude(self, status: int) -> None:
+        """Says whether the clocks held. Raises GputopError if a `status` of 0 must not stand."""
+        for proof in self.proofs:
+            warn(proof.sentence())
+        if status:
+            return
+        if self._problems or self.lost.is_set():
+            raise GputopError(
+                "the settings did not hold from start to end, or are not all back as they were."
+            )
+        if not self._args.strict:
+            return
+        if not any(proof.totals.locked_work for proof in self.proofs):
+            raise GputopError("--strict needs work to judge the lock by. Check --gpu, or give it more work.")
+        if failed := [proof for proof in self.proofs if not proof.held]:
+            remedy = "Lock a lower clock." if failed[0].cause else "See `gputop status`."
+            raise GputopError(
+                f"the clock was not seen to hold for {ENOUGH:.0%} of the work (--strict). {remedy}"
+            )
+
+    def _apply(self) -> None:
+        """A bad value is refused before any question is asked."""
+        controller, args = self._controller, self._args
+        readings = {uuid: controller.capabilities(uuid) for uuid in self._indexes}
+        self.cards = {uuid: reading.result() for uuid, reading in readings.items()}
+        asked = {uuid: self._checked(card, self._indexes[uuid]) for uuid, card in self.cards.items()}
+        confirm_others(self.gpus, force=args.force)
+        self.held = with_privilege(
+            controller, lambda: controller.apply_each(asked, keep=self._keep).result(), sudo=args.sudo
+        )
+        for note in dict.fromkeys(describe_rounding(asked[uuid], self.held[uuid]) for uuid in asked):
+            if note:
+                warn(note)
+        if not self._keep:
+            for uuid, settings in self.held.items():
+                warn(f"GPU {self._indexes[uuid]} is held at {describe(settings)}.")
+        if args.command and caller().uid != os.geteuid():
+            warn("under sudo, the command runs as root. To run it as yourself, use gputop's --sudo instead.")
+
+    def _checked(self, card: Capabilities, index: int) -> Settings:
+        asked = self._others | self._args.clock.settings(card) if self._args.clock else self._others
+        sets_baseline = self._keep and os.geteuid() == 0
+        try:
+            fit(asked, replace(card, baseline_w=None) if sets_baseline else card, f"GPU {index}")
+        except Refusal as refusal:
+            raise (UsageError if refusal.cause == "value" else GputopError)(str(refusal)) from None
+        return asked
+
+    def _lose(self, story: str) -> None:
+        warn(story)
+        self.lost.set()
+
+    def _note_cleared(self, story: str) -> None:
+        if not self.lost.is_set():  # or we have said why already
+            self._lose(story)
+
+
+def _choose(args: argparse.Namespace) -> list[Gpu]:
+    with LocalSource(gpm=False, host="never") as source:
+        everything = source.sample().gpus
+    gpus = select_gpus(args.gpu, everything)
+    for gpu in gpus:
+        if gpu.error or not gpu.uuid:
+            raise GputopError(f"GPU {gpu.index} cannot be locked: {gpu.error or 'no UUID'}. Leave it out.")
+    if args.command:
+        check_visible(gpus, everything)
+    check_allocation(gpus, everything, force=args.force)
+    return gpus
