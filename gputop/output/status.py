@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from gputop import states
-from gputop.formatting.locks import describe_lock
+from gputop.formatting.locks import describe_lock, describe_throttle
 from gputop.formatting.text import model_name, short_name
 from gputop.formatting.units import UNKNOWN, format_reading, format_time
 from gputop.model import ErrorKind, Gpu, Lock, Process, Snapshot, error_cause
@@ -95,6 +95,8 @@ def state_age(gpu: Gpu, now: float) -> str:
 
 def _lock(lock: Lock, index: int) -> str:
     problem = f", but {lock.problem}" if lock.problem else ""
+    if lock.held_back and not problem:
+        problem = f", but held back: {describe_throttle(lock.held_back)}"
     remedy = f". Run: gputop unlock --gpu {index}" if lock.status == "left_behind" else ""
     return describe_lock(lock) + problem + remedy
 

@@ -23,14 +23,18 @@ HUNGRY = (*JOB, "--watts", 1100, "--work", 0.5)
 @pytest.mark.parametrize(
     ("flags", "status", "words"),
     [
-        ("--clock 1980", 0, f"at 1980 MHz for 0% of .* as low as {SUSTAINED} MHz, at its power limit"),
-        ("--clock 100% --strict", 125, "not seen to hold for 99%.*Lock a lower clock"),
-        ("--clock 75% --strict", 0, r"at 1485 MHz for 100% of its \S+ s of work\.\n"),
+        (
+            "--gpu 0 --clock 1980",
+            0,
+            f"at 1980 MHz for 0% of .* as low as {SUSTAINED} MHz, at its power limit",
+        ),
+        ("--gpu all --clock 100% --strict", 125, "not seen to hold for 99%.*Lock a lower clock"),
+        ("--gpu all --clock 75% --strict", 0, r"at 1485 MHz for 100% of its \S+ s of work\.\n"),
     ],
 )
 def test_lock_ends_by_saying_whether_the_clock_held(machine, flags, status, words):
     rig = machine("h100", "a100")  # the second stays idle, which fails nothing
-    result = gputop(rig, "lock", "--gpu", "all", *flags.split(), "--", *HUNGRY)
+    result = gputop(rig, "lock", *flags.split(), "--", *HUNGRY)
     assert (result.returncode, state(rig)) == (status, IDLE) and re.search(words, result.stderr)
     if "75%" in flags:
         assert "GPU 1 is held at 1050 MHz" in result.stderr
