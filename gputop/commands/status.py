@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from gputop import states
 from gputop.analysis.analyser import Analyser
 from gputop.codec import to_json
+from gputop.commands.shared.on_event import event_hook
 from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
 from gputop.commands.shared.source import for_user, open_source, warmed_up
 from gputop.commands.shared.stopping import cleaning_up_on_stop
@@ -38,12 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="exit 1 if a GPU is lost, fault, hot or stalled, or gives no readings; "
         "watches a suspected stall until it is sure",
     )
-    add_flags(parser, *SOURCE_FLAGS, *FLEET_FLAGS)
+    add_flags(parser, *SOURCE_FLAGS, "--on-event", *FLEET_FLAGS)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.watch and args.check:
         raise UsageError("--watch never ends, so --check would have no exit status to give. Choose one.")
+    if args.on_event and not args.watch:
+        raise UsageError("--on-event needs --watch, since one look sees nothing happen. Add it.")
     return _watch(args) if args.watch else print_status(args, as_json=args.json, check=args.check)
 
 
@@ -108,12 +111,18 @@ def _problem(source: Source) -> str | None:
 
 def _watch(args: argparse.Namespace) -> int:
     analyser, said = Analyser(), None
-    with cleaning_up_on_stop(), open_source(args, screen_only=not args.json) as source:
+    with (
+        cleaning_up_on_stop(),
+        event_hook(args.on_event) as hook,
+        open_source(args, screen_only=not args.json) as source,
+    ):
         threading.Thread(target=_close_with_stdout, args=(source,), name="gputop-stdout", daemon=True).start()
         for batch in _batches(source):
-            _print(
-                [for_user(analyser.add(snapshot), args.user) for snapshot in batch], args.json, spaced=True
-            )
+            snapshots = [for_user(analyser.add(snapshot), args.user) for snapshot in batch]
+            if hook:
+                for snapshot in snapshots:
+                    hook.add(snapshot)
+            _print(snapshots, args.json, spaced=True)
             if (problem := _problem(source)) and problem != said:
                 warn(problem)
             said = problem
