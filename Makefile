@@ -15,7 +15,7 @@ run: .venv/has-app
 test: .venv/has-test
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
-system-test: .venv/has-dev .venv-jobs/ready
+system-test: .venv/has-dev .venv-jobs/ready .venv-mlte/ready
 	$(BIN)/pytest -q -m system
 
 lint: .venv/has-dev
@@ -54,4 +54,10 @@ $(BIN)/pip:
 .venv-jobs/ready: tests/real-jobs.txt
 	$(PYTHON) -m venv .venv-jobs
 	.venv-jobs/bin/pip install -q --disable-pip-version-check --no-compile -r $<
+	@touch $@
+
+# MLTE brings a hook that runs whenever Python starts, and would slow every other test and benchmark.
+.venv-mlte/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-mlte
+	.venv-mlte/bin/pip install -q --disable-pip-version-check -e '.[mlte]'
 	@touch $@

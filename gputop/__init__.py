@@ -1,6 +1,6 @@
 """Watch, measure and tune NVIDIA GPUs.
 
-Only the names in `__all__` are public. Every submodule is private, and may change in any release.
+Only the names in `__all__` are public. Every submodule but `mlte` is private, and may change in any release.
 """
 
 from typing import TYPE_CHECKING

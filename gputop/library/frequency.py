@@ -18,6 +18,7 @@ from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, describ
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.crash import crash_report
+from gputop.library.warning import OneWarning
 from gputop.measuring.lock_monitor import LockMonitor
 from gputop.selection import cuda_gpus
 from gputop.sources.local import LocalSource, list_gpus
@@ -38,26 +39,38 @@ class FrequencyController:
     The setters return at once; 0 does nothing, and neither does a repeat. A bad value raises GputopError
     there and then. A refusal that comes later is raised by the next setter, by `wait` or by `end`.
     If the readings show that something else has cleared the settings, it warns once.
+
+    With `strict=False` it never raises. It warns of the first failure, and skips what is refused.
     """
 
-    def __init__(self, device_id: int | str = 0, *, sudo: bool = False, force: bool = False) -> None:
-        gpu = cuda_gpus([device_id], list_gpus())[0]
-        if gpu.error or not gpu.uuid:
-            raise GputopError(f"GPU {gpu.index} cannot be changed: {gpu.error}. See `gputop status`.")
-        self._uuid, self._index, self._name = gpu.uuid, gpu.index, f"GPU {gpu.index}"
-        self._force, self._pid = force, os.getpid()
+    def __init__(
+        self, device_id: int | str = 0, *, sudo: bool = False, force: bool = False, strict: bool = True
+    ) -> None:
+        self._strict, self._force, self._pid = strict, force, os.getpid()
         self._orders: SimpleQueue[_Order] = SimpleQueue()
         self._failures: deque[GputopError] = deque(maxlen=1)
         self._held = UNCHANGED
         self._in_doubt: set[str] = set()  # knobs that may not be as held, so that a repeat sets them again
-        self._ended = self._told_of_steps = self._told_of_clearing = False
+        self._ended = self._told_of_steps = self._given_up = False
+        self._warn_of_failure, self._warn_of_clearing = OneWarning(), OneWarning()
+        try:
+            self._start(device_id, sudo)
+        except GputopError as error:
+            self._ended = self._given_up = True
+            self._fail(error)
+
+    def _start(self, device_id: int | str, sudo: bool) -> None:
+        gpu = cuda_gpus([device_id], list_gpus())[0]
+        if gpu.error or not gpu.uuid:
+            raise GputopError(f"GPU {gpu.index} cannot be changed: {gpu.error}. See `gputop status`.")
+        self._uuid, self._index, self._name = gpu.uuid, gpu.index, f"GPU {gpu.index}"
         self._controller = ControllerClient(on_lost=self._lose)
         try:
             self._prepare(sudo)
         except BaseException:
             self._controller.close()
             raise
-        self._monitor = LockMonitor(self._uuid, self._warn_of_clearing)
+        self._monitor = LockMonitor(self._uuid, self._note_cleared)
         threading.Thread(target=self._carry_out_orders, name="gputop-frequency", daemon=True).start()
         atexit.register(self._end_quietly)
 
@@ -90,10 +103,15 @@ class FrequencyController:
 
     def wait(self, timeout: float | None = None) -> None:
         """Returns once everything asked for is in force. Raises GputopError if it is refused, or late."""
-        self._check_usable()
-        if not self._caught_up(timeout):
-            raise GputopError(f"{self._name} has not answered within {timeout} s. The request still stands.")
-        self._raise_failure()
+        try:
+            self._check_usable()
+            if not self._caught_up(timeout):
+                raise GputopError(
+                    f"{self._name} has not answered within {timeout} s. The request still stands."
+                )
+            self._raise_failure()
+        except GputopError as error:
+            self._fail(error)
 
     def end(self) -> None:
         """Puts back what was found, and returns once it is back. Raises GputopError if it could not."""
@@ -109,8 +127,10 @@ class FrequencyController:
             self._monitor.stop()
             unrestored = self._controller.close()
             self._held = UNCHANGED
-        if problems or unrestored:
+        if self._strict and (problems or unrestored):
             raise GputopError(" ".join(problems + unrestored))
+        if unrestored:  # whatever was warned of before, a GPU that is not back must be heard of
+            OneWarning()(" ".join(unrestored))
 
     def __enter__(self) -> "FrequencyController":
         return self
@@ -144,10 +164,24 @@ class FrequencyController:
 
     def _order(self, knob: str, value: Any) -> None:
         """Queues a value for a knob. It runs in training loops, so the usual case does next to nothing."""
-        if self._ended or self._failures or os.getpid() != self._pid:
-            self._check_usable()
-        if step := (type(value) is int and self._usable[knob].get(value)) or self._fit(knob, value):
-            self._orders.put((knob, step))
+        if self._given_up:
+            return
+        try:
+            if self._ended or self._failures or os.getpid() != self._pid:
+                self._check_usable()
+            if step := (type(value) is int and self._usable[knob].get(value)) or self._fit(knob, value):
+                self._orders.put((knob, step))
+        except GputopError as error:
+            self._fail(error)
+
+    def _fail(self, error: GputopError) -> None:
+        if self._strict:
+            raise error
+        self._warn_of_failure(f"a GPU setting is not applied, and the program goes on: {error}")
+
+    def _fail_later(self, error: GputopError) -> None:
+        """Takes a failure from another thread, which has nobody to raise it to."""
+        (self._failures.append if self._strict else self._fail)(error)
 
     def _fit(self, knob: str, value: Any) -> float:
         if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
@@ -192,9 +226,11 @@ class FrequencyController:
                 try:
                     self._apply(knob, _settings(knob, value))
                 except GputopError as error:
-                    self._failures.append(_with_remedy(error))
+                    self._fail_later(_with_remedy(error))
+                    # Or each step of a training loop would ask again. One knob may fail while another holds.
+                    self._given_up = not self._strict and self._held == UNCHANGED
                 except Exception as error:  # or `wait` would never return
-                    self._failures.append(GputopError(crash_report(error)))
+                    self._fail_later(GputopError(crash_report(error)))
             for order in orders:
                 if isinstance(order, threading.Event):
                     order.set()
@@ -213,18 +249,14 @@ class FrequencyController:
         try:
             self._held = self._controller.apply([self._uuid], settings).result()[self._uuid]
             self._in_doubt.discard(knob)
+            self._given_up = False
         finally:
             self._monitor.expect(self._held.only(KNOBS.keys() - self._in_doubt))
 
-    def _warn_of_clearing(self, story: str) -> None:
+    def _note_cleared(self, story: str) -> None:
         self._in_doubt.update(self._held.knobs())
-        if self._told_of_clearing or self._held == UNCHANGED:
-            return
-        self._told_of_clearing = True
-        try:
-            warnings.warn(story, stacklevel=1)
-        except UserWarning:  # warnings are errors here, and this thread has nobody to raise one to
-            print(f"gputop: {story}", file=sys.stderr)
+        if self._held != UNCHANGED:
+            self._warn_of_clearing(story)
 
     def _refuse_others(self) -> None:
         if self._force:
@@ -237,7 +269,7 @@ class FrequencyController:
         self._looked_at = time.monotonic()
 
     def _lose(self, story: str) -> None:
-        self._failures.append(GputopError(story))
+        self._fail_later(GputopError(story))
         self._held = UNCHANGED
 
 

@@ -4,9 +4,12 @@ import atexit
 import contextlib
 import sys
 import threading
+from collections.abc import Iterator
 
 from gputop.analysis.summary import Summariser
+from gputop.errors import GputopError
 from gputop.library.arguments import seconds
+from gputop.library.warning import OneWarning
 from gputop.measuring.meter import Meter
 from gputop.model import Snapshot
 from gputop.sources.local import list_gpus
@@ -20,18 +23,23 @@ class GPUMemoryMonitor:
 
     `peak_memory[gpu]` and `process_peak_memory[gpu][pid]` are in GiB, by nvidia-smi's GPU numbers, and may
     be read at any time. A figure that the driver never gave is left out.
+
+    With `strict=False`, a driver that is missing or refuses gives one warning, and nothing is measured.
     """
 
-    def __init__(self, monitor_interval: float = 10.0) -> None:
+    def __init__(self, monitor_interval: float = 10.0, *, strict: bool = True) -> None:
         seconds(monitor_interval, "monitor_interval")
         self.monitor_interval = monitor_interval
-        self.device_count = len(list_gpus())
+        self.device_count = 0
         self.monitor_thread: threading.Thread | None = None
         self.peak_memory: dict[int, float] = {}
         self.process_peak_memory: dict[int, dict[int, float]] = {}
         self._summariser = Summariser()
         self._meter: Meter | None = None
         self._starting = threading.Lock()
+        self._strict, self._warn = strict, OneWarning()
+        with self._forgiving():
+            self.device_count = len(list_gpus())
 
     @property
     def is_running(self) -> bool:
@@ -43,10 +51,11 @@ class GPUMemoryMonitor:
         with self._starting:
             if not self.is_running:
                 interval = seconds(self.monitor_interval, "monitor_interval")
-                self._meter = Meter(
-                    self._summariser, None, interval, detailed=False, listeners=[self._update]
-                )
-                self.monitor_thread = self._meter.thread
+                with self._forgiving():
+                    self._meter = Meter(
+                        self._summariser, None, interval, detailed=False, listeners=[self._update]
+                    )
+                    self.monitor_thread = self._meter.thread
 
     def stop(self) -> None:
         """Takes a last sample and prints the peaks. Does nothing a second time, or in a forked child."""
@@ -66,6 +75,15 @@ class GPUMemoryMonitor:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    @contextlib.contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except GputopError as error:
+            if self._strict:
+                raise
+            self._warn(f"GPU memory is not monitored: {error}")
 
     def _update(self, snapshot: Snapshot) -> None:
         """Updates the peaks. The dict of PIDs is replaced, as another thread may be looping over it."""
@@ -93,9 +111,9 @@ class GPUMemoryMonitor:
         return f"GPU {index}: Peak memory usage = {peak:.2f} GB for all processes on the GPU ({exact})"
 
 
-def launch_memory_monitor(monitor_interval: float = 1.0) -> GPUMemoryMonitor:
+def launch_memory_monitor(monitor_interval: float = 1.0, *, strict: bool = True) -> GPUMemoryMonitor:
     """Starts a monitor, which prints its peaks when it is stopped or when Python exits."""
-    monitor = GPUMemoryMonitor(monitor_interval)
+    monitor = GPUMemoryMonitor(monitor_interval, strict=strict)
     monitor.start()
     atexit.register(monitor.stop)
     return monitor
