@@ -69,10 +69,10 @@ def write_tables(path, rows):
             log.write(f"{(start + datetime.timedelta(seconds=second)).ctime()}\n{noise.choice(tables)}")
 
 
-def report(log, flag, output):
+def report(log, *flags):
     """Wall seconds, CPU seconds and peak MiB, with the process that reads ahead."""
     began = time.monotonic()
-    process = subprocess.Popen([GPUTOP, "report", log, flag, output], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([GPUTOP, "report", log, *flags], stdout=subprocess.DEVNULL)
     peak, parent = 0, psutil.Process(process.pid)
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from gputop import states
 from gputop.model import ErrorKind, Event, Gpu, Process, Snapshot, gpu_key
 
-_ALWAYS = ("xid", "memory_full")
+ERROR_EVENTS = ("xid", "memory_full")  # the kinds that are always bad news
 _MOST_HOSTS = 65_536
 
 
@@ -23,7 +23,7 @@ class Alerts:
         if snapshot.error is not None:
             return [event for event in snapshot.events if event.kind == "host"]
         problems, jobs = self._hosts[snapshot.host]
-        errors = [event for event in snapshot.events if event.kind in _ALWAYS]
+        errors = [event for event in snapshot.events if event.kind in ERROR_EVENTS]
         return [*errors, *problems.add(snapshot), *jobs.add(snapshot)]
 
 

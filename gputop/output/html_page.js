@@ -66,7 +66,7 @@ function lines() {
     const shared = { yaxis: `y${fields.indexOf(field) + 2}`, legendgroup: `gpu${number}`, visible: hidden.has(`gpu${number}`) ? "legendonly" : true };
     const range = {
       ...shared, ...outline(hasRange ? points : []), mode: "none", fill: "toself", hoverinfo: "skip", showlegend: false,
-      fillcolor: line + (data.gpus.length > 2 ? "10" : "30"),
+      fillcolor: line + (data.gpus.length > 2 ? "09" : "30"),
     };
     const spread = hasRange ? " (%{customdata[0]:,.5~r} to %{customdata[1]:,.5~r})" : "";
     return [range, {

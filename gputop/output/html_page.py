@@ -184,8 +184,7 @@ def _problems(report: Report) -> str:
 
 
 def _problem_heading(report: Report, group: ProblemGroup) -> str:
-    kind = f"state {group.name} grave" if group.name in states.STATES else "grave"
-    return f'<span class="{kind}">{group.name}</span> {report.extent(group)}'
+    return f'<span class="grave">{group.name}:</span> {report.extent(group)}'
 
 
 def _events(report: Report) -> str:

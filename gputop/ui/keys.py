@@ -60,6 +60,8 @@ TIMELINE = (
     _key("to_end", "$", "seek(1e99)", "To the end"),
     _key("next_event", "n", "step_event(1)", "To the next event", "event", 2, "n N"),
     _key("previous_event", "N", "step_event(-1)", "To the event before"),
+    _key("next_problem", "b", "step_problem(1)", "To the next problem", "problem", 2, "b B"),
+    _key("previous_problem", "B", "step_problem(-1)", "To the problem before"),
     _key("peak", "m", "find_peak(False)", "To the memory peak", "peak", 2),
     _key("gpu_peak", "M", "find_peak(True)", "To the selected GPU's memory peak"),
 )

@@ -1,9 +1,9 @@
 import pytest
 
-from gputop.model import changed
+from gputop.model import Event, changed
 from gputop.recording.writer import Recorder
 from tests.helpers import gputop
-from tests.recording.samples import record, second
+from tests.recording.samples import START, record, second
 
 UTC = ("env", "TZ=UTC")  # the samples start at Nov 14 22:13:20
 
@@ -60,6 +60,22 @@ def test_pages_show_only_the_past_and_nothing_can_be_changed(night, terminal, ma
     press(screen, "cK?", r"Help[\s\S]*To the memory peak")
     assert "Lock the" not in screen.screen()
     assert rig.get(-1, "calls") == 0
+
+
+def test_problems_are_reached_past_routine_events_and_within_a_period(tmp_path, terminal):
+    def snapshot(n):
+        if n in (400, 401):
+            return changed(second(n), gpus=(), error="no route")
+        state = "stalled" if n in (5, 350) else "light"
+        return changed(second(n), events=(Event(START + n, "state", f"Now {state}, {n}", 0),) * (n != 402))
+
+    path = record(tmp_path / "a.db", map(snapshot, range(500)))
+    screen = terminal(None, "replay", path, "--since", "22:13:30", "--until", "22:21", wrapper=UTC)
+    screen.see("of 0:07:30")
+    press(screen, "b", r"GPU 0: Now stalled, 350[\s\S]*0:05:40 of")
+    press(screen, "b", r"Host is down: no route[\s\S]*0:06:30 of")
+    press(screen, "b", "no later problem")
+    press(screen, "BB", r"no earlier problem[\s\S]*0:05:40 of")
 
 
 def test_it_follows_a_growing_file_of_several_hosts(tmp_path, terminal):

@@ -14,12 +14,13 @@ def write_page(file, path):
 
 
 def span(page):
-    return page.evaluate("document.getElementById('chart').layout.xaxis.range")
+    ends = page.evaluate("document.getElementById('chart').layout.xaxis.range")
+    return [end.replace("T", " ") if isinstance(end, str) else end for end in ends]
 
 
 def check_zoom_and_text(page):
     whole = span(page)
-    assert whole[0].replace("T", " ").startswith("2025-03-14 10:00")
+    assert whole[0].startswith("2025-03-14 10:00")
     assert page.locator(".annotation").count() == 5 and page.locator(".shapelayer path").count() == 1
     assert MARKUP in page.inner_text("#processes") and MARKUP in page.inner_text("#gpus")
 
@@ -43,6 +44,17 @@ def check_zoom_and_text(page):
     eventually(lambda: "10:00:40" in span(page)[0])
 
 
+def check_means_and_their_range(page):
+    """Power that flips between 0 and 100 W is a level line in a band, until one zooms in."""
+
+    def levels(trace):
+        return page.evaluate(f"[...new Set(chart.data.at({trace}).y)].filter((watts) => watts !== null)")
+
+    assert all(40 < watts < 60 for watts in levels(-1)) and sorted(levels(-2)) == [0, 100]
+    page.evaluate("Plotly.relayout(chart, {'xaxis.range': [100, 200]}).then(() => null)")
+    eventually(lambda: sorted(levels(-1)) == [0, 100])
+
+
 def test_it_zooms_on_one_axis_keeps_text_as_text_and_charts_a_log_with_no_times(recording, tmp_path):
     """All in one browser, which is slow to start."""
     write_page(recording, tmp_path / "page.html")
@@ -53,3 +65,8 @@ def test_it_zooms_on_one_axis_keeps_text_as_text_and_charts_a_log_with_no_times(
         page.reload()
         page.wait_for_selector(".scatterlayer .trace", state="attached")
         assert span(page) == [1, 30]
+        (tmp_path / "dmon.log").write_text("# gpu pwr\n" + "0 100\n0 0\n" * 4000)
+        write_page(tmp_path / "dmon.log", tmp_path / "page.html")
+        page.reload()
+        page.wait_for_selector(".scatterlayer .trace", state="attached")
+        check_means_and_their_range(page)

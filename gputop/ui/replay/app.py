@@ -8,6 +8,7 @@ from textual.widget import Widget
 from gputop.config import ConfigFile
 from gputop.errors import GputopError
 from gputop.formatting.units import format_reading
+from gputop.model import Event
 from gputop.recording.timeline import Moment, Timeline
 from gputop.ui import keys, theme
 from gputop.ui.app import GputopApp
@@ -101,11 +102,22 @@ class ReplayApp(GputopApp):
             self.say(f"There is no {'later' if direction > 0 else 'earlier'} event.")
             return
         self._jump(moment)
-        events = self._host.snapshot.events
-        for event in events[:1]:
-            self._host.select_number(event.gpu_index)
-            where = "" if event.gpu_index is None else f"GPU {event.gpu_index}: "
-            self.say(where + event.text + f" (and {len(events) - 1} more: e lists them)" * (len(events) > 1))
+        for event in self._host.snapshot.events[:1]:
+            self._show_event(event)
+
+    def action_step_problem(self, direction: int) -> None:
+        found = self._timeline.problem_beside(self.player.moment.row, direction)
+        if found is None:
+            self.say(f"There is no {'later' if direction > 0 else 'earlier'} problem.")
+            return
+        self._jump(found[0])
+        self._show_event(found[1])
+
+    def _show_event(self, event: Event) -> None:
+        self._host.select_number(event.gpu_index)
+        where = "" if event.gpu_index is None else f"GPU {event.gpu_index}: "
+        others = len(self._host.snapshot.events) - 1
+        self.say(where + event.text + (f" (and {others} more: e lists them)" if others > 0 else ""))
 
     def action_find_peak(self, of_selected: bool) -> None:
         selected = self._host.gpu
