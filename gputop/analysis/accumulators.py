@@ -93,7 +93,7 @@ class LargestProcesses:
             started, started_before = process.start_time, earlier.start_time
             if started != started_before and started is not None and started_before is not None:
                 self._replaced.append(known)
-            elif peak <= known_peak and earlier.command is not None:
+            elif peak <= known_peak and earlier.command is not None and earlier.label == process.label:
                 return
             else:
                 peak = max(peak, known_peak)

@@ -120,6 +120,7 @@ class _GpuAnalyser:
     def interrupt(self, *, clock_restarted: bool) -> None:
         """Notes a gap in the snapshots, across which no state is known to have lasted."""
         self._activity, self._interrupted = None, True
+        self._processes.interrupt()
         if clock_restarted:
             self._health.forget()
             self._processes.restart_growth()
@@ -131,8 +132,7 @@ class _GpuAnalyser:
             events.append(PendingEvent("xid", describe_xid(number)))
         if gpu.lock or self._locks.lock:
             values["lock"] = self._locks.add(gpu, now, now + epoch, events if self._state else None)
-        if gpu.processes or gpu.processes_listed:
-            values["processes"] = self._processes.add(gpu, now, events)
+        values["processes"] = self._processes.add(gpu, now, epoch, events)
 
         state, reason, since = self._judge(gpu, now, values)
         if state != self._state or self._interrupted:

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Sequence
 
 from gputop.analysis.energy import Energy
+from gputop.analysis.owners import MemorySplit, SplitTrack, memory_split, split_columns
 from gputop.model import Gpu, Process, Snapshot, gpu_key, is_gap
 
 SPANS_S = (60, 300, 900, 3600, 6 * 3600, 24 * 3600)
@@ -52,6 +53,15 @@ class History:
         return tier.columns(
             quantity, _edges(int(self._latest.monotonic_s // step), step, columns, tier.bucket_s)
         )
+
+    def splits(self, gpu: Gpu, span_s: float, columns: int) -> list[MemorySplit]:
+        """Who held the memory, in the columns of `series`."""
+        track = self._gpus.get(gpu_key(gpu))
+        if track is None or self._latest is None or columns < 1:
+            return [MemorySplit()] * columns
+        step = span_s / columns
+        start = (self._latest.monotonic_s // step - columns + 1) * step
+        return split_columns(track.splits.changes, start, step, columns)
 
     def energy_j(self, gpu: Gpu) -> float | None:
         """What the GPU has used while we watched."""
@@ -128,16 +138,18 @@ def _edges(last_column: int, step: float, columns: int, bucket_s: int) -> list[t
 
 
 class _GpuTrack:
-    """One GPU's readings at each resolution, and its energy."""
+    """One GPU's readings at each resolution, its energy, and who held its memory."""
 
     def __init__(self) -> None:
         self.tiers = [_Tier(*tier) for tier in _TIERS]
         self.energy = Energy()
+        self.splits = SplitTrack()
 
     def add(self, gpu: Gpu, now: float, continuous: bool) -> None:
         readings = [getattr(gpu, name) for name in CHARTED]
         for tier in self.tiers:
             tier.add(readings, now, continuous)
+        self.splits.add(now, memory_split(gpu.processes))
         if not continuous:
             self.energy.skip_gap(keep_counter=True)
         self.energy.add(now, gpu.energy_j, gpu.power_w)

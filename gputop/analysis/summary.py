@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gputop.analysis.accumulators import LargestProcesses, Mean, StateTimes, rounded
 from gputop.analysis.clock_totals import ClockTotals
 from gputop.analysis.energy import Energy
+from gputop.analysis.peak import JobAtPeak, PeakWatch
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
 from gputop.formatting.secrets import mask
@@ -26,6 +27,9 @@ class ProcessSummary:
     user: str | None
     kind: str | None  # as in Process
     memory_peak_mib: float | None
+    label: str | None = None
+    job_key: str | None = None
+    rank: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +63,8 @@ class GpuSummary:
     temperature_max_c: float | None = None
     throttled_s: Mapping[str, float] | None = None  # by throttle reason
     lock_held_ratio: float | None = None  # of the working time under a clock lock
+    others_at_peak: tuple[JobAtPeak, ...] = ()  # the other jobs, if a command was measured; largest first
+    ended_while_full: bool | None = None  # whether that command left the GPU while its memory was full
     warnings: tuple[str, ...] = ()  # sentences: why not to trust a figure
 
 
@@ -94,7 +100,10 @@ def mask_summary(gpu: GpuSummary) -> GpuSummary:
     """A copy with the secrets in its commands masked, since a summary ends up in job logs and files."""
 
     def hide(processes: tuple[ProcessSummary, ...]) -> tuple[ProcessSummary, ...]:
-        return tuple(replace(one, command=one.command and mask(one.command)) for one in processes)
+        return tuple(
+            replace(one, command=one.command and mask(one.command), label=one.label and mask(one.label))
+            for one in processes
+        )
 
     return replace(gpu, processes=hide(gpu.processes), other_processes=hide(gpu.other_processes))
 
@@ -141,6 +150,8 @@ class Summariser:
                 totals.add_holders(gpu, snapshot.host, self._usage)
             if gpu.error is None:
                 totals.add_readings(gpu, weight)
+                if self._owns:
+                    totals.add_peak(gpu, self._owns)
                 if gpu.processes:
                     totals.add_processes(gpu.processes, self._owns)
         if self._usage:
@@ -201,6 +212,7 @@ class _GpuTotals:
         self._energy, self._clocks = Energy(), ClockTotals()
         self._hottest: float | None = None
         self._memory_peak = -1.0
+        self._peak: PeakWatch | None = None
         self._sized = gpu
         self._states = StateTimes()
         self._usage: GpuUsage | None = None
@@ -253,6 +265,10 @@ class _GpuTotals:
         if self.named.name is None and gpu.name is not None:
             self.named = gpu
 
+    def add_peak(self, gpu: Gpu, owns: Callable[[Process], bool]) -> None:
+        self._peak = self._peak or PeakWatch(owns)
+        self._peak.add(gpu, self._now)
+
     def add_processes(self, processes: tuple[Process, ...], owns: Callable[[Process], bool] | None) -> None:
         if owns:
             for process in processes:
@@ -288,6 +304,8 @@ class _GpuTotals:
             seconds_by_state=self._states.figures(self._now) if timed else None,
             processes=_processes(self._processes),
             other_processes=_processes(self._other_processes),
+            others_at_peak=self._peak.others() if self._peak else (),
+            ended_while_full=self._peak.ended_while_full if self._peak else None,
             temperature_max_c=self._hottest,
             warnings=self._clocks.warnings(own_pid),
             **self._clocks.figures(timed)._asdict(),
@@ -296,8 +314,10 @@ class _GpuTotals:
 
 def _processes(largest: LargestProcesses) -> tuple[ProcessSummary, ...]:
     return tuple(
-        ProcessSummary(process.pid, process.command, process.user, process.kind, peak if peak >= 0 else None)
-        for peak, process in largest.entries()
+        ProcessSummary(
+            p.pid, p.command, p.user, p.kind, peak if peak >= 0 else None, p.label, p.job_key, p.rank
+        )
+        for peak, p in largest.entries()
     )
 
 

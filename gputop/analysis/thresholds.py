@@ -63,3 +63,13 @@ GROWTH_STEPS: Final = 4  # a start-up has fewer phases: context, weights, first 
 GROWTH_S: Final = 15  # a shorter climb is a model loading
 GROWTH_PATIENCE: Final = 3  # a pause of this many usual pauses ends the climb
 GROWTH_SWING_S: Final = 300  # memory given back twice within this time may simply be taken again
+
+# Whose memory it is, and when it is full
+OWNER_SHARE: Final = 0.015  # of a GPU's memory: less would not fill one cell of a chart
+STRAY_MIB: Final = 1200  # a CUDA context with nothing in it takes 300-800 MiB, and NCCL adds to that
+STRAY_SHARE: Final = 0.5  # of what the rank holds on its own GPU, so that one that is starting has no stray
+FULL_SHARE: Final = 0.95  # the next large allocation is likely to fail
+FULL_SHARE_TO_STAY: Final = 0.90  # so that a job that hovers at the limit is reported once
+FULL_RECENT_S: Final = 10  # a job that runs out takes some seconds to print its error and leave
+FULL_GROWTH_S: Final = 30  # growth is measured over this long, or up to twice as long
+FULL_LEAP_SHARE: Final = 0.05  # of the memory: enough to take a GPU from not full to full

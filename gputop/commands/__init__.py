@@ -18,6 +18,7 @@ from gputop.version import __version__
 
 SUBCOMMANDS = {
     "status": "print each GPU's state and processes once, as text or JSON",
+    "ps": "list the processes on the GPUs, or their jobs as a tree",
     "pick": "choose free GPUs, and run a command on them",
     "lock": "hold clocks or a power limit, and put them back",
     "unlock": "restore settings that were kept or left behind",

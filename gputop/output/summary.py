@@ -44,6 +44,10 @@ def run_lines(summary: Summary, width: int, memory_interval_s: float, timeout_wa
             f"Another job shared GPU {', '.join(shared)}. Energy, power and the GPU's peak memory are for "
             "the whole card, so they include it."
         )
+    if summary.exit_status and (full := [str(gpu.index) for gpu in summary.gpus if gpu.ended_while_full]):
+        notes.append(
+            f"The command ended while the GPU was full (GPU {', '.join(full)}), so it may have run out."
+        )
     notes.append(f"Memory was read every {memory_interval_s * 1000:.0f} ms; a shorter spike can be missed.")
     return [
         f"Duration       {format_duration(summary.duration_s)}, exit status {summary.exit_status}",
@@ -72,6 +76,10 @@ def at_least(*gpus: GpuSummary) -> str:
 
 def _rows(gpu: GpuSummary, width: int) -> Iterator[tuple[str, str]]:
     yield "Peak memory", _memory(gpu)
+    for place, other in enumerate(gpu.others_at_peak[:_PROCESSES_SHOWN]):
+        owner = f"{other.user}'s {other.name}" if other.user else other.name
+        held = format_reading(other.memory_mib, "MiB")
+        yield "" if place else "At the peak", f"{owner} (PID {format_pid(other.pid)}) held {held}"
     yield "Power", _figures("W", min=gpu.power_min_w, mean=gpu.power_mean_w, max=gpu.power_max_w)
     method = ENERGY_METHODS.get(gpu.energy_method or "")
     energy = None if gpu.energy_j is None else f"{at_least(gpu)}{format_energy(gpu.energy_j)}, {method}"
@@ -121,7 +129,8 @@ def _process_rows(label: str, processes: Sequence[ProcessSummary], width: int) -
     peaks = [format_reading(process.memory_peak_mib, "MiB") for process in shown]
     for process, peak in zip(shown, peaks, strict=True):
         start = f"peak {peak:>{max(map(len, peaks))}}  PID {format_pid(process.pid)}  "
-        yield label, start + clean(short_command(process.command or UNKNOWN), max(20, width - len(start)))
+        name = process.label or short_command(process.command or UNKNOWN)
+        yield label, start + clean(name, max(20, width - len(start)))
         label = ""
     if len(processes) > len(shown):
         yield "", "and smaller ones; the JSON lists more"

@@ -117,7 +117,7 @@ class ProcessTracker:
             one
             for one in current
             if not (one.queued or one.foreign)
-            and (now - one.updated_at > _SHORTEST_UPDATE_S or "cpu_percent" not in one.facts)
+            and (now - one.updated_at > _SHORTEST_UPDATE_S or not one.measured)
         ]
         if len(due) > room:
             preferred = self.preferred

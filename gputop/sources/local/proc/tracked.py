@@ -61,6 +61,7 @@ class TrackedProcess:
         self.missing_at: float | None = None  # when we first found no such process, having never seen one
         self.verified = not readers.in_namespace  # it is certain that the driver means this process
         self.children = TreeMeter()
+        self.measured = False  # its CPU use is known, or cannot be
         self._readers = readers
         self._identity: tuple[float, bytes] | None = None
         self._cpu: tuple[float, float] | None = None  # when, and the seconds used by then
@@ -72,6 +73,7 @@ class TrackedProcess:
         if stat is None:
             self._note_absence()
         elif stat.ended and self._identity:  # the driver learns of a death a moment late
+            self.measured = True
             self._set(_NO_USAGE | {"status": stat.status})
         elif (stat.start_time, stat.name) != self._identity:  # new, reused, renamed, or after an exec
             self._identify(stat)
@@ -84,6 +86,7 @@ class TrackedProcess:
             self.facts = self.facts | facts
 
     def _note_absence(self) -> None:
+        self.measured = bool(self.facts)
         if procfs.exists(self.pid):  # hidepid keeps it from us
             self._set(_NO_USAGE | {"status": None})
         elif "start_time" in self.facts or (self.verified and procfs.was_ever_given_out(self.pid)):
@@ -110,6 +113,7 @@ class TrackedProcess:
         if self.facts.get("start_time") != stat.start_time:
             # Published first, because the next reads block while the process is stuck in the driver.
             self.evidence, self.children, self._cpu = None, TreeMeter(stat), (self.updated_at, stat.cpu_s)
+            self.measured = False
             self.facts = {"start_time": stat.start_time, "command": clean(stat.name)}
         self._set({"ram_mib": stat.ram_mib, "status": stat.status, "parent_pid": stat.parent})
         node = readers.nodes.read(self.pid, stat, uid)
@@ -136,6 +140,7 @@ class TrackedProcess:
             self._cpu = (self.updated_at, stat.cpu_s)
             children_s, loaders = self.children.measure(self.pid, stat, self._readers.tree, span)
             known = percent >= 0 and children_s is not None
+            self.measured = known or "cpu_percent" in self.facts  # children may need a second look
             facts |= {
                 "cpu_percent": percent if percent >= 0 else None,
                 "tree_cpu_percent": round(percent + 100 * (children_s or 0) / span, 1) if known else None,

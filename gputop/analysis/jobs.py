@@ -1,0 +1,141 @@
+"""The jobs on a host's GPUs: what each is called, and what its processes add up to."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gputop.analysis import thresholds as limits
+from gputop.formatting.text import clean, count, short_command
+from gputop.model import Gpu, Process
+
+_PYTHON = re.compile(r"python[\d.]*( -[uOBIE]+)*( -m)? (?!-)(\S*/)?")
+_LONGEST_TITLE = 60
+
+
+class Placement(NamedTuple):
+    """A process on one GPU."""
+
+    gpu: Gpu
+    process: Process
+
+
+class Job(NamedTuple):
+    """The processes that share a `job_key`. A total is None if any part of it is unknown."""
+
+    key: str
+    members: tuple[tuple[Placement, ...], ...]  # each process by rank, and its GPUs by what it holds there
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [placement for member in self.members for placement in member]
+
+    @property
+    def first(self) -> Process:
+        return self.members[0][0].process
+
+    @property
+    def name(self) -> str | None:
+        """What its first process is. An Ollama server has several models, so other labels are counted."""
+        others = {member[0].process.label for member in self.members} - {None, self.first.label}
+        name = process_name(self.first)
+        return f"{name}, and {count(len(others), 'other')}" if others and self.first.label else name
+
+    @property
+    def gpu_indices(self) -> list[int]:
+        return sorted({placement.gpu.index for placement in self.placements})
+
+    def gpu_total(self, field: str) -> float | None:
+        """The sum of a figure that a process has on each of its GPUs, such as `memory_mib`."""
+        return total(getattr(placement.process, field) for placement in self.placements)
+
+    def host_total(self, field: str) -> float | None:
+        """The sum of a figure that a process has once, such as `ram_mib`."""
+        return total(getattr(member[0].process, field) for member in self.members)
+
+    @property
+    def sm_percent(self) -> float | None:
+        """The mean over its GPUs."""
+        shares = self.gpu_total("sm_percent")
+        return None if shares is None else min(shares / len(self.gpu_indices), 100)
+
+
+def job_key(process: Process) -> str:
+    """Where the source gives no key, as a log or an older gputop does, each process is a job."""
+    return process.job_key or f"pid:{process.pid}"
+
+
+def jobs(gpus: Iterable[Gpu]) -> list[Job]:
+    return group(Placement(gpu, process) for gpu in gpus for process in gpu.processes)
+
+
+def group(placements: Iterable[Placement]) -> list[Job]:
+    """The jobs, in the order in which they first appear."""
+    found: dict[str, dict[int, list[Placement]]] = {}
+    for placement in placements:
+        process = placement.process
+        found.setdefault(job_key(process), {}).setdefault(process.pid, []).append(placement)
+    return [Job(key, _in_order(by_pid.values())) for key, by_pid in found.items()]
+
+
+def _in_order(members: Iterable[list[Placement]]) -> tuple[tuple[Placement, ...], ...]:
+    def place(member: tuple[Placement, ...]) -> tuple[bool, int, float, int]:
+        process = member[0].process
+        return process.rank is None, process.rank or 0, process.start_time or 0, process.pid
+
+    ordered = [tuple(sorted(member, key=_held, reverse=True) if member[1:] else member) for member in members]
+    return tuple(sorted(ordered, key=place) if ordered[1:] else ordered)
+
+
+def _held(placement: Placement) -> float:
+    return placement.process.memory_mib or 0
+
+
+def stray_contexts(job: Job) -> list[Placement]:
+    """Where a rank holds a little memory on a GPU that is not its own, usually by touching `cuda:0`."""
+    if len(job.members) == 1 and job.first.rank is None:
+        return []
+    return [
+        other
+        for home, *others in job.members
+        for other in others
+        if 0 < _held(other) <= min(limits.STRAY_MIB, limits.STRAY_SHARE * _held(home))
+        and not other.process.sm_percent
+    ]
+
+
+def total(figures: Iterable[float | None]) -> float | None:
+    so_far = 0.0
+    for figure in figures:
+        if figure is None:
+            return None
+        so_far += figure
+    return so_far
+
+
+def process_name(process: Process) -> str | None:
+    """Its label, or else its command without the program's folder."""
+    return process.label or (process.command and short_command(process.command))
+
+
+def title(process: Process) -> str:
+    """A word or a few, for a legend or a sentence. It has none of the arguments, so no secret."""
+    return process.label or (process.command and _program(process.command)) or process.job or "unknown"
+
+
+def without_python(command: str) -> str:
+    """`/env/bin/python -u src/train.py --lr 3` is `train.py --lr 3`."""
+    text = short_command(command)
+    return text[python.end() :] if (python := _PYTHON.match(text)) else text
+
+
+@functools.lru_cache(maxsize=256)
+def _program(command: str) -> str:
+    return clean(without_python(command).partition(" ")[0], _LONGEST_TITLE)
+
+
+def idle_s(processes: Sequence[Process], now: float) -> float | None:
+    """For how long all of these have been idle. None if one is not, or for too short a time to tell."""
+    starts = [process.idle_since for process in processes if process.idle_since is not None]
+    seconds = now - max(starts) if len(starts) == len(processes) else 0
+    return seconds if seconds >= limits.WINDOW_S else None

@@ -1,0 +1,145 @@
+"""A GPU's memory by owner, now and in the past. An owner is a job."""
+
+import bisect
+import operator
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gputop.analysis import thresholds as limits
+from gputop.analysis.jobs import job_key, title
+from gputop.model import Gpu, Process
+
+MOST_OWNERS = 5  # that have a band of their own on one GPU
+_MOST_KEPT = 8
+_THINNING = ((300, 1), (900, 10), (3600, 30), (24 * 3600 + 600, 600))  # up to this age, seconds in a bucket
+_AT, _LISTED = operator.attrgetter("at"), operator.attrgetter("listed_mib")
+_USUAL_INTERVAL_S = 1.0
+_MOST_CHANGES = 1200
+
+
+class Owner(NamedTuple):
+    """A job, as a legend or a sentence names it."""
+
+    key: str
+    user: str | None
+    title: str
+    pid: int  # of one of its processes
+
+    def __str__(self) -> str:
+        return f"{self.user}'s {self.title}" if self.user else self.title
+
+
+class MemorySplit(NamedTuple):
+    """What one GPU's processes hold at one moment. Only the largest owners are named."""
+
+    owners: tuple[Owner, ...] = ()
+    mib: tuple[float, ...] = ()
+    listed_mib: float = 0.0  # of all owners, named or not
+
+    def by_key(self) -> dict[str, float]:
+        return {owner.key: mib for owner, mib in zip(self.owners, self.mib, strict=True)}
+
+
+class SplitChange(NamedTuple):
+    """A split, and the time from which it held."""
+
+    at: float
+    split: MemorySplit
+
+
+def memory_split(processes: Iterable[Process], most: int = _MOST_KEPT) -> MemorySplit:
+    """A process whose memory is unknown holds none of it here, so that its part stays unexplained."""
+    held: dict[str, float] = {}
+    first: dict[str, Process] = {}
+    for process in processes:
+        if mib := process.memory_mib:
+            key = job_key(process)
+            if key in held:
+                held[key] += mib
+            else:
+                held[key], first[key] = mib, process
+    keys = sorted(held, key=held.__getitem__, reverse=True)[:most]
+    owners = tuple([Owner(key, first[key].user, title(first[key]), first[key].pid) for key in keys])
+    return MemorySplit(owners, tuple([held[key] for key in keys]), sum(held.values()))
+
+
+def banded_owners(gpu: Gpu, split: MemorySplit) -> list[Owner]:
+    """The owners that are large enough for a band of their own, largest first."""
+    least = limits.OWNER_SHARE * (gpu.memory_total_mib or split.listed_mib)
+    return [owner for owner, mib in zip(split.owners[:MOST_OWNERS], split.mib, strict=False) if mib >= least]
+
+
+def bands(split: MemorySplit, keys: Sequence[str], used_mib: float) -> list[float]:
+    """The MiB of each of these owners, then of all the others, then what no process explains.
+
+    They add up to `used_mib`. The list and the total are read at different moments, so the list is scaled
+    down where it has more.
+    """
+    held = split.by_key()
+    named = [held.get(key, 0.0) for key in keys]
+    parts = [*named, max(split.listed_mib - sum(named), 0.0)]
+    if split.listed_mib > used_mib:
+        return [*(part * used_mib / split.listed_mib for part in parts), 0.0]
+    return [*parts, used_mib - split.listed_mib]
+
+
+def unexplained_mib(gpu: Gpu) -> float | None:
+    """The memory in use that no listed process accounts for."""
+    if gpu.memory_used_mib is None:
+        return None
+    return max(gpu.memory_used_mib - sum(process.memory_mib or 0 for process in gpu.processes), 0.0)
+
+
+class SplitTrack:
+    """The changes of one GPU's split. Older ones are thinned, so that a day takes bounded memory."""
+
+    def __init__(self) -> None:
+        self.changes: list[SplitChange] = []
+
+    def __deepcopy__(self, _: object) -> "SplitTrack":
+        twin = SplitTrack()
+        twin.changes = self.changes.copy()  # each change is immutable
+        return twin
+
+    def add(self, now: float, split: MemorySplit) -> None:
+        if self.changes:
+            last = self.changes[-1].split
+            if split == last:
+                return
+            if split.owners == last.owners:  # so that they share the names
+                split = split._replace(owners=last.owners)
+        self.changes.append(SplitChange(now, split))
+        if len(self.changes) > _MOST_CHANGES:
+            self._thin(now)
+
+    def _thin(self, now: float) -> None:
+        buckets: dict[tuple[int, int], list[SplitChange]] = {}
+        for change in self.changes:
+            size = next((size for age, size in _THINNING if now - change.at <= age), 0)
+            buckets.setdefault((size, int(change.at // size) if size else 0), []).append(change)
+        self.changes = [
+            change
+            for (size, _), bucket in buckets.items()
+            for change in (peak_and_last(bucket) if size > 1 else bucket[-1:])
+        ]
+
+
+def peak_and_last(changes: Sequence[SplitChange]) -> list[SplitChange]:
+    """What stands for a run of changes: the fullest, and the one that held on afterwards."""
+    peak = max(reversed(changes), key=lambda change: change.split.listed_mib)
+    return [peak] if peak is changes[-1] else [peak, changes[-1]]
+
+
+def split_columns(
+    changes: Sequence[SplitChange], start: float, step: float, columns: int
+) -> list[MemorySplit]:
+    """The fullest split in each of `columns` stretches of `step` seconds, as the chart keeps peaks."""
+    edges = [bisect.bisect_left(changes, start + n * step, key=_AT) for n in range(columns)]
+    splits = []
+    for column, (first, stop) in enumerate(zip(edges, [*edges[1:], len(changes)], strict=True)):
+        # The one from before counts unless it was replaced by the column's first sample.
+        if first and (first == stop or changes[first].at - (start + column * step) > _USUAL_INTERVAL_S):
+            first -= 1
+        inside = (change.split for change in changes[first:stop])
+        splits.append(max(inside, key=_LISTED, default=MemorySplit()))
+    return splits
