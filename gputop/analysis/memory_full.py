@@ -123,44 +123,39 @@ class _MemoryWatch:
 
     def _fill(self, used_mib: float, total_mib: float, look: _Look) -> list[Filled]:
         split = memory_split(look.processes, _EVERYONE)
-        alone = (
-            split.owners[0]
-            if split.owners and is_full(split.mib[0] + _SLACK * total_mib, total_mib)
-            else None
-        )
-        if self._full is None or (
-            alone and alone.title.startswith(_PREALLOCATE) and self._is_new(alone, look)
-        ):
-            self._server = alone and alone.key
+        alone = bool(split.owners) and is_full(split.mib[0] + _SLACK * total_mib, total_mib)
+        leap_mib = limits.FULL_LEAP_SHARE * total_mib
+        # One leap since the sample before says more than all that happened in the last minute.
+        earlier = self._before if _grower(split, self._before)[0] > leap_mib else self._older
+        grown_mib, grower = _grower(split, earlier)
+        is_starting = alone and grown_mib > leap_mib and split.owners[0].title.startswith(_PREALLOCATE)
+        if self._full is None or is_starting:
+            self._server = split.owners[0].key if alone else None
             return []
         self._server = None
-        text = f"{self._subject} is {min(used_mib / total_mib, 1):.0%} full{_holders(split, used_mib, total_mib)}"
-        # One leap since the sample before says more than all that happened in the last minute.
-        for earlier, least in ((self._before, limits.FULL_LEAP_SHARE * total_mib), (self._older, 0)):
-            then = memory_split(earlier.processes, _EVERYONE).by_key()
-            growth = [
-                (mib - then.get(one.key, 0), one) for one, mib in zip(split.owners, split.mib, strict=True)
-            ]
-            grown, grower = max(growth, key=lambda pair: pair[0], default=(0, None))
-            if grown > least:
-                span = format_time(max(round(look.at - earlier.at), 1))
-                return [Filled(f"{text}. {grower} grew by {format_reading(grown, 'MiB')} in {span}", grower)]
-        return [Filled(text, None)]
-
-    def _is_new(self, owner: Owner, look: _Look) -> bool:
-        """Whether it has only just taken its memory, and has not crept up to the limit."""
-        then = memory_split(self._older.processes, _EVERYONE).by_key().get(owner.key, 0)
-        return then < memory_split(look.processes).mib[0] * (1 - limits.FULL_LEAP_SHARE)
+        text = f"{self._subject} is {min(used_mib / total_mib, 1):.0%} full: "
+        text += _holders(split, used_mib - split.listed_mib, leap_mib)
+        if grower:
+            span = format_time(max(round(look.at - earlier.at), 1))
+            text += f". {grower} grew by {format_reading(grown_mib, 'MiB')} in {span}"
+        return [Filled(text, grower)]
 
 
-def _holders(split: MemorySplit, used_mib: float, total_mib: float) -> str:
+def _grower(split: MemorySplit, earlier: _Look) -> tuple[float, Owner | None]:
+    """The most MiB that an owner has gained since then, and who."""
+    then = memory_split(earlier.processes, _EVERYONE).by_key()
+    gains = [(mib - then.get(one.key, 0), one) for one, mib in zip(split.owners, split.mib, strict=True)]
+    return max((gain for gain in gains if gain[0] > 0), key=lambda gain: gain[0], default=(0, None))
+
+
+def _holders(split: MemorySplit, unexplained_mib: float, least_mib: float) -> str:
     parts = [
         f"{owner}{_pid(owner)} holds {format_reading(mib, 'MiB')}"
         for owner, mib in zip(split.owners[:_NAMED], split.mib, strict=False)
     ]
-    if (unexplained := used_mib - split.listed_mib) > limits.FULL_LEAP_SHARE * total_mib:
-        parts.append(f"no listed process explains {format_reading(unexplained, 'MiB')}")
-    return ": " + ", ".join(parts)
+    if unexplained_mib > least_mib:
+        parts.append(f"no listed process explains {format_reading(unexplained_mib, 'MiB')}")
+    return ", ".join(parts)
 
 
 def _pid(owner: Owner) -> str:

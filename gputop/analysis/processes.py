@@ -30,8 +30,8 @@ class _WatchedProcess:
     """One process's peak, growth and rest, and whether its start has been announced."""
 
     __slots__ = (
-        "announce_by", "given", "growth", "idle_since", "known", "mib", "peak", "rate", "result", "seen_working",
-        "valid_until",
+        "announce_by", "given", "growth", "idle_since", "known", "mib", "peak", "rate", "result",
+        "seen_working", "valid_until",
     )  # fmt: skip
 
     def __init__(self, process: Process, announce_by: float | None) -> None:

@@ -76,7 +76,5 @@ def _say_what_is_missing(snapshot: Snapshot) -> None:
         warn("this is the demo, so the processes are simulated.")
     if snapshot.error is not None:
         warn(f"{snapshot.host} cannot be read: {error_cause(snapshot)}")
-    elif unlisted := unlisted_gpus(snapshot):
-        warn(
-            f"the processes of GPU {number_ranges(unlisted)} of {snapshot.host} are unknown. See `gputop status`."
-        )
+    elif unlisted := number_ranges(unlisted_gpus(snapshot)):
+        warn(f"GPU {unlisted} of {snapshot.host} may run processes that are not listed. See `gputop status`.")

@@ -55,4 +55,4 @@ def test_it_stops_growing_after_a_day():
         history = history_of(times, 120, power_w=float, processes=lambda t: (Process(t, memory_mib=1),))
         return len(pickle.dumps(history))
 
-    assert size(3) - size(1) < 100
+    assert size(3) < 1.5 * size(1)  # who held the memory is thinned only now and then

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import signal
 
 import pytest
@@ -21,12 +22,29 @@ def test_it_is_worth_watching_from_the_first_second_on():
     snapshots = watch(420)
     assert {gpu.state for gpu in snapshots[0].gpus} == {"busy", "stalled", "light", "parked", "hot", "free"}
     events = [event for snapshot in snapshots for event in snapshot.events]
-    assert {event.kind for event in events} == {"state", "xid", "process_start", "process_end"}
+    assert {event.kind for event in events} == {"state", "xid", "process_start", "process_end", "memory_full"}
     assert any(event.text.startswith("Now stalled") for event in events)
     processes = [process for gpu in snapshots[30].gpus for process in gpu.processes]
     assert [process.user for process in processes if process.memory_growth_mib_s] == ["vision"]
     assert DemoSource.user in {process.user for process in processes}
     assert snapshots[:20] == watch(20)
+
+
+def test_a_neighbour_fills_a_gpu_and_the_job_that_leaks_there_dies():
+    full, end = [e.text for snapshot in watch(70) for e in snapshot.events if "full" in e.text]
+    assert re.match(r"Memory is 9\d% full: vision's train_vit.py .*\. intern's sample.py grew by", full)
+    assert re.match(r"PID \d+ \(vision\) ended while the GPU was full", end)
+
+
+def test_a_rank_that_is_stopped_stalls_the_other_until_it_continues():
+    demo = DemoSource(gpus="0-1")
+    rank = demo.sample_at(0).gpus[1].processes[0]
+    demo.signal(rank, signal.SIGUSR1)
+    demo.signal(rank, signal.SIGSTOP)
+    waiting, stopped = demo.sample_at(1).gpus
+    assert (waiting.tensor_activity, stopped.utilization, stopped.processes[0].status) == (0, 0, "stopped")
+    demo.signal(rank, signal.SIGCONT)
+    assert all(gpu.tensor_activity > 40 for gpu in demo.sample_at(2).gpus)
 
 
 def test_its_figures_are_possible_and_complete_for_days():
@@ -70,7 +88,7 @@ def test_a_signal_ends_the_simulated_job_which_comes_back_as_another():
     process = demo.sample_at(0).gpus[1].processes[0]
     assert ("RANK", "1") in demo.details(process).variables
     demo.signal(process, signal.SIGTERM)
-    assert [gpu.processes for gpu in demo.sample_at(1).gpus] == [(), ()]
+    assert [[one.rank for one in gpu.processes] for gpu in demo.sample_at(1).gpus] == [[None], [None]]
     assert demo.sample_at(60).gpus[1].processes[0].pid != process.pid
     with pytest.raises(GputopError, match="ended"):
         demo.signal(process, signal.SIGKILL)

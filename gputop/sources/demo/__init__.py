@@ -1,5 +1,6 @@
 """A simulated 8-GPU node. It is pure Python, and touches no driver and no process."""
 
+import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -59,4 +60,4 @@ class DemoSource(HostSource):
         return self._node.details(process)
 
     def signal(self, process: Process, number: int) -> None:
-        self._node.end(process)
+        self._node.signal(process, signal.Signals(number).name)

@@ -12,10 +12,13 @@ POWER_RANGE_W = (200.0, 700.0)
 _IDLE_W, _AIR_C, _THROTTLE_C = 72, 28, 85
 _THROTTLED_MHZ = 1755
 _COOLING_S = 8
+_TOTAL_MIB, _RESERVED_MIB, _SLACK_MIB = 81559, 480, 100
 
 
 class Card:
-    def __init__(self, index: int, *, dusty: bool) -> None:
+    def __init__(self, index: int, *, dusty: bool, hidden_mib: float) -> None:
+        self._hidden_mib = hidden_mib
+        self.room_mib = _TOTAL_MIB - _RESERVED_MIB - hidden_mib - _SLACK_MIB
         self.lock: Lock | None = None
         self._celsius_per_watt = 0.114 if dusty else 0.061 + 0.002 * (index % 3)
         self._temperature: float | None = None
@@ -24,8 +27,8 @@ class Card:
             index,
             uuid=f"GPU-{uuid.UUID(int=random.Random(index).getrandbits(128), version=4)}",
             name="NVIDIA H100 80GB HBM3",
-            memory_total_mib=81559,
-            memory_reserved_mib=480,
+            memory_total_mib=_TOTAL_MIB,
+            memory_reserved_mib=_RESERVED_MIB,
             clock_max_mhz=CLOCKS_MHZ[-1],
             memory_clock_mhz=2619,
             pstate=0,
@@ -65,7 +68,7 @@ class Card:
             tensor_activity=round(load.tensor * noise),
             dram_activity=round(dram),
             memory_utilization=round(1.12 * dram),
-            memory_used_mib=sum(process.memory_mib or 0 for process in processes) + 9 * len(processes),
+            memory_used_mib=self._hidden_mib + sum(9 + (process.memory_mib or 0) for process in processes),
             power_w=round(watts, 1),
             power_limit_w=self.power_limit_w,
             energy_j=round(self._energy_j, 1),

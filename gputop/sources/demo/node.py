@@ -8,10 +8,11 @@ from gputop.errors import GputopError
 from gputop.model import Gpu, Process, Snapshot, changed
 from gputop.sources import ProcessDetails
 from gputop.sources.demo.card import Card
-from gputop.sources.demo.job import Job
+from gputop.sources.demo.job import SimulatedJob
 from gputop.sources.demo.workloads import IDLE, WORKLOADS, Load
 
 _GPUS, _DUSTY_GPU, _CORES = 8, 6, 32
+_HIDDEN_MIB = {3: 2600}  # by GPU: held in a container whose processes the driver does not list
 _SEED = 17
 
 
@@ -19,9 +20,12 @@ class Node:
     """Safe to use from any thread."""
 
     def __init__(self, start_time: float) -> None:
-        self.cards = [Card(index, dusty=index == _DUSTY_GPU) for index in range(_GPUS)]
+        self.cards = [
+            Card(index, dusty=index == _DUSTY_GPU, hidden_mib=_HIDDEN_MIB.get(index, 0))
+            for index in range(_GPUS)
+        ]
         self.mutex = threading.Lock()
-        self._jobs = [Job(workload, number, start_time) for number, workload in enumerate(WORKLOADS)]
+        self._jobs = [SimulatedJob(workload, number, start_time) for number, workload in enumerate(WORKLOADS)]
         self._random = random.Random(_SEED)
         self._start_time = start_time
         self._now = 0.0
@@ -38,8 +42,11 @@ class Node:
             before, self._now = self._now, max(seconds, self._now)
             ended = [job.workload for job in self._jobs if job.advance(before, self._now)]
             xids = {workload.gpus[0]: (workload.last_xid,) for workload in ended if workload.last_xid}
+            for card in self.cards:
+                self._end_what_does_not_fit(card)
             running = [job for job in self._jobs if job.is_running(self._now)]
-            gpus = [self._read(card, running, self._now - before) for card in self.cards]
+            noise = self._noise()
+            gpus = [self._read(card, running, self._now - before, noise) for card in self.cards]
             cores = sum(len(job.workload.gpus) * (1 + 0.6 * job.workload.workers) for job in running)
             return Snapshot(
                 host="demo",
@@ -67,27 +74,37 @@ class Node:
             job, rank = self._find(process)
             return job.details(rank)
 
-    def end(self, process: Process) -> None:
-        """Its whole job ends, as a launcher ends the other ranks."""
+    def signal(self, process: Process, name: str) -> None:
+        """A signal that ends a process ends its whole job, as a launcher ends the other ranks."""
         with self.mutex:
-            self._find(process)[0].end(self._now)
+            job, rank = self._find(process)
+            if name == "SIGSTOP":
+                job.stopped.add(rank)
+            elif name == "SIGCONT":
+                job.stopped.discard(rank)
+            elif name not in ("SIGUSR1", "SIGUSR2"):  # the simulated jobs handle these
+                job.end(self._now)
 
-    def _find(self, process: Process) -> tuple[Job, int]:
+    def _find(self, process: Process) -> tuple[SimulatedJob, int]:
         for job in self._jobs:
             if job.is_running(self._now) and (rank := job.rank_of(process)) is not None:
                 return job, rank
         raise GputopError(f"process {process.pid} has already ended.")
 
-    def _read(self, card: Card, running: list[Job], seconds: float) -> Gpu:
-        total, processes, index = IDLE, [], card.identity.index
-        for job in running:
-            if index in job.workload.gpus:
-                load, mib = job.demand(self._now)
-                total = Load(*map(sum, zip(total, load, strict=True)))
-                processes.append(
-                    job.process(job.workload.gpus.index(index), mib, load.utilization, self._noise())
-                )
-        return card.run(total, tuple(processes), seconds, self._noise())
+    def _read(self, card: Card, running: list[SimulatedJob], seconds: float, noise: float) -> Gpu:
+        found = [pair for job in running for pair in job.on_gpu(card.identity.index, self._now, noise)]
+        total = Load(*map(sum, zip(IDLE, *(load for load, _ in found), strict=True)))
+        return card.run(total, tuple(process for _, process in found), seconds, self._noise())
+
+    def _end_what_does_not_fit(self, card: Card) -> None:
+        """The largest job on a card runs out of memory."""
+        held = {
+            job: sum(process.memory_mib or 0 for _, process in job.on_gpu(card.identity.index, self._now, 1))
+            for job in self._jobs
+            if job.is_running(self._now) and card.identity.index in job.workload.gpus
+        }
+        if sum(held.values()) > card.room_mib:
+            max(held, key=held.__getitem__).end(self._now)
 
     def _noise(self) -> float:
         return self._random.uniform(0.97, 1.03)

@@ -28,14 +28,14 @@ _TRAINING = Load(97, 86, 52, 41, 545, 420)
 _ALL_REDUCING = _TRAINING._replace(nvlink_mib_s=21000)
 _DECODING = Load(95, 64, 10, 72, 345, 35)
 _STARVED = Load(26, 20, 10, 8, 145, 900)
-_HUNG = Load(100, 6, 0, 0, 61)
+HUNG = Load(100, 6, 0, 0, 61)
 
 # From a job's age in seconds to its load and its memory in MiB.
 Behaviour = Callable[[float], tuple[Load, float]]
 
 
 class Workload(NamedTuple):
-    """A job that is submitted again whenever it ends. `{run}` and `{rank}` are filled into its command."""
+    """A job that is submitted again whenever it ends. `{run}` is filled into its command."""
 
     user: str
     command: str
@@ -50,6 +50,10 @@ class Workload(NamedTuple):
     cpu_percent: float = 100
     ram_mib: float = 6000
     last_xid: int | None = None  # how it dies
+    label: str | None = None
+    stray_mib: float = 0  # what each rank but the first holds on the first one's GPU
+    odd_rank: int | None = None  # the one that rests while the others hang
+    stopped: bool = False  # as by Ctrl-Z
 
 
 def _start_up(age: float, load: Load, mib: float) -> tuple[Load, float]:
@@ -59,16 +63,16 @@ def _start_up(age: float, load: Load, mib: float) -> tuple[Load, float]:
 def _pretrain(age: float) -> tuple[Load, float]:
     saving = age % 75 > 71
     load = _LOADING if saving else _ALL_REDUCING.times(0.96 + 0.04 * math.sin(age / 2))
-    return _start_up(age, load, 71780 if saving else 71200)
+    return _start_up(age, load, 55900 if saving else 52400)
 
 
 def _finetune(age: float) -> tuple[Load, float]:
-    return _start_up(age, _TRAINING.times(0.9) if age < 70 else _HUNG, 55300)
+    return _start_up(age, _TRAINING.times(0.9) if age < 70 else HUNG, 31300)
 
 
 def _serve(age: float) -> tuple[Load, float]:
     demand = 0.85 + 0.1 * math.sin(age / 7) + 0.05 * math.sin(age / 1.9)
-    return _start_up(age, _DECODING.times(demand), 70400)
+    return _start_up(age, _DECODING.times(demand), 66400)
 
 
 def _embed(age: float) -> tuple[Load, float]:
@@ -76,11 +80,23 @@ def _embed(age: float) -> tuple[Load, float]:
 
 
 def _leak(age: float) -> tuple[Load, float]:
-    return _start_up(age, _STARVED.times(1 + 0.7 * math.sin(age * 1.3 + 2)), 14000 + 320 * (age // 2))
+    return _start_up(age, _STARVED.times(1 + 0.7 * math.sin(age * 1.3 + 2)), 36000 + 320 * (age // 2))
 
 
 def _notebook(age: float) -> tuple[Load, float]:
     return _start_up(age, _TRAINING.times(0.7) if 100 < age % 180 < 125 else IDLE, 40100)
+
+
+def _cells(age: float) -> tuple[Load, float]:
+    return _start_up(age, IDLE, (6100, 11800, 18400, 18400, 9300)[int(age // 22) % 5])
+
+
+def _sample(age: float) -> tuple[Load, float]:
+    return _start_up(age, _STARVED.times(0.3), 30000)
+
+
+def _chat(age: float) -> tuple[Load, float]:
+    return _start_up(age, IDLE, 6900)
 
 
 def _forgotten(age: float) -> tuple[Load, float]:
@@ -96,25 +112,34 @@ def _evaluate(age: float) -> tuple[Load, float]:
 
 
 _TORCH = "/opt/conda/bin/python"
+_KERNEL = _TORCH + " -m ipykernel_launcher -f kernel-"
 # fmt: off
 WORKLOADS = (
-    Workload(VIEWER, _TORCH + " pretrain.py --config 7b.yaml --rank {rank}", "/home/ml/llm", "slurm", (0, 1),
-             _pretrain, age_s=15_120, workers=8, ram_mib=21_400),
-    Workload("nlp", _TORCH + " finetune.py --lora --seed {run}", "/home/nlp/sft", "slurm", (2,),
-             _finetune, age_s=95, lasts_s=190, pause_s=8, workers=4, ram_mib=12_800),
-    Workload("serve", "vllm serve llama-70b --port 8000", "/srv", "docker", (3,),
-             _serve, age_s=530_000, workers=2, cpu_percent=140, ram_mib=9300),
-    Workload("serve", "python embed_server.py --port 8001", "/srv", "docker", (3,),
-             _embed, age_s=529_000, cpu_percent=12, ram_mib=2100),
-    Workload("vision", _TORCH + " train_vit.py --num-workers 0", "/home/vision/vit", "slurm", (4,),
-             _leak, age_s=30, lasts_s=418, pause_s=15),
-    Workload("vision", _TORCH + " -m ipykernel_launcher -f kernel-3f2a.json", "/home/vision", "shell", (5,),
-             _notebook, age_s=180_000, pause_s=120, cpu_percent=0, ram_mib=15_900),
-    Workload("intern", "python3 -i explore.py", "/home/intern", "shell", (5,),
-             _forgotten, age_s=26_000, pause_s=300, cpu_percent=0, ram_mib=1700),
-    Workload(VIEWER, _TORCH + " sweep.py --trial {run}", "/home/ml/sweep", "slurm", (6,),
-             _trial, age_s=125, lasts_s=150, pause_s=12, workers=4),
+    Workload(VIEWER, _TORCH + " -u pretrain.py --config 7b.yaml", "/home/ml/llm", "slurm", (0, 1), _pretrain,
+             age_s=15_120, workers=8, ram_mib=21_400, label="torchrun pretrain.py", stray_mib=520),
+    Workload("nlp", _TORCH + " -u finetune.py --lora --seed {run}", "/home/nlp/sft", "slurm", (2, 5),
+             _finetune, age_s=95, lasts_s=190, pause_s=8, workers=4, ram_mib=12_800,
+             label="accelerate finetune.py", odd_rank=1),
+    Workload("serve", "VLLM::EngineCore", "/srv", "docker", (3,), _serve,
+             age_s=530_000, cpu_percent=140, ram_mib=9300, label="vllm Llama-3.1-70B :8000"),
+    Workload("serve", "python embed_server.py --port 8001", "/srv", "docker", (3,), _embed,
+             age_s=529_000, cpu_percent=12, ram_mib=2100),
+    Workload("vision", _TORCH + " train_vit.py --num-workers 0", "/home/vision/vit", "slurm", (4,), _leak,
+             age_s=30, pause_s=15),
+    Workload("vision", _KERNEL + "3f2a.json", "/home/vision", "shell", (5,), _notebook,
+             age_s=180_000, pause_s=120, cpu_percent=0, ram_mib=15_900, label="notebook attn_maps.ipynb"),
+    Workload("intern", "python3 -i explore.py", "/home/intern", "shell", (5,), _forgotten,
+             age_s=26_000, pause_s=300, cpu_percent=0, ram_mib=1700, stopped=True),
+    Workload(VIEWER, _TORCH + " sweep.py --trial {run}", "/home/ml/sweep", "slurm", (6,), _trial,
+             age_s=125, lasts_s=150, pause_s=12, workers=4),
     Workload("nlp", _TORCH + " evaluate.py --checkpoint step-{run}000", "/home/nlp/sft", "slurm", (7,),
              _evaluate, age_s=-8, lasts_s=34, pause_s=75, workers=1, last_xid=31),
+    # It fills GPU 4, so that the job that leaks there runs out of memory.
+    Workload("intern", _TORCH + " sample.py --batch 512", "/home/intern", "shell", (4,), _sample,
+             age_s=-45, lasts_s=34, pause_s=130),
+    Workload(VIEWER, _KERNEL + "91c4.json", "/home/ml/llm", "shell", (0,), _cells,
+             age_s=7000, pause_s=120, cpu_percent=2, ram_mib=5200, label="notebook evals.ipynb"),
+    Workload(VIEWER, "ollama runner --model /srv/ollama/blobs/sha256-667b0c19", "/srv", "shell", (1,), _chat,
+             age_s=2400, pause_s=120, cpu_percent=0, ram_mib=900, label="ollama llama3.1:8b :11434"),
 )
 # fmt: on
