@@ -114,8 +114,12 @@ def total(figures: Iterable[float | None]) -> float | None:
 
 
 def process_name(process: Process) -> str | None:
-    """Its label, or else its command without the program's folder."""
-    return process.label or (process.command and short_command(process.command))
+    """Its label, or else its command. A label that ends in its script is followed by the arguments."""
+    label, command = process.label, process.command
+    if not (label and command):
+        return label or (command and short_command(command))
+    script, space, arguments = without_python(command).partition(" ")
+    return label + space + arguments if label.endswith(f" {script}") else label
 
 
 def title(process: Process) -> str:

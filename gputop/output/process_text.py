@@ -25,7 +25,7 @@ def unnamed(process: Process) -> str:
 
 def member_name(process: Process, job: Job) -> str:
     """Beneath its job's row, a process shows what that row does not: its own command, or another label."""
-    if process.label and process.label != job.name:
+    if process.label and process.label != job.first.label:
         return process.label
     return without_python(process.command) if process.command else unnamed(process)
 

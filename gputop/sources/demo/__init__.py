@@ -60,4 +60,4 @@ class DemoSource(HostSource):
         return self._node.details(process)
 
     def signal(self, process: Process, number: int) -> None:
-        self._node.signal(process, signal.Signals(number).name)
+        self._node.signal(process, next((one.name for one in signal.Signals if one == number), ""))

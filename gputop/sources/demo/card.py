@@ -63,7 +63,7 @@ class Card:
         return changed(
             self.identity,
             utilization=min(100, round(load.utilization)),
-            sm_activity=round(load.sm * noise),
+            sm_activity=min(100, round(load.sm * noise)),
             sm_occupancy=round(0.36 * load.sm * noise),
             tensor_activity=round(load.tensor * noise),
             dram_activity=round(dram),
