@@ -63,7 +63,7 @@ def _start_up(age: float, load: Load, mib: float) -> tuple[Load, float]:
 def _pretrain(age: float) -> tuple[Load, float]:
     saving = age % 75 > 71
     load = _LOADING if saving else _ALL_REDUCING.times(0.96 + 0.04 * math.sin(age / 2))
-    return _start_up(age, load, 55900 if saving else 52400)
+    return _start_up(age, load, 61900 if saving else 58400)
 
 
 def _finetune(age: float) -> tuple[Load, float]:
@@ -72,7 +72,7 @@ def _finetune(age: float) -> tuple[Load, float]:
 
 def _serve(age: float) -> tuple[Load, float]:
     demand = 0.85 + 0.1 * math.sin(age / 7) + 0.05 * math.sin(age / 1.9)
-    return _start_up(age, _DECODING.times(demand), 66400)
+    return _start_up(age, _DECODING.times(demand), 57300)
 
 
 def _embed(age: float) -> tuple[Load, float]:
@@ -88,7 +88,7 @@ def _notebook(age: float) -> tuple[Load, float]:
 
 
 def _cells(age: float) -> tuple[Load, float]:
-    return _start_up(age, IDLE, (6100, 11800, 18400, 18400, 9300)[int(age // 22) % 5])
+    return _start_up(age, IDLE, (4100, 9800, 14100, 14100, 6300)[int(age // 22) % 5])
 
 
 def _sample(age: float) -> tuple[Load, float]:
