@@ -50,7 +50,9 @@ class SnapshotFile:
     def __iter__(self) -> Iterator[Snapshot]:
         with self._named():
             if isinstance(self._content, Log):
-                yield from self._of_log(self._content)
+                snapshots = self._of_log(self._content)
+                is_cut = self._period.since != EVERYTHING.since
+                yield from without_earlier_peaks(snapshots) if is_cut else snapshots
             elif span := self._content.span():
                 yield from self._of_recordings(self._content, *span)
 

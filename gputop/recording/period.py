@@ -93,7 +93,7 @@ def within(snapshots: Iterable[Snapshot], since: float, until: float) -> Iterato
 
 
 def without_earlier_peaks(snapshots: Iterable[Snapshot]) -> Iterator[Snapshot]:
-    """For snapshots from the middle of a recording, where a process's peak may date from before them."""
+    """For snapshots from the middle of a file, where a process's peak may date from before them."""
     peaks: dict[tuple[str, int], _EarlierPeaks] = {}
     for snapshot in snapshots:
         gpus = []

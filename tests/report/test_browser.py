@@ -65,7 +65,7 @@ def test_it_zooms_on_one_axis_keeps_text_as_text_and_charts_a_log_with_no_times(
         page.reload()
         page.wait_for_selector(".scatterlayer .trace", state="attached")
         assert span(page) == [1, 30]
-        (tmp_path / "dmon.log").write_text("# gpu pwr\n" + "0 100\n0 0\n" * 4000)
+        (tmp_path / "dmon.log").write_text("power.draw\n" + "100\n0\n" * 4000)
         write_page(tmp_path / "dmon.log", tmp_path / "page.html")
         page.reload()
         page.wait_for_selector(".scatterlayer .trace", state="attached")
