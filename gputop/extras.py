@@ -11,12 +11,14 @@ _INSTALLERS = {"pipx_metadata.json": "pipx install --force", "uv-receipt.toml": 
 
 
 def require(module: str, *, extra: str, needed_by: str) -> None:
-    """The advice names a clone, since `gputop` on PyPI is someone else's."""
+    """Raises an error that says how to install the module, if it is missing."""
     try:
         importlib.import_module(module)
     except ImportError:
-        used = (how for mark, how in _INSTALLERS.items() if os.path.exists(os.path.join(sys.prefix, mark)))
-        raise GputopError(
-            f"{needed_by} needs {module.replace('_', '-')}. "
-            f"In your clone of gputop, run: {next(used, 'pip install')} '.[{extra}]'"
-        ) from None
+        raise GputopError(f"{needed_by} needs {module.replace('_', '-')}. {how_to_install(extra)}") from None
+
+
+def how_to_install(extra: str) -> str:
+    """The advice names a clone, since `gputop` on PyPI is someone else's."""
+    used = (how for mark, how in _INSTALLERS.items() if os.path.exists(os.path.join(sys.prefix, mark)))
+    return f"In your clone of gputop, run: {next(used, 'pip install')} '.[{extra}]'"

@@ -26,6 +26,11 @@ _SECRETS = (
     rf"((?:authorization|{_PHRASE}|-token): *(?:(?:bearer|basic|token) +)?)[^\s'\"]+",  # in a header
     r"(://[^\s/:@]*:)[^\s/]+(?=@)",
 )
+# Code also has `key = "…"`, `key: str = "…"`, `env["KEY"] = "…"`, `getenv("KEY", "…")` and bare tokens.
+_IN_SOURCE = (
+    rf"""({_NAME}["']?\]?(?: *: *\w+)? *(?:==|:?=|[,:]) *)[bfru]{{0,2}}(?:"{{3}}.*|'{{3}}.*|{_QUOTED})""",
+    r"""(["'])(?:hf_|sk-|gh[pousr]_|github_pat_|xox[abp]-|AKIA)[\w-]{12,}""",
+)
 _WORTH_A_LOOK = re.compile("pass|key|token|secret|credential|auth|pw|sig|@", re.IGNORECASE)
 _AROUND_A_CUT = re.compile(rf"(?<!\S)\S*\.\.\.\S*{_MORE_WORDS}")
 
@@ -41,3 +46,10 @@ def mask(command: str, *, shortened: bool = False) -> str:
         for secret in _SECRETS:
             command = re.sub(secret, rf"\1{MASK}", command, flags=re.IGNORECASE)
     return command
+
+
+def mask_source(line: str) -> str:
+    """A line of Python with its secrets hidden: `token = "abc"` becomes `token = ***`."""
+    for secret in _IN_SOURCE:
+        line = re.sub(secret, rf"\1{MASK}", line, flags=re.IGNORECASE)
+    return mask(line)

@@ -8,8 +8,8 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from gputop.errors import GputopError, UsageError
 from gputop.model import Gpu
@@ -41,20 +41,41 @@ def check_visible(gpus: Sequence[Gpu], all_gpus: Sequence[Gpu]) -> None:
             )
 
 
+class Child(Protocol):
+    """What RunningCommand needs of a started command. `subprocess.Popen` has it."""
+
+    pid: int
+
+    def wait(self) -> int: ...
+
+    def send_signal(self, number: int, /) -> None: ...
+
+
+Spawner = Callable[[list[str], dict[str, str]], Child]  # from a command and its environment; raises OSError
+
+
+def spawn_directly(command: list[str], environment: dict[str, str]) -> Child:
+    # Our own files close on exec. Those that the shell gave us, such as <(...), are the command's.
+    return subprocess.Popen(command, env=environment, close_fds=False)
+
+
 class RunningCommand:
     """A started command. Until `wait` has seen it end, signals meant to end us go to it instead.
 
     Create it and wait for it on the main thread. `received` is the last such signal, if any.
     """
 
-    def __init__(self, command: Sequence[str], gpus: Sequence[Gpu] | None = None) -> None:
+    def __init__(
+        self, command: Sequence[str], gpus: Sequence[Gpu] | None = None, spawn: Spawner = spawn_directly
+    ) -> None:
         self.received: int | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Child | None = None
+        self._status = 0
         self._ended = threading.Event()
         self._handlers: dict[int, Any] = {}
         self._catch_signals()
         try:
-            process = _start(list(command), _environment(gpus))
+            process = _start(list(command), _environment(gpus), spawn)
         except BaseException:
             self._release_signals()
             raise
@@ -73,16 +94,15 @@ class RunningCommand:
         if self._process is None or not self._ended.is_set():
             return None
         self._release_signals()
-        status = self._process.returncode
-        return 128 - status if status < 0 else status
+        return 128 - self._status if self._status < 0 else self._status
 
     def signal(self, number: int) -> None:
         """Sends the command a signal, unless it has ended."""
         if self._process:
             self._process.send_signal(number)
 
-    def _reap(self, process: "subprocess.Popen[bytes]") -> None:
-        process.wait()
+    def _reap(self, process: Child) -> None:
+        self._status = process.wait()
         self._ended.set()
 
     def _wait_and_relay(self, timeout: float | None) -> None:
@@ -150,15 +170,14 @@ def _cuda_names(gpu: Gpu) -> list[str]:
     return [part.uuid for part in gpu.mig if part.uuid.startswith(given)] or [gpu.uuid or str(gpu.index)]
 
 
-def _start(command: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+def _start(command: list[str], environment: dict[str, str], spawn: Spawner) -> Child:
     program = command[0]
     try:
-        # Our own files close on exec. Those that the shell gave us, such as <(...), are the command's.
-        return subprocess.Popen(command, env=environment, close_fds=False)
+        return spawn(command, environment)
     except OSError as error:
         path = shutil.which(program)
         if error.errno == errno.ENOEXEC and path:  # a script with no #! line
-            return _start(["/bin/sh", path, *command[1:]], environment)
+            return _start(["/bin/sh", path, *command[1:]], environment, spawn)
         if error.errno == errno.ENOENT or not program:
             what = "the interpreter on its #! line was not found" if path else "command not found"
             raise NotFoundError(f"cannot run {program!r}: {what}. Check the name, and PATH.") from None

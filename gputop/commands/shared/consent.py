@@ -56,8 +56,13 @@ def _offer_sudo(refusal: Refusal) -> None:
     if not _can_ask():
         raise GputopError(f"{refusal} To start the controller alone as root, add --sudo.")
     warn(str(refusal))
-    if _ask("Start the controller, and nothing else, through sudo? [y/N] ") not in ("y", "yes"):
+    if not agrees("Start the controller, and nothing else, through sudo?"):
         raise GputopError("nothing was changed.")
+
+
+def agrees(question: str) -> bool:
+    """Whether the user answers yes. Without a terminal nobody is asked, and the answer is no."""
+    return _can_ask() and _ask(f"{question} [y/N] ") in ("y", "yes")
 
 
 def _can_ask() -> bool:
