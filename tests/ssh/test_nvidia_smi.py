@@ -74,6 +74,14 @@ def test_it_reads_gpus_and_their_owners_and_never_counts_as_down(stream, bare):
     assert (gone.user, gone.command, gone.kind) == (None, "...org/Xorg", "graphics")
 
 
+def test_the_fleet_screen_says_so(ssh, bare, terminal):
+    ssh.host("a", f'PATH={bare.path}; exec sh -c "$3"')
+    screen = terminal(None, "--ssh", "a", "--remote-command", "/nowhere/gputop", size=(140, 30))
+    screen.see(r"a +b f +1 .* \[nvidia-smi\] \w+ python train\.py")
+    screen.type("\r")
+    screen.see(r"gputop  a .* on nvidia-smi[\s\S]*5200 .*python train\.py --lr 600")
+
+
 def test_the_table_serves_alone_when_the_driver_refuses_the_query(stream, bare):
     bare.prints('Field "fan.speed" is not a valid field to query.\n', bare.table)
     gpu = next(stream).gpus[0]

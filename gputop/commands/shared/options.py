@@ -66,7 +66,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--ssh": {
         "metavar": "HOST,...",
         "action": ListFlag,
-        "help": "watch these hosts over SSH, such as node[01-16],other",
+        "help": "watch these hosts over SSH, such as node[01-16],other, or those in @FILE",
     },
     "--remote-command": {"metavar": "TEXT", "help": "how to start gputop on those hosts (default: gputop)"},
     "--prometheus": {"metavar": "URL", "help": "watch the nodes that this Prometheus server scrapes"},

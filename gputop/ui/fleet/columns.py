@@ -133,7 +133,14 @@ def _card(shown: NodeRow, _: int) -> Run:
     return (model_name(names.pop()) if len(names) == 1 else "mixed", theme.PLAIN) if names else MISSING
 
 
-def _note(shown: NodeRow, _: int) -> Run:
+def _note(shown: NodeRow, width: int) -> Line:
+    read_by = shown.row.snapshot.read_by
+    label = f"[{read_by}] " if read_by else ""
+    text, pen = _remark(shown)
+    return [(clip(label, width), theme.FAINT), (clip(text, max(width - len(label), 0)), pen)]
+
+
+def _remark(shown: NodeRow) -> Run:
     row = shown.row
     if shown.odd:
         return f"← {odd_part(shown.odd[0])}; job stalled", theme.ALARM
@@ -147,7 +154,10 @@ _CELLS_HELP = (
     "A letter for each GPU: the first of its state, and a capital for a problem; ? is unknown. "
     "A search dims the GPUs that do not match"
 )
-_NOTE_HELP = "The worst problem, or else who runs what. ← marks the member that differs in a stalled job"
+_NOTE_HELP = (
+    "The worst problem, or else who runs what. ← marks the member that differs in a stalled job. "
+    "[nvidia-smi]: the node has no gputop, so less is known"
+)
 _NODE_HELP = "down: it cannot be read. stale: its figures have stopped"
 FLEET_COLUMNS: list[Column[NodeRow]] = [
     Column("node", "NODE", 6, 0, _name, _NODE_HELP, left=True, gap=0),

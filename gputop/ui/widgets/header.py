@@ -40,6 +40,7 @@ def _facts(snapshot: Snapshot) -> list[tuple[int, Line]]:
     at_least = "≥" * (len(watts) < len(snapshot.gpus))
     facts = [
         (1, "", _cards(snapshot.gpus)),
+        (1, "on ", snapshot.read_by),
         (2, "", at_least + format_power(sum(watts)) if watts else None),
         (3, "CPU ", _percent(snapshot.cpu_percent, 100)),
         (4, "RAM ", _percent(snapshot.ram_used_mib, snapshot.ram_total_mib)),
