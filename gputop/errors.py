@@ -17,3 +17,7 @@ class NoGpuError(GputopError):
     """There is no working driver, or it sees no GPU."""
 
     _exit_status = 3
+
+
+class GputopWarning(UserWarning):
+    """gputop goes on, but on an assumption that the user should check."""

@@ -230,7 +230,12 @@ class Gpu:
     remapped_rows: Annotated[Reading, _errors("Remapped rows", "Memory rows set aside as bad")] = None
     remap_pending: bool | None = None
     remap_failed: bool | None = None
+    recovery_action: str | None = None  # what the driver says it needs: `none`, `reset`, `reboot`...
 
+    asleep: bool = False  # powered down. It has no readings, since taking them would wake it
+    left_alone: bool = False  # idle, and not read for a while so that it can fall asleep
+    compute_mode: str | None = None  # default, exclusive or prohibited
+    mig_enabled: bool | None = None
     mig: tuple[MigInstance, ...] = ()
     lock: Lock | None = None
     processes: tuple[Process, ...] = ()

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from gputop.cuda_order import in_cuda_order
 from gputop.errors import UsageError
 from gputop.model import Gpu, Snapshot, changed
 
@@ -22,14 +23,24 @@ def check_list(text: str) -> str:
     return text
 
 
+def names_a_uuid(text: str) -> bool:
+    """Whether a LIST names a GPU by its UUID, itself or through CUDA_VISIBLE_DEVICES."""
+    if "visible" in text:
+        text += os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    return any(prefix in text for prefix in _UUID_PREFIXES)
+
+
 def select_gpus(text: str, gpus: Sequence[Gpu], *, missing_ok: bool = False) -> list[Gpu]:
-    """The GPUs that a LIST names, in its order. Numbers are nvidia-smi's."""
+    """The GPUs that a LIST names, in its order. Numbers are nvidia-smi's.
+
+    `missing_ok` is for the GPUs of a fleet or a file, about which this host's CUDA knows nothing.
+    """
     chosen: dict[int, Gpu] = {}
     for item in _items(check_list(text)):
         if item == "all":
             found = list(gpus)
         elif item == "visible":
-            found = visible_gpus(gpus)
+            found = visible_gpus(gpus, ask_cuda=not missing_ok)
             if not found and not missing_ok:
                 raise UsageError("CUDA_VISIBLE_DEVICES names no GPU of this host. Unset it, or correct it.")
         else:
@@ -52,14 +63,15 @@ def narrowed(snapshot: Snapshot, text: str | None) -> Snapshot:
     return changed(snapshot, gpus=gpus, events=tuple(e for e in snapshot.events if e.gpu_index in kept))
 
 
-def visible_gpus(gpus: Sequence[Gpu]) -> list[Gpu]:
-    """The GPUs that CUDA would show this process, in CUDA's order. A MIG instance stands for its GPU."""
+def visible_gpus(gpus: Sequence[Gpu], *, ask_cuda: bool = True) -> list[Gpu]:
+    """The GPUs that CUDA_VISIBLE_DEVICES names, in its order, or all. A MIG instance stands for its GPU."""
     text = os.environ.get("CUDA_VISIBLE_DEVICES")
     if text is None:
         return list(gpus)
     visible: dict[str, Gpu] = {}
     for item in _items(text):
-        gpu = _find(item, gpus)
+        is_number = item.isascii() and item.isdigit()
+        gpu = in_cuda_order(gpus).get(int(item)) if is_number and ask_cuda else _find(item, gpus)
         if gpu is None:  # CUDA stops at the first entry that it cannot use
             break
         device = item if item.startswith("MIG-") else str(gpu.index)
@@ -71,7 +83,6 @@ def visible_gpus(gpus: Sequence[Gpu]) -> list[Gpu]:
 
 def cuda_gpus(devices: Iterable[int | str], gpus: Sequence[Gpu]) -> list[Gpu]:
     """Numbers count within CUDA_VISIBLE_DEVICES, like `cuda:0`. Strings are UUIDs."""
-    visible = visible_gpus(gpus)
     chosen: dict[int, Gpu] = {}
     for device in devices:
         if isinstance(device, str) and device.startswith(_UUID_PREFIXES):
@@ -80,7 +91,7 @@ def cuda_gpus(devices: Iterable[int | str], gpus: Sequence[Gpu]) -> list[Gpu]:
                 raise _no_such_gpu(device, gpus)
         elif isinstance(device, bool) or not hasattr(device, "__index__"):
             raise UsageError(f"{device!r} names no GPU. Give a number (0 for cuda:0) or a UUID.")
-        elif 0 <= int(device) < len(visible):
+        elif int(device) in (visible := _by_ordinal(gpus)):
             gpu = visible[int(device)]
         else:
             raise UsageError(
@@ -89,6 +100,12 @@ def cuda_gpus(devices: Iterable[int | str], gpus: Sequence[Gpu]) -> list[Gpu]:
             )
         chosen[gpu.index] = gpu
     return list(chosen.values())
+
+
+def _by_ordinal(gpus: Sequence[Gpu]) -> dict[int, Gpu]:
+    return (
+        dict(enumerate(visible_gpus(gpus))) if "CUDA_VISIBLE_DEVICES" in os.environ else in_cuda_order(gpus)
+    )
 
 
 def _items(text: str) -> list[str]:

@@ -33,7 +33,7 @@ LOST = _declare(
 FAULT = _declare(
     State(
         "fault",
-        "A recent hardware Xid, uncorrected ECC errors or a failed row remap",
+        "The driver asks for a reset; or a recent hardware Xid, uncorrected ECC errors or a failed row remap",
         "F",
         "bold reverse red",
         "#d6336c",
@@ -75,6 +75,21 @@ FREE = _declare(
         "cyan",
         "#bcd3ee",
         "#34506f",
+    )
+)
+UNUSABLE = _declare(
+    State(
+        "unusable",
+        "Empty, but set up so that no job can start: MIG with no instances, or compute prohibited",
+        "u",
+        "dim yellow",
+        "#b9a58c",
+        "#6b5a45",
+    )
+)
+ASLEEP = _declare(
+    State(
+        "asleep", "Powered down while idle. It is not woken to be read", "z", "dim cyan", "#c9c3e6", "#474066"
     )
 )
 UNKNOWN = _declare(

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from gputop import states
+from gputop.analysis.availability import is_job
 from gputop.model import ErrorKind, Event, Gpu, Process, Snapshot, gpu_key
 
 ERROR_EVENTS = ("xid", "memory_full")  # the kinds that are always bad news
@@ -60,7 +61,7 @@ class _JobWatch:
         ends = [event for event in snapshot.events if event.kind == "process_end"]
         if not ends:
             return
-        jobs = {p.pid: _job(p) for listed in before.values() for p in listed if p.kind != "graphics"}
+        jobs = {p.pid: _job(p) for listed in before.values() for p in listed if is_job(p)}
         running = {_job(process) for listed in self._processes.values() for process in listed}
         over = set(jobs.values()) - running
         for event in ends:

@@ -6,6 +6,7 @@ from typing import Any
 from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.activity import Activity
+from gputop.analysis.availability import why_unusable
 from gputop.analysis.health import Health
 from gputop.analysis.heuristics import Scale
 from gputop.analysis.locks import LockWatch
@@ -21,6 +22,8 @@ _REASON_SAMPLES, _SOONEST_REASON_S, _LATEST_REASON_S = 5, 3, 25
 _CLOCK_JUMP_S = 2
 _FORGET_S = 3600
 _MOST_ABSENT = 64  # hosts, or GPUs of a host, that are gone before we bother to forget any
+_ASLEEP = states.ASLEEP, "powered down; reading it would wake it"
+_LEFT_ALONE = states.UNKNOWN, "it was idle, and is left unread so that it can sleep"
 
 
 class Analyser:
@@ -148,6 +151,9 @@ class _GpuAnalyser:
         if gpu.error is not None:
             self._activity = None
             return states.LOST, error_cause(gpu) if gpu.error_kind == ErrorKind.LOST else gpu.error, now
+        if gpu.asleep or gpu.left_alone:
+            self._activity = None
+            return *(_ASLEEP if gpu.asleep else _LEFT_ALONE), now
         activity = self._activity
         if activity is None:
             presume = self._state in ("", states.STALLED)
@@ -164,6 +170,8 @@ class _GpuAnalyser:
             if state == states.HOT and not self._health.confirmed:
                 values["state_unconfirmed"] = True
             return state, reason + self._short_mark if short and state == states.HOT else reason, now
+        if activity.state in (states.FREE, states.UNKNOWN) and (setting := why_unusable(gpu)):
+            return states.UNUSABLE, setting, now
         if not activity.confirmed:
             values["state_unconfirmed"] = short = True
         elif activity.state == states.STALLED:
@@ -180,11 +188,7 @@ class _GpuAnalyser:
         is_first_guess = self._began_earlier and now - self._since < limits.SETTLE_S
         if state in states.WORKING and (self._unconfirmed or (is_first_guess and before in states.WORKING)):
             return  # a first look was wrong, and nothing has happened
-        if before in (
-            states.LOST,
-            states.FAULT,
-            states.HOT,
-        ):
+        if before in (states.LOST, states.FAULT, states.HOT, states.UNUSABLE):
             since = now  # whatever the GPU did beneath that state, this one is new
         since = max(since, self._since)
         lasted = f"{'at least ' if self._began_earlier else ''}{format_time(since - self._since)}"

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from gputop import states
+from gputop.analysis.availability import why_unusable
 from gputop.model import Gpu, Snapshot, is_baseline
 
 _SHAREABLE = (states.FREE, states.PARKED, states.LIGHT, states.BUSY)
@@ -28,6 +29,10 @@ def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collect
     """Why this GPU will not do, to follow its number: `busy`, `locked`. None if it will."""
     if gpu.state not in ((states.FREE,) if memory_mib is None else _SHAREABLE):
         return "in an unknown state" if gpu.state == states.UNKNOWN else gpu.state
+    if why_unusable(gpu):  # whatever runs there began before the setting, or only draws
+        return states.UNUSABLE
+    if gpu.compute_mode == "exclusive" and gpu.state != states.FREE:
+        return "exclusive and occupied"
     if gpu.mig:  # CUDA cannot use such a GPU whole
         return "split by MIG"
     if gpu.lock and not is_baseline(gpu.lock):

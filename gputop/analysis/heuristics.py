@@ -2,6 +2,7 @@
 
 from gputop import states
 from gputop.analysis import thresholds as limits
+from gputop.analysis.availability import is_job
 from gputop.analysis.ratings import Rating, rating
 from gputop.model import Gpu, Process
 
@@ -105,15 +106,15 @@ def work_since_last_sample(gpu: Gpu) -> float:
 
 
 def jobs(gpu: Gpu) -> list[Process]:
-    """The GPU's processes, without those that only draw."""
-    return [process for process in gpu.processes if process.kind != "graphics"]
+    """The GPU's processes, without those that only draw and the MPS server."""
+    return list(filter(is_job, gpu.processes))
 
 
 def resting_state(gpu: Gpu, state: str) -> str:
     """What the GPU is if nothing runs on it: parked, free or unknown. `state` is what it was."""
     desktop_mib = 0.0
     for process in gpu.processes:
-        if process.kind != "graphics":
+        if is_job(process):
             return states.PARKED
         desktop_mib += process.memory_mib or 0
     if gpu.memory_used_mib is None:

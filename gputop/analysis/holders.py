@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gputop import states
+from gputop.analysis.availability import is_job
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.errors import UsageError
 from gputop.formatting.text import clean
@@ -12,14 +13,14 @@ _IN_USE = states.WORKING | {states.STALLED, states.PARKED}
 
 
 def is_holder(process: Process) -> bool:
-    """Whether it counts as using the GPU. A desktop does not."""
-    return process.kind != "graphics" or (process.memory_mib or 0) > DESKTOP_MIB
+    """Whether it counts as using the GPU. A desktop does not, nor does the MPS server."""
+    return is_job(process) or (process.memory_mib or 0) > DESKTOP_MIB
 
 
 def is_held_unseen(gpu: Gpu) -> bool:
     """For a GPU with no holder in its list: whether it may have one all the same."""
     if not gpu.processes_listed:
-        return gpu.state != states.FREE
+        return gpu.state not in (states.FREE, states.UNUSABLE, states.ASLEEP)
     return gpu.state in _IN_USE and not gpu.processes and (gpu.memory_used_mib or 0) > DESKTOP_MIB
 
 

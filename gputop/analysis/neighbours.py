@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from gputop.analysis.availability import is_job
 from gputop.analysis.thresholds import UNLISTED_MIB
 from gputop.formatting.text import clean, count, short_command
 from gputop.model import Gpu, Process
@@ -12,8 +13,8 @@ _COMMAND_LENGTH = 60
 
 
 def affected(gpu: Gpu) -> list[Process]:
-    """The GPU's compute processes. A desktop's drawing does not count."""
-    return [process for process in gpu.processes if process.kind != "graphics"]
+    """The GPU's compute processes. A desktop's drawing does not count, nor does the MPS server."""
+    return list(filter(is_job, gpu.processes))
 
 
 def others_processes(gpu: Gpu, user: str) -> list[Process]:

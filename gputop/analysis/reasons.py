@@ -3,7 +3,9 @@
 from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.activity import Activity
+from gputop.analysis.availability import is_mps_server
 from gputop.analysis.heuristics import jobs, video_utilization
+from gputop.analysis.ratings import rating
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading
 from gputop.model import Gpu
@@ -51,13 +53,17 @@ def _parked(gpu: Gpu, _: Activity) -> str:
     holders = jobs(gpu)
     used = gpu.memory_used_mib
     memory = "memory" if not used else f"{used:.0f} MiB" if used < 1024 else f"{used / 1024:.1f} GiB"
-    if holders or gpu.processes:
+    if holders or (gpu.processes and not rating(gpu.name).keeps_memory):
         number = len(holders or gpu.processes)
         return f"nothing runs; {count(number, 'process')} {'holds' if number == 1 else 'hold'} {memory}"
+    if rating(gpu.name).keeps_memory:
+        return f"{memory} in use, perhaps only kept from an ended process"
     return f"nothing runs; an unseen process holds {memory}"
 
 
 def _free(gpu: Gpu, _: Activity) -> str:
+    if any(map(is_mps_server, gpu.processes)):
+        return "no job, only an MPS server with no clients"
     if gpu.processes:
         return "no compute job, only graphics"
     return "no job, and next to no memory in use" if gpu.processes_listed else "next to no memory in use"

@@ -70,7 +70,8 @@ def _parse_count(text: str) -> int:
 def _pick(args: argparse.Namespace, reservations: Reservations) -> list[Gpu]:
     analyser, has_said = Analyser(), False
     # Every GPU is read, since CUDA_VISIBLE_DEVICES ends at the first entry that names none.
-    with open_source(argparse.Namespace(**vars(args) | {"gpu": None}), screen_only=True) as source:
+    every_gpu = argparse.Namespace(**vars(args) | {"gpu": None})
+    with open_source(every_gpu, screen_only=True, wake=True) as source:
         for snapshot in warmed_up(source):
             try:
                 return _choose(analyser.add(snapshot), args, reservations)

@@ -73,7 +73,8 @@ def print_status(args: argparse.Namespace, *, as_json: bool = False, check: bool
 def _is_unread(gpu: Gpu) -> bool:
     """Whether it has given neither an error nor any of the readings that its state is judged by."""
     readings = (gpu.utilization, gpu.sm_activity, gpu.power_w, gpu.temperature_c)
-    return gpu.error is None and all(reading is None for reading in readings)
+    is_read = gpu.error is None and not (gpu.asleep or gpu.left_alone)
+    return is_read and all(reading is None for reading in readings)
 
 
 def _look(source: Source, *, until_sure: bool) -> list[Snapshot]:

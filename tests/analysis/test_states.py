@@ -255,7 +255,7 @@ def test_only_a_hardware_xid_is_a_fault_and_only_for_a_while():
     assert feed.add(TRAINING | dict(xids=(31, 777))).state == "busy"
     feed.add(TRAINING | dict(xids=(119,)))
     gpu = feed.add(TRAINING, 500)
-    assert (gpu.state, gpu.reason) == ("fault", "Xid 119: GSP firmware timeout. Reset the GPU")
+    assert gpu.state == "fault" and gpu.reason.startswith("Xid 119: GSP firmware timeout. Reset the GPU")
     assert [text.split(":")[0] for text in feed.texts("xid")] == ["Xid 31", "Xid 777", "Xid 119"]
     assert feed.add(TRAINING, 110).state == "busy"
     assert feed.age == 10

@@ -162,7 +162,7 @@ def test_watch_tells_of_an_xid_a_death_and_a_hang_and_check_waits_to_be_sure(mac
         if snapshot["gpus"][1]["state"] == "stalled":
             break
     assert [gpu["state"] for gpu in snapshot["gpus"]] == ["fault", "stalled"]
-    assert "Xid 119: GSP firmware timeout. Reset the GPU\n" in texts
+    assert "Xid 119: GSP firmware timeout. Reset the GPU (stop all monitors first, gputop too)\n" in texts
     assert "ended, peak 5,200 MiB: python train.py\n" in texts
 
 

@@ -129,8 +129,8 @@ def test_nonsense_is_dropped_and_never_clamped(machine, source):
         rig.process(0, pid, mib)
     local = source(rig)
     local.run(  # the stand-in never gives a share above 100
-        "from gputop.sources.local.nvidia.shares import _SHARE, ShareReader;"
-        "ShareReader._fetch = lambda self: _SHARE.pack(pid, 0, 250)",
+        "from gputop.sources.local.nvidia.shares import ShareReader;"
+        "ShareReader._by_older_call = lambda self, since: [(pid, 0, 250)]",
         pid=pid,
     )
     gpu = local.gpu(until=lambda gpu: gpu.dram_activity)

@@ -13,7 +13,7 @@ _DEFAULT_INTERVAL_S = 1.0
 _COUNTER_SPAN_S = 0.102  # the driver gives activity only between two readings over 0.1 s apart
 
 
-def open_source(args: argparse.Namespace, *, screen_only: bool = False) -> Source:
+def open_source(args: argparse.Namespace, *, screen_only: bool = False, wake: bool = False) -> Source:
     """The source that the flags ask for. Only that one is imported, since start-up time counts."""
     _check_flags(args)
     interval = args.interval or _DEFAULT_INTERVAL_S
@@ -37,9 +37,14 @@ def open_source(args: argparse.Namespace, *, screen_only: bool = False) -> Sourc
         return PrometheusSource(args.prometheus, interval=args.interval, gpus=args.gpu)
     from gputop.sources.local import LocalSource
 
-    if screen_only:
-        return LocalSource(interval, gpus=args.gpu, gpm=not args.no_gpm, energy=False, host="later")
-    return LocalSource(interval, gpus=args.gpu, gpm=not args.no_gpm)
+    return LocalSource(
+        interval,
+        gpus=args.gpu,
+        gpm=not args.no_gpm,
+        energy=not screen_only,
+        wake=wake,
+        host="later" if screen_only else "now",
+    )
 
 
 def warmed_up(source: Source) -> Iterator[Snapshot]:

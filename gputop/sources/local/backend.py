@@ -39,6 +39,7 @@ class ReadOptions(NamedTuple):
     gpm: bool = True  # activity from the performance counters
     energy: bool = True  # the energy counter
     fresh_shares: bool = False  # the processes' SM shares in every reading, and not every few seconds
+    wake: bool = True  # read a sleeping GPU even though that wakes it, and never leave an idle one alone
 
 
 class DeviceFailure(Exception):

@@ -11,7 +11,7 @@ from gputop.control import journal
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
 from gputop.model import Gpu, Process, Snapshot, build
-from gputop.selection import check_list, select_gpus
+from gputop.selection import check_list, names_a_uuid, select_gpus
 from gputop.sources import HostSource, ProcessDetails
 from gputop.sources.local.backend import Backend, Device, DeviceReading, Listing, ReadOptions
 from gputop.sources.local.host import HostReader
@@ -32,11 +32,11 @@ _FIRST_READING_S = 0.25
 _FIRST_FRAME_S = 0.3
 
 
-def list_gpus() -> list[Gpu]:
+def list_gpus(*, wake: bool = True) -> list[Gpu]:
     """Each GPU's index, vendor, UUID, name and MIG instances, or its error."""
     threads = ThreadGroup()
     try:
-        devices = _devices(open_backends(threads, ReadOptions(identity_only=True)))
+        devices = _devices(open_backends(threads, ReadOptions(identity_only=True, wake=wake)))
         readings = read_all([GpuReader(GpuWorker(device, threads)) for device in devices], SILENT_S).readings
         threads.check()
         return [build(Gpu, reading.values | {"index": index}) for index, reading in enumerate(readings)]
@@ -61,6 +61,7 @@ class LocalSource(HostSource):
         gpm: bool = True,
         energy: bool = True,
         fresh_shares: bool = False,
+        wake: bool = True,
         memory_interval: float | None = None,
         host: Literal["now", "later", "never"] = "now",
     ) -> None:
@@ -75,7 +76,7 @@ class LocalSource(HostSource):
         self._sampling = threading.Lock()
         self._readers: dict[Device, GpuReader] = {}
         try:
-            options = ReadOptions(gpm=gpm, energy=energy, fresh_shares=fresh_shares)
+            options = ReadOptions(gpm=gpm, energy=energy, fresh_shares=fresh_shares, wake=wake)
             self._start(None if gpus in (None, "all") else gpus, options, memory_interval)
         except BaseException:
             self.close()
@@ -85,7 +86,7 @@ class LocalSource(HostSource):
         if gpus is not None:
             check_list(gpus)
         self._backends = open_backends(self._threads, options)
-        self._chosen = None if gpus is None else _choose(gpus, _devices(self._backends))
+        self._chosen = None if gpus is None else _choose(gpus, _devices(self._backends), options)
         self._watch = MemoryWatch(self._threads, memory_interval) if memory_interval else None
         device_files = tuple(path for backend in self._backends for path in backend.device_files)
         self._processes = ProcessTracker(self._threads, device_files)
@@ -215,8 +216,10 @@ def _take_peaks(reader: GpuReader, reading: DeviceReading) -> tuple[float | None
     return peaks.take() if peaks and "error" not in reading.values else (None, {})
 
 
-def _choose(text: str, devices: list[Device]) -> list[Device]:
+def _choose(text: str, devices: list[Device], options: ReadOptions) -> list[Device]:
     """The GPUs that a LIST names. Plain numbers need no word from them, so one that hangs delays no other."""
-    by_name = any(word in text for word in ("GPU-", "MIG-", "visible"))
-    gpus = list_gpus() if by_name else [Gpu(index, vendor=one.vendor) for index, one in enumerate(devices)]
+    if names_a_uuid(text) or "visible" in text:
+        gpus = list_gpus(wake=options.wake or names_a_uuid(text))  # only the driver knows a UUID
+    else:
+        gpus = [Gpu(index, vendor=one.vendor) for index, one in enumerate(devices)]
     return [devices[gpu.index] for gpu in select_gpus(text, gpus[: len(devices)])]

@@ -16,10 +16,19 @@ _UNSUPPORTED_S = 60
 _FATAL = {
     nvml.NVML_ERROR_GPU_IS_LOST: "lost: it has fallen off the bus",
     nvml.NVML_ERROR_GPU_NOT_FOUND: "lost: the driver no longer finds it",
-    nvml.NVML_ERROR_RESET_REQUIRED: "lost until it is reset",
+    nvml.NVML_ERROR_RESET_REQUIRED: "lost until it is reset (stop all monitors first, gputop too)",
     nvml.NVML_ERROR_IRQ_ISSUE: "lost: its interrupts do not arrive",
     nvml.NVML_ERROR_INSUFFICIENT_POWER: "lost: a power cable is not attached",
 }
+_STALE = (nvml.NVML_ERROR_UNINITIALIZED, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
+
+
+class StaleSession(DeviceFailure):
+    """The driver no longer knows us, as after a reload. NVML has to be opened again."""
+
+
+class AccessDenied(DeviceFailure):
+    """We may not read the GPU, so opening NVML again would not help."""
 
 
 def exports(name: str) -> bool:
@@ -44,7 +53,7 @@ class NvmlCalls:
     def __init__(self) -> None:
         self.progress_at = time.monotonic()  # another thread tells a slow driver from a hung one by this
         self._answered = False
-        self._error: str | None = None
+        self._error: DeviceFailure | None = None
         self._unsupported_until: dict[Callable[..., Any], float] = {}
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -72,14 +81,16 @@ class NvmlCalls:
     def require_an_answer(self) -> None:
         """Raises DeviceFailure if every call since `begin` has failed."""
         if self._error and not self._answered:
-            raise DeviceFailure(self._error)
+            raise self._error
 
     def _note(self, function: Callable[..., Any], error: Any) -> None:
         if error.value in _FATAL:
             raise DeviceFailure(_FATAL[error.value], ErrorKind.LOST)
+        if error.value in _STALE:
+            raise StaleSession("the driver was unloaded or restarted")
         if error.value in _UNSUPPORTED:
             self._unsupported_until[function] = time.monotonic() + _UNSUPPORTED_S
         elif error.value == nvml.NVML_ERROR_NO_PERMISSION:
-            self._error = "no permission to read it"
+            self._error = AccessDenied("no permission to read it")
         else:
-            self._error = f"every call fails with: {error}"
+            self._error = DeviceFailure(f"every call fails with: {error}")

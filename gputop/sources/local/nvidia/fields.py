@@ -26,14 +26,16 @@ class FieldBatch:
             entry.fieldId, entry.scopeId = field.id, field.scope
         self._totals: dict[str, tuple[float, float, float | None]] = {}  # when, the total, and the rate
 
-    def read(self) -> dict[str, float | None]:
-        figures: dict[str, float | None] = {}
+    def read(self) -> dict[str, Any]:
+        figures: dict[str, Any] = {}
         results = self._calls.ask(self._call) or ()
         for field, (kind, status, raw) in zip(self._fields, results, strict=False):
             if not status and kind in _VALUE_TYPES:
                 value = _VALUE_TYPES[kind].unpack_from(raw)[0]
                 if field.divisor != 1:
                     value /= field.divisor
+                elif field.words:
+                    value = field.words[int(value)] if 0 <= value < len(field.words) else "other"
                 figures[field.name] = self._rate(field.name, value) if field.rate else value
         return figures
 

@@ -42,17 +42,15 @@ class FigureReader:
         self._calls, self._handle = calls, handle
         self._gpm = GpmReader(calls, handle) if options.gpm else None
         self._unwanted = () if options.energy else ("energy_j",)
-        self._batches: dict[bool, FieldBatch] = {}
+        self._batch: tuple[bool, FieldBatch] | None = None
         self._due = [-math.inf] * len(_NOW_AND_THEN)
         self._kept: dict[str, Any] = {}
         self._counters: dict[str, float] = {}
 
     def read(self, now: float) -> dict[str, Any]:
         """Fields of Gpu. Those that are unknown are left out."""
-        gpm = self._gpm if self._gpm and self._gpm.usable() else None
-        raw: dict[str, Any] = self._batch(gpm is not None).read()
-        if gpm:
-            raw |= gpm.read()
+        from_gpm = self._gpm.read() if self._gpm and self._gpm.usable() else {}
+        raw = self._fields(without_links="nvlink_tx_mib_s" in from_gpm).read() | from_gpm
         for query, names in _EACH_TIME:
             if names[0] not in raw and names[0] not in self._unwanted:
                 self._ask(query, names, raw)
@@ -65,12 +63,13 @@ class FigureReader:
         if self._gpm:
             self._gpm.close()
 
-    def _batch(self, with_gpm: bool) -> FieldBatch:
-        if with_gpm not in self._batches:
-            left_out = (*self._unwanted, *GPM_METRICS) if with_gpm else self._unwanted
+    def _fields(self, *, without_links: bool) -> FieldBatch:
+        """Made anew at a change, so that no rate spans the time in which GPM gave it."""
+        if not self._batch or self._batch[0] != without_links:
+            left_out = (*self._unwanted, *GPM_METRICS) if without_links else self._unwanted
             fields = (field for field in FIELDS if field.name not in left_out)
-            self._batches[with_gpm] = FieldBatch(self._calls, self._handle, fields)
-        return self._batches[with_gpm]
+            self._batch = without_links, FieldBatch(self._calls, self._handle, fields)
+        return self._batch[1]
 
     def _ask(self, query: NvmlQuery, names: list[str], figures: dict[str, Any]) -> bool:
         result = ask(self._calls, query, self._handle)
@@ -85,12 +84,10 @@ class FigureReader:
             if now >= self._due[position]:
                 for name in names:
                     self._kept.pop(name, None)
+                if names[0] in given:  # it stays due, for when GPM fails
+                    continue
                 fresh: dict[str, Any] = {}
-                if (
-                    names[0] in given
-                    or self._ask(query, names, fresh)
-                    or not self._calls.supports(query.read)
-                ):
+                if self._ask(query, names, fresh) or not self._calls.supports(query.read):
                     self._due[position] = now + query.every_s - _EARLY_S
                 self._kept |= _believable(fresh)
 

@@ -1,6 +1,7 @@
 """True activity, from the performance counters of Hopper and later cards."""
 
 import contextlib
+import math
 import time
 from typing import Any
 
@@ -35,15 +36,17 @@ class GpmReader:
         return bool(self._supported) and self._calls.supports(nvml.nvmlGpmSampleGet)
 
     def read(self) -> dict[str, float | None]:
-        """Means since the reading before."""
+        """Means since the reading before: None while they are still to come, and left out if they failed."""
         before = self._sampled_at
         if before is not None and time.monotonic() - before < _SHORTEST_SPAN_S:
             return self._figures
-        self._figures, self._sampled_at = _UNKNOWN, None
+        has_failed, self._figures, self._sampled_at = not self._figures, {}, None
         if self._allocate() and self._calls.ask(nvml.nvmlGpmSampleGet, self._handle, self._buffers[1]):
             self._sampled_at = time.monotonic()
             if before is not None:
                 self._figures = self._compare()
+            elif not has_failed:
+                self._figures = _UNKNOWN
             self._buffers.reverse()
         return self._figures
 
@@ -68,8 +71,6 @@ class GpmReader:
     def _compare(self) -> dict[str, float | None]:
         self._request.sample1, self._request.sample2 = self._buffers
         if not self._calls.ask(nvml.nvmlGpmMetricsGet, self._request):
-            return _UNKNOWN
-        return {
-            name: None if _status(metric) else round(_value(metric), 1)
-            for name, metric in self._metrics.items()
-        }
+            return {}
+        values = ((name, _value(metric)) for name, metric in self._metrics.items() if not _status(metric))
+        return {name: round(value, 1) for name, value in values if math.isfinite(value)}

@@ -31,6 +31,7 @@ class MigReader:
 
     def __init__(self, calls: NvmlCalls, handle: Any) -> None:
         self._calls, self._handle = calls, handle
+        self.enabled: bool | None = None
         self._instances: list[_MigState] = []
         self._walk_at = -math.inf
         self._rest_mib: float | None = None  # the GPU's memory in use, less that of its instances
@@ -41,7 +42,8 @@ class MigReader:
             mode = self._calls.ask(nvml.nvmlDeviceGetMigMode, self._handle)
             if mode or not self._calls.supports(nvml.nvmlDeviceGetMigMode):
                 self._walk_at = now + _WALK_EVERY_S
-                self._instances = self._walk() if mode and mode[0] == nvml.NVML_DEVICE_MIG_ENABLE else []
+                self.enabled = mode[0] == nvml.NVML_DEVICE_MIG_ENABLE if mode else None
+                self._instances = self._walk() if self.enabled else []
         return tuple(instance.identity for instance in self._instances)
 
     def read(self, now: float, gpu_used_mib: float | None) -> tuple[tuple[MigInstance, ...], Listing, bool]:

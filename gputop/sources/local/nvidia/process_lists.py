@@ -16,7 +16,7 @@ from gputop.sources.local.nvidia.readings import MIB
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
 _RECORD = struct.Struct("I4xQ8x")  # nvmlProcessInfo_v2_t: pid and usedGpuMemory
-_WIDEST_RECORD = 32
+_WIDEST_RECORD = 40
 _MOST_RECORDS = 2**17
 _HIGHEST_PID = 2**22
 _MEMORY = quantities(Process)["memory_mib"]
@@ -33,7 +33,7 @@ class RecordBuffer:
     def fetch(self, call: Callable[[Any, Any], int], size: int) -> bytes:
         while True:
             count = ctypes.c_uint(self._room)
-            status = call(ctypes.byref(count), self._buffer)
+            status = call(ctypes.pointer(count), self._buffer)
             if status != nvml.NVML_ERROR_INSUFFICIENT_SIZE or self._room >= _MOST_RECORDS:
                 break
             self._room = min(2 * max(self._room, count.value), _MOST_RECORDS)

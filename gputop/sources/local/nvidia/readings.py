@@ -10,6 +10,10 @@ from gputop.model import throttle_reasons
 
 MIB = 2**20
 _ALL_LINKS = 0xFFFFFFFF
+_COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}  # 1 is a retired mode
+_RECOVERY_ACTIONS = (
+    "none", "reset", "reboot", "drain_p2p", "drain_and_reset", "recover_imex", "bus_reset", "system_reboot"
+)  # fmt: skip
 
 
 class NvmlQuery(NamedTuple):
@@ -29,6 +33,7 @@ class NvmlField(NamedTuple):
     divisor: float = 1
     scope: int = 0
     rate: bool = False  # the driver gives a running total
+    words: tuple[str, ...] = ()  # the value is a place in this list; one beyond it is `other`
 
 
 def _memory(handle: Any) -> tuple[float | None, ...]:
@@ -79,11 +84,12 @@ QUERIES = (
     ),
     NvmlQuery("fan_percent", nvml.nvmlDeviceGetFanSpeed, 2),
     NvmlQuery("memory_clock_mhz", lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM), 2),
-    NvmlQuery("pstate", nvml.nvmlDeviceGetPerformanceState, 5),
+    NvmlQuery("pstate", nvml.nvmlDeviceGetPerformanceState, 10),
     NvmlQuery("encoder_utilization", lambda gpu: nvml.nvmlDeviceGetEncoderUtilization(gpu)[0], 5),
     NvmlQuery("decoder_utilization", lambda gpu: nvml.nvmlDeviceGetDecoderUtilization(gpu)[0], 5),
     NvmlQuery("pcie_generation", nvml.nvmlDeviceGetCurrPcieLinkGeneration, 10),
     NvmlQuery("pcie_width", nvml.nvmlDeviceGetCurrPcieLinkWidth, 10),
+    NvmlQuery("compute_mode", lambda gpu: _COMPUTE_MODES.get(nvml.nvmlDeviceGetComputeMode(gpu)), 10),
     NvmlQuery("remapped_rows remap_pending remap_failed", _remapped_rows, 10),
     NvmlQuery(
         "clock_max_mhz", lambda gpu: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_GRAPHICS), math.inf
@@ -107,6 +113,7 @@ FIELDS = (
     NvmlField("memory_temperature_c", nvml.NVML_FI_DEV_MEMORY_TEMP),
     NvmlField("ecc_corrected", nvml.NVML_FI_DEV_ECC_SBE_VOL_TOTAL),
     NvmlField("ecc_uncorrected", nvml.NVML_FI_DEV_ECC_DBE_VOL_TOTAL),
+    NvmlField("recovery_action", nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, words=_RECOVERY_ACTIONS),
     NvmlField("nvlink_count", nvml.NVML_FI_DEV_NVLINK_LINK_COUNT),
     NvmlField("nvlink_tx_mib_s", nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, 1024, _ALL_LINKS, rate=True),
     NvmlField("nvlink_rx_mib_s", nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, 1024, _ALL_LINKS, rate=True),

@@ -1,0 +1,29 @@
+"""What counts as a job on a GPU, and what keeps a new one from starting there."""
+
+import os
+
+from gputop.model import Gpu, Process
+
+_MPS_SERVER = ("nvidia-cuda-mps-server", "nvidia-cuda-mps")  # the kernel cuts a name to 15 characters
+_IDLE_MPS_SERVER_MIB = 128  # it holds about 30 MiB, and on cards before Volta also all that its clients do
+
+
+def is_mps_server(process: Process) -> bool:
+    """Whether it is the MPS daemon's server, holding nothing for a client. Clients have their own rows."""
+    if not process.command or (process.memory_mib or 0) > _IDLE_MPS_SERVER_MIB:
+        return False
+    return os.path.basename(process.command.partition(" ")[0]) in _MPS_SERVER
+
+
+def is_job(process: Process) -> bool:
+    """False for a process that only draws, and for the MPS server."""
+    return process.kind != "graphics" and not is_mps_server(process)
+
+
+def why_unusable(gpu: Gpu) -> str | None:
+    """The setting that keeps any job from starting, if there is one."""
+    if gpu.compute_mode == "prohibited":
+        return "its compute mode is set to prohibited"
+    if gpu.mig_enabled and not gpu.mig:
+        return "MIG is on, with no instances"
+    return None
