@@ -51,7 +51,7 @@ groups:
                 | query | sortByLabel "job_id" }}
             {{- with .Labels.user }}, user {{ . }}{{ end }}{{ with .Labels.job_id }}, job {{ . }}{{ end }}
             {{- with .Labels.job_namespace }} in {{ . }}{{ end }}{{ end }}
-          description: It has a hardware Xid, uncorrected ECC errors or a failed row remap. Run `gputop status` there.
+          description: The driver asks for a reset, or it has a hardware Xid, uncorrected ECC errors or a failed row remap. Run `gputop status` there.
 
       - alert: GpuLockLeftBehind
         expr: gputop_gpu_lock_info{status="left_behind"} == 1

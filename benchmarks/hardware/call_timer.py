@@ -1,12 +1,13 @@
 """A script that runs gputop and times its calls into NVML, whichever module makes them.
 
 python call_timer.py TIMES.json ARGUMENT...    gputop with these arguments, until Ctrl-C
-python call_timer.py TIMES.json energy UUID    the energy counter, by its own call and as a field
+python call_timer.py TIMES.json alone UUID     calls that it makes rarely, on other cards, or only in a batch
 """
 
 import contextlib
 import ctypes
 import json
+import math
 import runpy
 import sys
 import time
@@ -15,6 +16,11 @@ from pathlib import Path
 from typing import Any
 
 import pynvml as nvml
+
+from gputop.cuda_order import ask_cuda
+from gputop.sources.local.nvidia.calls import NvmlCalls
+from gputop.sources.local.nvidia.driver import count_readable
+from gputop.sources.local.nvidia.shares import ShareReader
 
 _SECONDS: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by call: on the clock, and of CPU
 _find_function = ctypes.CDLL.__getitem__
@@ -46,24 +52,35 @@ def find_timed_function(library: ctypes.CDLL, name: str) -> Any:
     return TimedFunction(name, function) if name.startswith("nvml") else function
 
 
-def read_energy(uuid: str) -> None:
+def call_each_alone(uuid: str) -> None:
+    for _ in range(3):  # as after a driver reload, and beside a GPU that sleeps
+        nvml.nvmlInitWithFlags(nvml.NVML_INIT_FLAG_NO_ATTACH)
+        nvml.nvmlShutdown()
     nvml.nvmlInit()
     handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
-    for _ in range(10):
+    shares = ShareReader(NvmlCalls(), handle, each_time=True)
+    calls = (
+        lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(handle),
+        lambda: nvml.nvmlDeviceGetFieldValues(handle, [nvml.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION]),
+        lambda: nvml.nvmlDeviceGetFieldValues(handle, [nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]),
+        lambda: shares.by_newer_call(int((time.time() - 1) * 1e6)),
+    )
+    for call in calls * 5:
         with contextlib.suppress(nvml.NVMLError):
-            nvml.nvmlDeviceGetTotalEnergyConsumption(handle)
-        time.sleep(0.1)  # or the driver might answer the second from what it read for the first
-        with contextlib.suppress(nvml.NVMLError):
-            nvml.nvmlDeviceGetFieldValues(handle, [nvml.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION])
-        time.sleep(0.1)
+            call()
+        time.sleep(0.1)  # or the driver might answer one from what it read for the one before
+    for name, ask in (("CUDA's order", lambda: ask_cuda(None)), ("readable GPUs", count_readable)):
+        began = time.perf_counter()
+        outcome = "" if ask() else ", which failed"
+        _SECONDS[f"a child process for {name}{outcome}"].append((time.perf_counter() - began, math.nan))
 
 
 if __name__ == "__main__":
     output = Path(sys.argv.pop(1))
     ctypes.CDLL.__getitem__ = find_timed_function  # type: ignore[method-assign]
     try:
-        if sys.argv[1] == "energy":
-            read_energy(sys.argv[2])
+        if sys.argv[1] == "alone":
+            call_each_alone(sys.argv[2])
         else:
             runpy.run_module("gputop", run_name="__main__")
     finally:

@@ -30,17 +30,16 @@ def time_calls(check: Check) -> None:
             check.expect(not setters, f"{view}: calls that change a GPU: {setters}")
             missing = [call for call in _MUST_BE_TIMED if not any(name.startswith(call) for name in names)]
             check.expect(not missing, f"{view}: event calls not made: {missing}")
-        check.say("  The two ways to read energy, each alone:")
-        check.finish("energy.txt", [*timer, str(check.file("energy-times.json")), "energy", check.uuid])
-        _print_times(check, "energy-times.json", only=("Energy", "FieldValues"))
+        check.say("  Each alone (field 83 is energy, and 230 the recovery action):")
+        check.finish("alone.txt", [*timer, str(check.file("alone-times.json")), "alone", check.uuid])
+        _print_times(check, "alone-times.json")
 
 
-def _print_times(check: Check, file: str, only: tuple[str, ...] = ("",)) -> list[str]:
+def _print_times(check: Check, file: str) -> list[str]:
     times: dict[str, list[tuple[float, float]]] = json.loads(check.file(file).read_text("utf-8"))
     check.say("    calls  median ms  worst ms  CPU ms")
     for name, pairs in sorted(times.items(), key=lambda item: -sum(wall for wall, _ in item[1])):
-        if any(word in name for word in only):
-            wall, cpu = ([1000 * seconds for seconds in column] for column in zip(*pairs, strict=True))
-            medians = statistics.median(wall), statistics.median(cpu)
-            check.say(f"    {len(pairs):5}{medians[0]:11.2f}{max(wall):10.2f}{medians[1]:8.2f}  {name}")
+        wall, cpu = ([1000 * seconds for seconds in column] for column in zip(*pairs, strict=True))
+        medians = statistics.median(wall), statistics.median(cpu)
+        check.say(f"    {len(pairs):5}{medians[0]:11.2f}{max(wall):10.2f}{medians[1]:8.2f}  {name}")
     return list(times)

@@ -130,7 +130,7 @@ def test_nonsense_is_dropped_and_never_clamped(machine, source):
     local = source(rig)
     local.run(  # the stand-in never gives a share above 100
         "from gputop.sources.local.nvidia.shares import ShareReader;"
-        "ShareReader._by_older_call = lambda self, since: [(pid, 0, 250)]",
+        "ShareReader.by_older_call = lambda self, since: [(pid, 0, 250)]",
         pid=pid,
     )
     gpu = local.gpu(until=lambda gpu: gpu.dram_activity)

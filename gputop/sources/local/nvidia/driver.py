@@ -22,7 +22,7 @@ _COLLECT_S = 0.05
 _COUNT_EVERY_S = 4
 _PROBE_EVERY_S = 10
 _MOST_GPUS = 256  # each gets a thread
-LIST_READABLE = f"""
+_LIST_READABLE = f"""
 nvml = ctypes.CDLL("libnvidia-ml.so.1")
 count, handle, state = ctypes.c_uint(), ctypes.c_void_p(), ctypes.c_uint()
 assert not nvml.nvmlInit_v2() and not nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
@@ -32,6 +32,11 @@ for index in range(count.value):
         if status in (0, {nvml.NVML_ERROR_NOT_SUPPORTED}):
             print(index)
 """
+
+
+def count_readable() -> int:
+    """How many GPUs answer a process that opens NVML now."""
+    return len(ask_child(_LIST_READABLE) or ())
 
 
 class NvidiaBackend(Backend):
@@ -129,8 +134,7 @@ class NvidiaBackend(Backend):
 
         Simply to try would risk the healthy GPUs, since NVML may not open again while one is broken.
         """
-        readable = ask_child(LIST_READABLE) or ()
-        if len(readable) > sum(not device.failure for device in self.devices):
+        if count_readable() > sum(not device.failure for device in self.devices):
             self._session.close()
         self._probing, self._probe_at = False, time.monotonic() + _PROBE_EVERY_S
 

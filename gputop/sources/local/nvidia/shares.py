@@ -41,7 +41,7 @@ class ShareReader:
         self._calls, self._handle = calls, handle
         self._every_s = 0 if each_time else _EVERY_S
         self._records = RecordBuffer()
-        self._ways = [self._by_older_call, self._by_newer_call]
+        self._ways = [self.by_older_call, self.by_newer_call]
         self._shares: dict[int, int | None] | None = None
         self._read_at = -math.inf
         self._processes: set[ProcessKey] = set()
@@ -69,12 +69,12 @@ class ShareReader:
                 return {pid: share if share <= _SM.high else None for pid, _, share in sorted(samples)}
         return None
 
-    def _by_older_call(self, since: int) -> list[_Sample]:
+    def by_older_call(self, since: int) -> list[_Sample]:
         function, seen = symbol("nvmlDeviceGetProcessUtilization"), ctypes.c_ulonglong(since)
         raw = self._records.fetch(lambda count, out: function(self._handle, out, count, seen), _SHARE.size)
         return list(_SHARE.iter_unpack(raw))
 
-    def _by_newer_call(self, since: int) -> list[_Sample]:
+    def by_newer_call(self, since: int) -> list[_Sample]:
         function = symbol("nvmlDeviceGetProcessesUtilizationInfo")
 
         def call(count: Any, out: Any) -> int:
