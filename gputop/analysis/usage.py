@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gputop.analysis.accumulators import StateTimes, rounded
 from gputop.analysis.energy import Energy
 from gputop.analysis.holders import JobChoice, is_held_unseen, is_holder, job_id, slurm_id
+from gputop.analysis.jobs import process_name
 from gputop.formatting.secrets import mask
 from gputop.model import Gpu, Process
 
@@ -31,7 +32,7 @@ class UsageRow:
     memory_peak_mib: float | None  # the most at one moment, over all the GPUs of a host
     held: bool | None  # False for the time that nobody held, and None where that is unknown
     host: str | None  # of a job that cannot span hosts
-    command: str | None  # of a job's first process
+    label: str | None  # what a job's first process is, or else its command
 
 
 @dataclass(eq=False)
@@ -41,7 +42,7 @@ class _Account:
     user: str | None = None
     job: str | None = None
     host: str | None = None
-    command: str | None = None
+    label: str | None = None
     held: bool | None = True
     is_chosen: bool = False
     memory_peak_mib: float | None = None
@@ -70,17 +71,25 @@ class Usage:
         self._gpus.setdefault(host, []).append(gpu)
         return gpu
 
-    def account_of(self, host: str, process: Process) -> _Account:
+    def account_of(self, host: str, process: Process, so_far: _Account | None) -> _Account:
+        """`so_far` is the account that the process had a sample ago."""
+        if process.user is None and so_far and so_far.held:  # one that is ending loses its name first
+            return so_far
         if process.user is None and not (self._by_job and (process.job or process.command)):
             return self.unknown
         if not self._by_job:
             return self._account(process.user)
-        if number := slurm_id(process):
-            account = self._account(process.user, number)
-        else:
-            identity = process.job or process.job_key or (process.pid, process.start_time)
-            account = self._account(process.user, job_id(process), host, (process.namespace, identity))
-        account.command = account.command or process.command
+        number = slurm_id(process)
+        identity = process.job or process.job_key or (process.pid, process.start_time)
+        key = (process.user, number or (host, process.namespace, identity))
+        if key not in self._accounts:
+            # A job's key can change as more is learnt of it, and it is still the same job.
+            is_same = so_far and so_far.held and so_far.user == process.user
+            account = self._accounts[key] = so_far if so_far and is_same else _Account(process.user)
+            if number or process.job or not account.job:
+                account.job, account.host = job_id(process), None if number else host
+        account = self._accounts[key]
+        account.label = account.label or process_name(process)
         account.is_chosen |= self._choice is not None and self._choice.has(process)
         return account
 
@@ -102,15 +111,12 @@ class Usage:
         for gpu in itertools.chain(*self._gpus.values()):
             for account, share in gpu.finish().items():
                 joules[account] += share
-        accounts = [self.nobody, self.unknown, *self._accounts.values()]
+        accounts = [self.nobody, self.unknown, *dict.fromkeys(self._accounts.values())]
         rows = (_row(one, joules.get(one)) for one in accounts if one.is_chosen or not self._choice)
         return sorted((row for row in rows if row.gpu_seconds), key=lambda row: -row.gpu_seconds)
 
-    def _account(
-        self, user: str | None, job: str | None = None, host: str | None = None, key: Hashable = None
-    ) -> _Account:
-        place = (user, host, key or job)
-        return self._accounts.get(place) or self._accounts.setdefault(place, _Account(user, job, host))
+    def _account(self, user: str | None, job: str | None = None) -> _Account:
+        return self._accounts.get((user, job)) or self._accounts.setdefault((user, job), _Account(user, job))
 
 
 def _row(account: _Account, joules: float | None) -> UsageRow:
@@ -124,7 +130,7 @@ def _row(account: _Account, joules: float | None) -> UsageRow:
         memory_peak_mib=account.memory_peak_mib,
         held=account.held,
         host=account.host,
-        command=account.command and mask(account.command),
+        label=account.label and mask(account.label),
     )
 
 
@@ -187,9 +193,8 @@ class GpuUsage:
         before, self._by_pid = self._by_pid, {}
         memory: dict[_Account, float] = {}
         for process in filter(is_holder, self._listed):
-            # One that is ending loses its name before it leaves the list.
-            account = before.get(process.pid) if process.user is None else None
-            account = self._by_pid[process.pid] = account or self._usage.account_of(self._host, process)
+            account = self._usage.account_of(self._host, process, before.get(process.pid))
+            self._by_pid[process.pid] = account
             if process.memory_mib is not None:
                 memory[account] = memory.get(account, 0) + process.memory_mib
             if (process.memory_peak_mib or 0) > (account.memory_peak_mib or 0):

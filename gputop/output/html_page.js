@@ -31,7 +31,7 @@ function inView(points) {
   const joins = shown.length > 2 * POINTS_ACROSS;
   const joined = [];
   shown.forEach(([at, mean = null, samples = 1, low = mean, high = mean], position) => {
-    const last = joined.at(-1), slot = joins ? Math.floor(at / stretch) : position;
+    const last = joined.at(-1), slot = joins ? Math.floor(Math.min(at, data.length - stretch / 2) / stretch) : position;
     if (mean === null) {
       const width = (shown[position + 1] ?? [at])[0] - (last?.end ?? at);
       if (last?.mean !== null && (!joins || width > stretch)) joined.push({ at, mean, low, high });

@@ -7,7 +7,7 @@ from typing import IO
 
 from gputop import states
 from gputop.analysis.usage import UsageRow
-from gputop.formatting.text import clean, count, short_command
+from gputop.formatting.text import clean, count
 from gputop.formatting.units import UNKNOWN, format_reading, format_watt_hours
 from gputop.output.csv_rows import as_text
 from gputop.output.report import Report
@@ -46,12 +46,12 @@ def usage_table(report: Report) -> tuple[list[str], list[list[str]]]:
 
     table = [
         [*_names(row, report), *figures([row]), format_reading(row.memory_peak_mib, "MiB")]
-        + [short_command(row.command or "")] * report.by_job
+        + [row.label or ""] * report.by_job
         for row in rows[:ROWS_SHOWN]
     ]
     if len(rows) > 1:
         table.append(["Total", *[""] * report.by_job, *figures(rows), "", *[""] * report.by_job])
-    names, last = (["Job", "User"], ["Command"]) if report.by_job else (["User"], [])
+    names, last = (["Job", "User"], ["What"]) if report.by_job else (["User"], [])
     return [*names, "GPU-hours", *shown, "Energy", "Peak memory", *last], table
 
 
@@ -73,14 +73,14 @@ def usage_lines(report: Report, width: int) -> Iterator[str]:
 def write_usage_csv(rows: Sequence[UsageRow], file: IO[str]) -> None:
     shown = dict.fromkeys([*states.STATES, *_states(rows)])
     write = csv.writer(file, lineterminator="\n").writerow
-    figures = ("energy_j", "memory_peak_mib", "held", "host", "command")
+    figures = ("energy_j", "memory_peak_mib", "held", "host", "label")
     write(("user", "job", "gpu_seconds", *figures, *(as_text(f"{state}_s") for state in shown)))
     for row in rows:
         held = None if row.held is None else str(row.held).lower()
         write(
             (
                 *(as_text(row.user), as_text(row.job), row.gpu_seconds, row.energy_j, row.memory_peak_mib),
-                *(held, as_text(row.host), as_text(row.command)),
+                *(held, as_text(row.host), as_text(row.label)),
                 *(row.seconds_by_state.get(state, 0) for state in shown),
             )
         )

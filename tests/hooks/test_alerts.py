@@ -49,8 +49,16 @@ def test_a_programs_own_xid_is_told():
     assert [alert.kind for alert in watch.add(TRAINING | {"xids": (31,)})] == ["xid"]
 
 
+def test_full_memory_is_told_with_who_holds_it():
+    watch = Watch()
+    watch.add(TRAINING, seconds=3)
+    full = running(100, memory_mib=81_000) | {"memory_used_mib": 81_000}
+    (alert,) = watch.add(full, seconds=20)
+    assert (alert.kind, "PID 100" in alert.text) == ("memory_full", True)
+
+
 def test_a_job_ends_once_when_its_last_process_leaves_its_last_gpu():
-    watch, job = Watch(), dict(job="slurm:7")
+    watch, job = Watch(), dict(job_key="a")
     watch.add(running(1, 2, **job), running(2, 3, **job), running(9), seconds=5)
     assert watch.add(running(2, **job), running(2, 3, **job), running(9)) == []
     unlisted = running() | {"processes_listed": False}

@@ -102,6 +102,12 @@ def test_a_process_that_is_named_late_or_dies_unnamed_is_still_its_owners():
     assert [(row.user, row.gpu_seconds) for row in rows] == [("ann", 4)]
 
 
+def test_a_job_whose_key_changes_is_still_one_row():
+    stages = [(changed(BOB, job_key=None),), (changed(BOB, job_key="alone"),), (BOB, BOB_TOO), (BOB_TOO,), ()]
+    _, rows = add_up((at(n, card(0, *listed)) for n, listed in enumerate(stages)), by_job=True)
+    assert [(row.job, row.gpu_seconds) for row in rows] == [("pid:2", 4)]
+
+
 def test_a_gpu_whose_holder_cannot_be_seen_is_not_nobodys():
     hidden = card(0, state="busy", memory_used_mib=50_000), card(1, state="lost", processes_listed=False)
     _, rows = add_up(at(second, *hidden) for second in range(3))
