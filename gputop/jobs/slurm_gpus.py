@@ -10,10 +10,14 @@ from gputop.selection import visible_gpus
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
+def own_job() -> str | None:
+    """The ID of the Slurm job that this process runs in."""
+    return os.environ.get("SLURM_JOB_ID") or os.environ.get("SLURM_JOBID")
+
+
 def outside_the_job(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu]) -> str | None:
     """Inside a Slurm job, a sentence that names the first of `gpus` which is not known to be the job's."""
-    job = os.environ.get("SLURM_JOB_ID") or os.environ.get("SLURM_JOBID")
-    if not job:
+    if not (job := own_job()):
         return None
     allocated = _allocated(all_gpus)
     if outside := [gpu for gpu in gpus if gpu.index not in allocated]:

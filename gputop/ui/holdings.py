@@ -3,18 +3,21 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
-from gputop.analysis.neighbours import others_processes, unlisted_user
+from gputop.analysis.neighbours import affected, others_processes, unlisted_user
 from gputop.control.settings import UNCHANGED, Settings
-from gputop.model import Gpu, Lock, Snapshot, changed, gpu_key
+from gputop.jobs.slurm_gpus import outside_the_job, own_job
+from gputop.model import Gpu, Lock, Process, Snapshot, changed, gpu_key
 from gputop.ui.node import Node
 
 _UNLISTED = -1  # stands for the processes that a GPU may run and does not list
+_OUTSIDE = -2  # and for whomever Slurm gives a GPU that is not our job's
 
 
 class Holdings:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.user: str | None = None  # until it is known, every process counts as another user's
+        self.all_gpus: Sequence[Gpu] = ()  # in a Slurm job: the host's, whichever of them --gpu shows
         self._held: dict[str, Settings] = {}
         self._asked: dict[str, Settings] = {}
         self._accepted: dict[str, set[int]] = {}
@@ -35,7 +38,19 @@ class Holdings:
     def is_ours(self, gpu: Gpu) -> bool:
         return gpu_key(gpu) in self._asked or self.held(gpu) != UNCHANGED
 
+    def job_gpus(self, gpu: Gpu, selected: Process | None) -> list[Gpu]:
+        """The GPUs of the selected process's job, or of the one on `gpu`, or else of our own Slurm job."""
+        gpus, listed = self.node.snapshot.gpus, affected(gpu)
+        largest = max(listed, key=lambda one: (one.user == self.user, one.memory_mib or 0), default=None)
+        if process := selected or largest:
+            return [other for other in gpus if any(_same_job(process, one) for one in other.processes)]
+        return [other for other in gpus if not outside_the_job([other], self.all_gpus)] if own_job() else []
+
     # ---- Other users ----
+
+    def outside_our_job(self, gpus: Sequence[Gpu]) -> str | None:
+        """In a Slurm job, a sentence if one of these GPUs is not known to be the job's."""
+        return None if self.node.snapshot.demo else outside_the_job(gpus, self.all_gpus)
 
     def others(self, gpus: Sequence[Gpu]) -> set[tuple[str, int]]:
         """The GPU and PID of each process that may be another user's."""
@@ -50,7 +65,8 @@ class Holdings:
 
     def _others_pids(self, gpu: Gpu) -> set[int]:
         pids = {process.pid for process in others_processes(gpu, self.user or "")}
-        return pids | {_UNLISTED} if unlisted_user(gpu) else pids
+        unnamed = {_UNLISTED: unlisted_user(gpu), _OUTSIDE: self.outside_our_job([gpu])}
+        return pids | {stand_in for stand_in, sentence in unnamed.items() if sentence}
 
     # ---- Requests ----
 
@@ -92,3 +108,7 @@ class Holdings:
             return snapshot
         gpus = (changed(gpu, lock=news[gpu.uuid][0]) if gpu.uuid in news else gpu for gpu in snapshot.gpus)
         return changed(snapshot, gpus=tuple(gpus))
+
+
+def _same_job(one: Process, other: Process) -> bool:
+    return one.pid == other.pid or (one.job_key is not None and one.job_key == other.job_key)

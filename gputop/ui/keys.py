@@ -96,7 +96,13 @@ EVENTS = _key("events", "e", "show_events", "Events: states, Xids, locks, starts
 LOCKS = (
     _key("lock", "L", "toggle_lock", "Lock the selected GPU's clock, or unlock it", "lock", 1, changes=True),
     _key(
-        "clocks", "c", "show_clocks", "Set the clock, memory clock and power limit", "clocks", 4, changes=True
+        "clocks",
+        "c",
+        "show_clocks",
+        "Set clocks, power limit and expiry, on any GPUs",
+        "clocks",
+        4,
+        changes=True,
     ),
     _key("lock_up", "+,=", "step_lock(1)", "Step a clock that you locked up", changes=True),
     _key("lock_down", "-", "step_lock(-1)", "Step a clock that you locked down", changes=True),
@@ -146,9 +152,11 @@ CLOCK_DIALOG = (
     _answer("next_knob", "down", "move(1)", "The setting below"),
     _answer("knob_down", "left", "step(-1)", "A step down", "step", 2, "←→"),
     _answer("knob_up", "right", "step(1)", "A step up"),
-    _answer("knob_far_down", "pagedown", "step(-10)", "Ten steps down"),
+    _answer("knob_far_down", "pagedown", "step(-10)", "Ten steps down", "jump", 2, "PgUp/Dn"),
     _answer("knob_far_up", "pageup", "step(10)", "Ten steps up"),
-    _answer("all_gpus", "a", "toggle_all", "This GPU, or all", "all GPUs", 1),
+    _answer("all_gpus", "a", "toggle_all", "This GPU, or all"),
+    _answer("job_gpus", "j", "toggle_job", "This GPU, or all of this job's"),
+    _answer("preset", "p", "next_preset", "The next preset clock"),
     _answer("restore", "r", "restore", "Put everything back", "restore", 1),
 )
 CONFIRM = _answer("confirm", "enter", "confirm", "Go ahead", "go ahead")

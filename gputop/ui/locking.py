@@ -1,26 +1,35 @@
 """The dashboard's side of a lock: ask, hand the request to the controller, and say what came of it."""
 
+import functools
+import math
+import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+from textual.timer import Timer
 
 from gputop.control.client.interface import Control
-from gputop.control.settings import UNCHANGED, Capabilities, Settings, describe_rounding, nearest, stepped
+from gputop.control.settings import UNCHANGED, Capabilities, Settings, describe_rounding, stepped
 from gputop.errors import GputopError
-from gputop.formatting.locks import describe, describe_lock
-from gputop.formatting.units import format_reading
-from gputop.model import Gpu, gpu_key
+from gputop.formatting.locks import describe, describe_lock, describe_throttle
+from gputop.formatting.units import format_reading, format_time
+from gputop.model import Gpu, gpu_key, is_baseline
 from gputop.ui import theme
+from gputop.ui.clock_presets import ClockPresets
 from gputop.ui.dialogs.changes import ChangeQuestion, name_gpus
-from gputop.ui.dialogs.sudo import SudoQuestion, sudo_may_help
+from gputop.ui.dialogs.sudo import SudoQuestion, sudo_may_help, wants_password
 from gputop.ui.holdings import Holdings
 
 if TYPE_CHECKING:
     from gputop.ui.app import GputopApp
 
-_WORKING_UTILISATION = 10
+
+class _Expiry(NamedTuple):
+    at: float  # monotonic
+    timer: Timer
 
 
-def lock_sentence(gpu: Gpu, ours: bool = False) -> str:
+def lock_sentence(gpu: Gpu, ours: bool = False, left_s: float | None = None) -> str:
     """What follows `GPU 1` or `It is`: the settings asked for, beside the clock that it runs at."""
     lock = gpu.lock
     assert lock
@@ -29,16 +38,23 @@ def lock_sentence(gpu: Gpu, ours: bool = False) -> str:
         return f"{text}, but the lock is in doubt: {lock.problem.rstrip('.')}."
     if lock.status == "left_behind":
         return f"{text}. `gputop unlock` restores it."
+    if lock.held_back:
+        why = describe_throttle(lock.held_back)
+        return f"{text}, but held back to {format_reading(gpu.clock_mhz, 'MHz')}: {why}."
     runs = f"; runs at {format_reading(gpu.clock_mhz, 'MHz')}" if gpu.clock_mhz else ""
-    return f"{text}{runs}." + " It unlocks when you quit." * ours
+    ends = f"in {format_time(left_s)}" if left_s else "when you quit"
+    return f"{text}{runs}." + f" It unlocks {ends}." * ours
 
 
 class Locking:
+    """What the lock keys do. An `expiry_s` of infinity is never, and None leaves the expiry as it is."""
+
     def __init__(self, app: "GputopApp", holdings: Holdings, control: Callable[[], Control]) -> None:
         self.holdings = holdings
         self.cards: dict[str, Capabilities] = {}  # those that `read_card` has read
         self._app, self._control = app, control
-        self._last_clock: int | None = None
+        self.presets = ClockPresets()
+        self._expiries: dict[str, _Expiry] = {}
 
     def read_card(
         self, gpu: Gpu, done: Callable[[Capabilities], object], failed: Callable[[GputopError], object]
@@ -52,16 +68,12 @@ class Locking:
         else:
             self._app.when_done(self._control().capabilities(gpu.uuid), keep, failed)
 
-    def suggested_clock(self, gpu: Gpu, card: Capabilities) -> int:
-        working = (gpu.utilization or 0) >= _WORKING_UTILISATION
-        return nearest(
-            card.clocks_mhz, self._last_clock or (working and gpu.clock_mhz) or card.clocks_mhz[-1]
-        )
-
     def obstacle(self, gpus: Sequence[Gpu]) -> str | None:
         """Why the controller is sure to refuse, so that nobody types a yes or a password for nothing."""
         for gpu in self.holdings.current(gpus):
-            if gpu.lock and gpu.lock.status != "left_behind" and not self.holdings.is_ours(gpu):
+            if gpu.lock is None or is_baseline(gpu.lock):
+                continue
+            if gpu.lock.status != "left_behind" and not self.holdings.is_ours(gpu):
                 force = " --force" * (gpu.lock.user != self.holdings.user)
                 remedy = f"To end that, run `gputop unlock --gpu {gpu.index}{force}`."
                 return f"GPU {gpu.index} is locked at {describe_lock(gpu.lock)}. " + (
@@ -87,7 +99,7 @@ class Locking:
             if card.no_clock:
                 failed(GputopError(f"The clock of GPU {gpu.index} cannot be locked: {card.no_clock}."))
             else:
-                clock = self.suggested_clock(gpu, card)
+                clock = self.presets.suggested(gpu, card.clocks_mhz)
                 question.offer(Settings(clock, clock))
 
         self._app.push_screen(question)
@@ -105,38 +117,59 @@ class Locking:
 
     # ---- Requests ----
 
-    def change(self, gpus: Sequence[Gpu], settings: Settings) -> None:
+    def change(self, gpus: Sequence[Gpu], settings: Settings, expiry_s: float | None = None) -> None:
         """Asks first if that would slow another user."""
         if self.holdings.needs_yes(gpus):
-            self._app.push_screen(ChangeQuestion(self.holdings, gpus, self._apply, settings))
+            apply = functools.partial(self._apply, expiry_s=expiry_s)
+            shown_s = None if expiry_s == math.inf else expiry_s or self.time_left(gpus[0])
+            self._app.push_screen(ChangeQuestion(self.holdings, gpus, apply, settings, shown_s))
         else:
-            self._apply(gpus, settings)
+            self._apply(gpus, settings, expiry_s)
 
-    def _apply(self, gpus: Sequence[Gpu], settings: Settings) -> None:
+    def _apply(
+        self, gpus: Sequence[Gpu], settings: Settings, expiry_s: float | None = None, as_root: bool = False
+    ) -> None:
         request, agreed_to = self.holdings.ask(gpus, settings), self.holdings.others(gpus)
 
         def done(held: dict[str, Settings]) -> None:
             self.holdings.confirm(held)
-            self._last_clock = held[gpu_key(gpus[0])].clock_max_mhz or self._last_clock
+            self.presets.last_used = held[gpu_key(gpus[0])].clock_max_mhz or self.presets.last_used
+            if expiry_s:
+                self.expire(gpus, expiry_s)
             if self.holdings.answered(request):
                 notes = dict.fromkeys(describe_rounding(settings, applied) for applied in held.values())
                 self._app.say(" ".join(filter(None, notes)), theme.WARNING)
 
         def try_again() -> None:
-            (self._apply if self.holdings.others(gpus) <= agreed_to else self.change)(gpus, settings)
+            if self.holdings.others(gpus) <= agreed_to:
+                self._apply(gpus, settings, expiry_s, as_root=True)
+            else:
+                self.change(gpus, settings, expiry_s)
 
         def failed(error: GputopError) -> None:
             is_newest = self.holdings.answered(request)
-            if not sudo_may_help(error):
+            if as_root or not sudo_may_help(error):
                 self._app.complain(error)
             elif is_newest:
-                self._app.say("")
-                self._app.push_screen(SudoQuestion(self._control(), error, try_again))
+                self._through_sudo(error, try_again)
 
         self._app.say(f"Setting {name_gpus(gpus)} to {describe(settings)}…")
         self._app.when_done(self._control().apply(list(request), settings), done, failed)
 
-    def restore(self, gpus: Sequence[Gpu]) -> None:
+    def _through_sudo(self, refusal: GputopError, try_again: Callable[[], None]) -> None:
+        """The user has agreed to that already, so it asks again only if sudo wants a password."""
+        control = self._control()
+
+        def failed(error: GputopError) -> None:
+            if wants_password(error):
+                self._app.say("")
+                self._app.push_screen(SudoQuestion(control, refusal, try_again))
+            else:
+                self._app.complain(error)
+
+        self._app.in_background(lambda: control.use_sudo(prompt=False), lambda _: try_again(), failed)
+
+    def restore(self, gpus: Sequence[Gpu], because: str = "") -> None:
         ours = [gpu for gpu in gpus if self.holdings.is_ours(gpu)]
         if not ours:
             return self._app.say(
@@ -145,13 +178,15 @@ class Locking:
         request = self.holdings.ask(ours, None)
 
         def done(_: None) -> None:
+            self.expire(ours, math.inf)
             self.holdings.confirm(dict.fromkeys(request, UNCHANGED))
             if self.holdings.answered(request):
-                self._app.say(f"{name_gpus(ours)} unlocked: back as found.", theme.GOOD)
+                self._app.say(f"{name_gpus(ours)} unlocked{because}: back as found.", theme.GOOD)
 
         def failed(error: GputopError) -> None:
             self.holdings.answered(request)
             self.holdings.lose(request)  # the controller lets go even then
+            self.expire(ours, math.inf)
             self._app.complain(error)
 
         self._app.say(f"Putting {name_gpus(ours)} back…")
@@ -160,4 +195,21 @@ class Locking:
     def lost(self, story: str) -> None:
         """The controller died, so nothing is held."""
         self.holdings.lose()
+        while self._expiries:
+            self._expiries.popitem()[1].timer.stop()
         self._app.complain(GputopError(story))
+
+    # ---- Expiry ----
+
+    def expire(self, gpus: Sequence[Gpu], seconds: float) -> None:
+        """Has these GPUs put back after `seconds`, in place of any earlier expiry."""
+        for gpu in gpus:
+            if earlier := self._expiries.pop(gpu_key(gpu), None):
+                earlier.timer.stop()
+            if seconds != math.inf:
+                timer = self._app.set_timer(seconds, functools.partial(self.restore, [gpu], " on expiry"))
+                self._expiries[gpu_key(gpu)] = _Expiry(time.monotonic() + seconds, timer)
+
+    def time_left(self, gpu: Gpu) -> float | None:
+        expiry = self._expiries.get(gpu_key(gpu))
+        return max(expiry.at - time.monotonic(), 1) if expiry else None

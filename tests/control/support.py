@@ -13,6 +13,7 @@ import psutil
 
 from gputop.control import journal
 from gputop.control.client.connection import command_line
+from gputop.control.settings import Settings
 from tests.helpers import PATIENCE_S, eventually
 from tests.rig import GPUTOP
 
@@ -35,6 +36,18 @@ def folder(rig):
 def locks(rig):
     with mock.patch.dict(os.environ, GPUTOP_RUNTIME_DIR=str(folder(rig))):
         return journal.read_locks()
+
+
+def plant_entry(rig, gpu, user="admin", *, clock=None, watts=None, **keys):
+    """A GPU as another user's gputop left it."""
+    settings = Settings(clock, clock, None, watts)
+    found = rig.get(gpu, "limit_w") if watts else None
+    entry = journal.JournalEntry(
+        uuid(gpu), 4321, user, 4242, 1766649000.0, settings, found_power_limit_w=found, **keys
+    )
+    rig.set(gpu, lock_min=clock or 0, lock_max=clock or 0, limit_w=watts or rig.get(gpu, "limit_w"))
+    folder(rig).mkdir(exist_ok=True)
+    (folder(rig) / f"{uuid(gpu)}.json").write_bytes(journal.encode(entry))
 
 
 def controller_of(pid):

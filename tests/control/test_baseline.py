@@ -6,31 +6,18 @@ import os
 import pytest
 
 from gputop.control import journal
-from gputop.control.settings import Settings
 from gputop.control.users import caller
 from gputop.model import is_baseline
-from tests.control.support import apply, folder, holding, kill_both, locks, state, uuid, wire
+from tests.control.support import apply, folder, holding, kill_both, locks, plant_entry, state, uuid, wire
 from tests.helpers import eventually, gputop
 
 CAPPED = (0, 0, 0, 500)
 
 
-def plant(rig, gpu, user="admin", *, clock=None, watts=None, **keys):
-    """A GPU as another user's gputop left it."""
-    settings = Settings(clock, clock, None, watts)
-    found = rig.get(gpu, "limit_w") if watts else None
-    entry = journal.JournalEntry(
-        uuid(gpu), 4321, user, 4242, 1766649000.0, settings, found_power_limit_w=found, **keys
-    )
-    rig.set(gpu, lock_min=clock or 0, lock_max=clock or 0, limit_w=watts or rig.get(gpu, "limit_w"))
-    folder(rig).mkdir(exist_ok=True)
-    (folder(rig) / f"{uuid(gpu)}.json").write_bytes(journal.encode(entry))
-
-
 @pytest.fixture
 def rig(machine):
     made = machine("h100")
-    plant(made, 0, watts=500, kept=True, baseline=True)
+    plant_entry(made, 0, watts=500, kept=True, baseline=True)
     return made
 
 
@@ -89,12 +76,12 @@ def test_the_epilog_restores_only_what_the_job_left_on_its_gpus(machine):
     rig.set(0, minor_shift=5, limit_w=500)  # Slurm's 5 is GPU 0, and its 0 is GPU 5
     rig.set(5, minor_shift=-5)
     site = journal.Baseline(0, "root", 1, 1766640000.0, 500, 700)
-    plant(rig, 0, "ml", clock=900, watts=300, kept=True, returns_to=site)
-    plant(rig, 1, "zoe", clock=900)
-    plant(rig, 2, "zoe", clock=900, kept=True)
-    plant(rig, 3, "ml", watts=500, kept=True, baseline=True)
-    plant(rig, 4, "ml", clock=900, watts=500, kept=True, baseline=True)
-    plant(rig, 5, "ml", clock=900, kept=True)
+    plant_entry(rig, 0, "ml", clock=900, watts=300, kept=True, returns_to=site)
+    plant_entry(rig, 1, "zoe", clock=900)
+    plant_entry(rig, 2, "zoe", clock=900, kept=True)
+    plant_entry(rig, 3, "ml", watts=500, kept=True, baseline=True)
+    plant_entry(rig, 4, "ml", clock=900, watts=500, kept=True, baseline=True)
+    plant_entry(rig, 5, "ml", clock=900, kept=True)
     result = gputop(rig, "unlock", "--after-job", SLURM_JOB_USER="ml", SLURM_JOB_GPUS="1,2,3,4,5")
     locked = (900, 900, 0, 700)
     assert result.returncode == 0, result.stderr
@@ -104,7 +91,7 @@ def test_the_epilog_restores_only_what_the_job_left_on_its_gpus(machine):
 
 def test_the_epilog_needs_a_job_and_does_nothing_for_one_without_gpus(machine):
     rig = machine("h100")
-    plant(rig, 0, caller().name, clock=900)
+    plant_entry(rig, 0, caller().name, clock=900)
     outside = gputop(rig, "unlock", "--after-job")
     assert outside.returncode == 2 and "SLURM_JOB_USER" in outside.stderr
     assert (gputop(rig, "unlock", "--after-job", SLURM_JOB_USER="ml").returncode, rig.writes()) == (0, [])

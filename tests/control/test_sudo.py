@@ -145,11 +145,11 @@ def test_in_the_dashboard_l_leads_through_sudo_to_a_lock(rig, person, password, 
     screen = user.terminal()
     screen.see("H100")
     screen.type("L")
-    screen.see(r"1980 MHz\?")
+    screen.see(r"(?s)1980 MHz\?.*through sudo")
     screen.type("\r")
-    screen.see("Type y:")
-    screen.type("y\r")
-    if password:
+    if password:  # otherwise the one question was enough
+        screen.see("Type y:")
+        screen.type("y\r")
         screen.see("password for")
         screen.type(user.password + "\r")
     screen.see("It unlocks when you quit")

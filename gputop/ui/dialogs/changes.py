@@ -8,14 +8,15 @@ from gputop.analysis.neighbours import affected, others_processes, unlisted_user
 from gputop.control.settings import Settings
 from gputop.formatting.locks import describe, describe_lock
 from gputop.formatting.text import count, short_name
+from gputop.formatting.units import format_time
 from gputop.model import Gpu
 from gputop.ui import theme
 from gputop.ui.dialogs.dialog import Paragraphs, Question
+from gputop.ui.dialogs.sudo import sudo_is_at_hand
 from gputop.ui.holdings import Holdings
 from gputop.ui.lines import Line, wrap
 from gputop.ui.process_list import fitted_name, name_of
 
-PUT_BACK = "Everything is put back when you quit or the connection drops."
 _NAMED = 4
 
 
@@ -28,13 +29,31 @@ def name_cards(gpus: Sequence[Gpu]) -> str:
     return name_gpus(gpus) + (f", {names.pop()}" if len(names) == 1 else "")
 
 
-def affected_lines(gpus: Sequence[Gpu], user: str | None, width: int) -> list[Line]:
+def ending_lines(holdings: Holdings, expiry_s: float | None, how_to_expire: str, width: int) -> list[Line]:
+    """When the lock will end, and that it may be made through sudo."""
+    from gputop.jobs.terminals import own_multiplexer  # psutil, which the first frame need not wait for
+
+    multiplexer, pen = own_multiplexer(), theme.FAINT
+    expiry = f"in {format_time(expiry_s)}, or " if expiry_s else ""
+    if not multiplexer:
+        text = f"Everything is put back {expiry}when you quit or the connection drops."
+    elif expiry:
+        text = f"Everything is put back {expiry}when you quit."
+    else:
+        text = f"Inside {multiplexer} a lock outlives your connection, until you quit. {how_to_expire}"
+        pen = theme.WARNING
+    may_use_sudo = sudo_is_at_hand() and not holdings.node.snapshot.demo
+    sudo = "If it needs root, the controller alone is started through sudo." * may_use_sudo
+    return [*wrap(text, width, pen), *wrap(sudo, width, theme.FAINT)]
+
+
+def affected_lines(holdings: Holdings, gpus: Sequence[Gpu], width: int) -> list[Line]:
     """Other users' processes come first, and every owner is named."""
-    others = {process.pid: process for gpu in gpus for process in others_processes(gpu, user or "")}
+    others = {process.pid: process for gpu in gpus for process in others_processes(gpu, holdings.user or "")}
     processes = list((others | {process.pid: process for gpu in gpus for process in affected(gpu)}).values())
-    lines = []
+    lines = wrap(holdings.outside_our_job(gpus) or "", width, theme.WARNING)
     if unlisted := [gpu for gpu in gpus if not gpu.processes_listed]:
-        lines = wrap(
+        lines += wrap(
             f"No process list for {name_gpus(unlisted)}: another user may be on it.", width, theme.WARNING
         )
     for sentence in filter(None, (unlisted_user(gpu) for gpu in gpus if gpu.processes_listed)):
@@ -61,11 +80,12 @@ class ChangeQuestion(Question):
         gpus: Sequence[Gpu],
         apply: Callable[[Sequence[Gpu], Settings], None],
         settings: Settings | None = None,
+        expiry_s: float | None = None,
     ) -> None:
         super().__init__()
         self._text = Paragraphs()
         self._holdings, self._gpus, self._apply, self._settings = holdings, gpus, apply, settings
-        self._confirmed_early = False
+        self._expiry_s, self._confirmed_early = expiry_s, False
 
     def offer(self, settings: Settings) -> None:
         self._settings = settings
@@ -94,8 +114,8 @@ class ChangeQuestion(Question):
         return [
             *wrap(question, width, theme.STRONG),
             *wrap(left, width, theme.LOCKED),
-            *affected_lines(gpus, self._holdings.user, width),
-            *wrap(PUT_BACK, width, theme.FAINT),
+            *affected_lines(self._holdings, gpus, width),
+            *ending_lines(self._holdings, self._expiry_s, "For an expiry, use the clock dialog (c).", width),
         ]
 
     def needs_yes(self) -> bool:

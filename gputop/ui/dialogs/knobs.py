@@ -9,13 +9,14 @@ from textual.app import ComposeResult
 from textual.containers import HorizontalGroup
 from textual.widgets import Input, Label
 
-from gputop.control.settings import KNOBS, Capabilities, Refusal, Settings
+from gputop.control.settings import KNOBS, Capabilities, Refusal, Settings, stepped
 from gputop.model import Gpu
 from gputop.ui import theme
 from gputop.ui.lines import Line, clip
 from gputop.ui.widgets.panel import TextPanel
 
 _POWER_STEP_W = 10
+_FAR_STEPS = 10  # as PgUp and PgDn are bound
 _CHARACTERS = "0123456789-"
 
 
@@ -31,6 +32,12 @@ class Knob(NamedTuple):
     def settings(self, low: int, high: int) -> Settings:
         return Settings(**dict(zip(KNOBS[self.name], (low, high), strict=False)))
 
+    def hint(self) -> str:
+        """How to change it, with the size of the coarse step."""
+        far = self.steps[-1] - stepped(self.steps, self.steps[-1], -_FAR_STEPS)
+        typed = "a number, or a range: 900-1410" if self.name == "clock" else "a number"
+        return f"PgUp and PgDn move {far} {self.unit}. Or type {typed}."
+
     def shared_with(self, theirs: "Knob", gpu: Gpu) -> "Knob":
         if self.impossible:
             return self
@@ -40,15 +47,15 @@ class Knob(NamedTuple):
         return self._replace(steps=steps, impossible=None if steps else "no value suits every card")
 
 
-class NumberField(Input):
-    """Takes digits and a dash, and leaves every other key to the dialog."""
+class ValueField(Input):
+    """Takes only `characters`, and leaves every other key to the dialog."""
 
-    def __init__(self) -> None:
-        super().__init__(compact=True, restrict=f"[{_CHARACTERS}]*", max_length=11)
-        self.cursor_blink = False
+    def __init__(self, characters: str, value: str = "", longest: int = 11) -> None:
+        super().__init__(value, compact=True, restrict=f"[{re.escape(characters)}]*", max_length=longest)
+        self.cursor_blink, self._characters = False, characters
 
     def check_consume_key(self, key: str, character: str | None) -> bool:
-        return character is not None and character in _CHARACTERS
+        return character is not None and character in self._characters
 
 
 class KnobRow(HorizontalGroup):
@@ -59,7 +66,7 @@ class KnobRow(HorizontalGroup):
         .name { width: 14; }
         &:focus-within .name { color: $pen-accent; text-style: bold; }
         TextPanel { width: 1fr; }
-        NumberField { width: 12; }
+        ValueField { width: 12; }
         .unit { width: 5; }
     }
     """
@@ -68,7 +75,7 @@ class KnobRow(HorizontalGroup):
         super().__init__()
         self.knob = knob
         self.touched = False  # only what the user has touched is set
-        self.field = NumberField()
+        self.field = ValueField(_CHARACTERS)
         self._slider, self._unit = TextPanel(self._track), Label(classes="unit")
 
     def compose(self) -> ComposeResult:
@@ -137,5 +144,5 @@ def parse(knob: Knob, text: str) -> Settings:
 def _power_steps(card: Capabilities) -> list[int]:
     if card.power_range_w is None:
         return []
-    low, high = math.ceil(card.power_range_w[0]), math.floor(card.power_range_w[1])
+    low, high = math.ceil(card.power_range_w[0]), math.floor(card.baseline_w or card.power_range_w[1])
     return sorted({low, high, *range(low + -low % _POWER_STEP_W, high, _POWER_STEP_W)})

@@ -1,5 +1,6 @@
 """The offer to start the controller through sudo, and sudo's turn at the terminal."""
 
+import functools
 import os
 import shutil
 import sys
@@ -15,14 +16,24 @@ from gputop.ui.dialogs.dialog import Paragraphs, Question
 from gputop.ui.lines import wrap
 
 
+@functools.cache
+def sudo_is_at_hand() -> bool:
+    """Whether we are not root, and could become it."""
+    return sys.platform == "linux" and os.geteuid() != 0 and shutil.which("sudo") is not None
+
+
+def wants_password(error: GputopError) -> bool:
+    return isinstance(error, Refusal) and error.cause == "password"
+
+
 def sudo_may_help(error: GputopError) -> bool:
     """A password is wanted again where a controller has died, and sudo has forgotten the first."""
     needs_root = isinstance(error, Refusal) and error.cause in ("permission", "password")
-    return needs_root and os.geteuid() != 0 and shutil.which("sudo") is not None
+    return needs_root and sudo_is_at_hand()
 
 
 class SudoQuestion(Question):
-    """It opens by itself, a moment after an Enter, so Enter alone must not answer it."""
+    """Comes before sudo asks for a password. It opens by itself, so a stray Enter must not answer it."""
 
     demand = "Type y:"
     yeses = ("y", "yes")
@@ -44,7 +55,7 @@ class SudoQuestion(Question):
                 *wrap(why[:1].upper() + why[1:], width),
                 [],
                 *wrap("Start the controller, and nothing else, through sudo?", width, theme.STRONG),
-                *wrap("If sudo wants your password, it asks for it itself.", width, theme.FAINT),
+                *wrap("sudo wants your password, and asks for it itself.", width, theme.FAINT),
             ]
         )
 
@@ -52,14 +63,6 @@ class SudoQuestion(Question):
         return True
 
     def agreed(self) -> None:
-        self.app.say("Asking sudo…")
-        self.app.in_background(
-            lambda: self._control.use_sudo(prompt=False), lambda _: self._try_again(), self._with_password
-        )
-
-    def _with_password(self, error: GputopError) -> None:
-        if not isinstance(error, Refusal) or error.cause != "password":
-            return self.app.complain(error)
         refusal = None
         with self.app.suspend():
             print("gputop: starting the controller through sudo. Ctrl-C cancels.", file=sys.stderr)

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from gputop.config import ConfigFile
-from gputop.model import Snapshot
+from gputop.jobs.slurm_gpus import own_job
+from gputop.model import Gpu, Snapshot
 from gputop.sources import HostSource
+from gputop.sources.local import LocalSource, list_gpus
 from gputop.ui import theme
 from gputop.ui.app import Sampled
 from gputop.ui.holdings import Holdings
@@ -39,6 +41,8 @@ class LiveDashboard(Dashboard):
     def on_mount(self) -> None:
         self._locking = self.host.locking = Locking(self.app, self._holdings, self._started_control)
         self.app.in_background(self._source.viewer, self._know_user)
+        if own_job() and isinstance(self._source, LocalSource):
+            self.app.in_background(list_gpus, self._know_all_gpus, lambda _: None)
         self.app.follow(self._snapshots, self)
 
     def release(self) -> list[str]:
@@ -54,9 +58,13 @@ class LiveDashboard(Dashboard):
     def _know_user(self, user: str) -> None:
         self.host.user = self._holdings.user = user
 
+    def _know_all_gpus(self, gpus: list[Gpu]) -> None:
+        self._holdings.all_gpus = gpus
+
     def on_sampled(self, message: Sampled) -> None:
         snapshot: Snapshot = message.item
         self.host.live.add(self._holdings.with_confirmed(snapshot))
+        self._locking.presets.add(snapshot)
         self.app.notifier.watch(snapshot, self.host.user)
         for event in snapshot.events:
             if event.kind == "xid":

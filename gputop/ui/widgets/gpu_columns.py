@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputop import states
 from gputop.analysis.choice import room_mib
 from gputop.formatting.text import model_name
-from gputop.model import Gpu, Snapshot, quantities
+from gputop.model import Gpu, Snapshot, is_baseline, quantities
 from gputop.output.status import state_age
 from gputop.ui import theme
 from gputop.ui.lines import Line, Run
@@ -84,7 +84,12 @@ def _free(row: GpuRow, _: int) -> Run:
 
 def clock_note(row: GpuRow, width: int) -> Run:
     lock = row.gpu.lock
-    if lock:
+    if lock and lock.held_back:
+        cause = _THROTTLE_WORDS.get(lock.held_back, _THROTTLE_WORDS["hardware_slowdown"])[0]
+        word = _LOCK_WORDS.get(lock.status, "lock")
+        texts = (f"{word} {lock.clock_min_mhz} <{cause}", f"{word} <{cause}", f"<{cause}")
+        return next((text for text in texts if len(text) <= width), "<slow"), theme.WARNING
+    if lock and not is_baseline(lock):
         word = _LOCK_WORDS.get(lock.status, "lock") + "?" * bool(lock.problem)
         for detail in filter(None, (lock.clock_max_mhz, lock.user)):
             if len(longer := f"{word} {detail}") <= width:
@@ -130,6 +135,7 @@ def _history(trace: traces.Trace, rank: int) -> Column[GpuRow]:
 
 _NOTE_HELP = (
     "lock, kept or left (behind): gputop changed its settings; with ? they may not hold. "
+    "<cap, <heat: that holds it below its lock. "
     "heat, brake, slow: the hardware is slowing it. cap: at its power limit"
 )
 # `needs` is asked about the host's snapshot.
