@@ -16,6 +16,7 @@ from textual.binding import Binding
 from textual.filter import LineFilter
 from textual.message import Message
 from textual.screen import Screen
+from textual.theme import Theme
 from textual.widget import Widget
 
 from gputop.config import Config, ConfigFile
@@ -64,7 +65,6 @@ class GputopApp(App[None], inherit_bindings=False):
         self.animation_level = "none"  # an animated scroll sends twenty times the bytes
         self._first_page = root
         self._message_timer: asyncio.TimerHandle | None = None
-        self.register_theme(colours.TERMINAL)
         check_file(config_file)
 
     def get_default_screen(self) -> Page:
@@ -106,6 +106,11 @@ class GputopApp(App[None], inherit_bindings=False):
             self.config_file.choose(**values)
             self._apply_theme()
             self.redraw()
+
+    @property
+    def available_themes(self) -> dict[str, Theme]:
+        """Ours is here from the start, so that the app can begin in it and parse its styles only once."""
+        return {colours.TERMINAL.name: colours.TERMINAL, **super().available_themes}
 
     def _apply_theme(self) -> None:
         self.theme = colours.TERMINAL.name if self.no_color else self.config.theme

@@ -3,8 +3,10 @@
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
+from gputop import states
+from gputop.analysis.alerts import Alerts
 from gputop.formatting.text import clean
-from gputop.model import Process, Snapshot, gpu_key
+from gputop.model import Gpu, Process, Snapshot
 from gputop.ui.lines import clip
 from gputop.ui.process_list import name_of
 
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from gputop.ui.app import GputopApp
 
 _JOB_S = 60  # nobody waits for a process that is younger
-_FAILED = ("lost", "fault")
+_FAILED = (states.LOST, states.FAULT)
 QUIET_S, _LONGEST_BURST_S = 2.5, 10  # a job's ranks end over a few samples
 _TOAST_S, _TOAST_ROWS = 20, 4
 
@@ -25,35 +27,36 @@ class Notice(NamedTuple):
 
 
 class NoticeFinder:
-    """Finds the notices in one host's snapshots. What was already so at the first one is not news."""
+    """Chooses, among one host's alerts, those that concern the viewer. The first snapshot is not news."""
 
     def __init__(self) -> None:
-        self._states: dict[str, str] = {}
-        self._jobs: dict[int, tuple[Process, float]] = {}  # mine, by PID, and when each was last listed
+        self._alerts = Alerts()
+        self._gpus: dict[int, Gpu] = {}  # each as it was when it last listed its processes
 
     def add(self, snapshot: Snapshot, user: str | None) -> list[Notice]:
-        now, notices = snapshot.time - snapshot.clock_jump_s, []
-        for gpu in snapshot.gpus:
-            mine = [
-                process
-                for process in gpu.processes
-                if user and process.user == user and process.kind != "graphics"
-                if process.start_time is not None and now - process.start_time >= _JOB_S
-            ]
-            self._jobs.update({process.pid: (process, now) for process in mine})
-            state = "unknown" if gpu.state_unconfirmed else gpu.state
-            before, self._states[gpu_key(gpu)] = self._states.get(gpu_key(gpu), state), state
-            if state in _FAILED and before not in _FAILED:
-                notices.append(Notice(f"GPU {gpu.index} {state}: {gpu.reason or gpu.error}", True))
-            elif state == "stalled" and before != state and mine:
+        alerts, before = self._alerts.add(snapshot), self._gpus
+        self._gpus = before | {
+            gpu.index: gpu for gpu in snapshot.gpus if not gpu.error or gpu.index not in before
+        }
+        now = {gpu.index: gpu for gpu in snapshot.gpus}
+        notices = []
+        for event in alerts:
+            if event.gpu_index not in before or (gpu := now.get(event.gpu_index)) is None:
+                continue
+            mine = [process for process in before[gpu.index].processes if _is_job_of(user, process, snapshot)]
+            if event.state in _FAILED:
+                notices.append(Notice(f"GPU {gpu.index} {event.state}: {gpu.reason or gpu.error}", True))
+            elif event.state == states.STALLED and mine:
                 notices.append(Notice(f"Stalled on GPU {gpu.index}: {name_of(mine[0])}", True))
-        for event in snapshot.events:
-            known = self._jobs.get(event.pid or 0) if event.kind == "process_end" else None
-            if known and known[1] < now:  # it is on no other GPU either
-                notices.append(Notice(f"Ended: {name_of(self._jobs.pop(known[0].pid)[0])}", False))
-        forget_before = now - _JOB_S - 3 * (snapshot.interval_s or 0)
-        self._jobs = {pid: known for pid, known in self._jobs.items() if known[1] > forget_before}
+            elif event.kind == "process_end":
+                notices += [Notice(f"Ended: {name_of(one)}", False) for one in mine if one.pid == event.pid]
         return notices
+
+
+def _is_job_of(user: str | None, process: Process, host: Snapshot) -> bool:
+    if user is None or process.user != user or process.kind == "graphics" or process.start_time is None:
+        return False
+    return host.time - host.clock_jump_s - process.start_time >= _JOB_S
 
 
 class Notifier:

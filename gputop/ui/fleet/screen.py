@@ -95,8 +95,8 @@ class FleetScreen(Page):
     def action_page(self, direction: int) -> None:
         self.action_move(direction * max(self._table.size.height - 2, 1))
 
-    def action_find(self) -> None:
-        self._search.ask(self._table.sought)
+    async def action_find(self) -> None:
+        await self._search.ask(self._table.sought)
         self.app.say("")
 
     def _find(self, query: str) -> None:

@@ -39,9 +39,9 @@ class ReplayDashboard(Dashboard):
             return len(self.app.player.timeline.hosts) > 1
         return action not in _KEYS_OF_THE_TIMELINE and super().check_action(action, parameters)
 
-    def action_ask_where(self) -> None:
+    async def action_ask_where(self) -> None:
         self.app.say("")
-        self._where.ask()
+        await self._where.ask()
 
     def _go_to(self, text: str) -> None:
         if text.strip():

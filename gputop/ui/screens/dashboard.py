@@ -106,9 +106,9 @@ class Dashboard(HostPage):
     def action_page(self, direction: int) -> None:
         self.action_move(direction * max(self._table.rows - 1, 1))
 
-    def action_find(self) -> None:
+    async def action_find(self) -> None:
         self.app.say("")
-        self._search.ask(self.host.processes.query)
+        await self._search.ask(self.host.processes.query)
 
     def _find(self, query: str) -> None:
         self.host.processes.query = query

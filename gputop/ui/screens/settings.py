@@ -65,14 +65,15 @@ class SettingsPage(Page):
     BINDINGS = keys.bindings(*keys.SETTINGS_FORM, keys.BACK, keys.closing(keys.SETTINGS))
     DEFAULT_CSS = """
     SettingsPage {
-        #form { width: 38; padding: 0 1; }
+        #form { width: 34; padding: 0 1; }
         #form Label { width: 10; }
         #form HorizontalGroup { margin-bottom: 1; }
         #form HorizontalGroup:focus-within Label { color: $pen-accent; text-style: bold; }
         #form Input { width: 1fr; }
         Horizontal { height: 1fr; }
         SelectCurrent { height: 1; }
-        ColumnList { width: 1fr; max-width: 40; height: 1fr; background: $background; }
+        ColumnList { text-wrap: nowrap; text-overflow: ellipsis; width: 1fr; max-width: 40; height: 1fr; }
+        ColumnList { background: $background; }
         ColumnList.boxed:focus { border: round $pen-accent; }
     }
     """

@@ -42,7 +42,7 @@ def prepare_for_textual() -> None:
     """Textual reads these once, when it is first imported."""
     os.environ.setdefault("ESCDELAY", "25")
     os.environ.setdefault("TEXTUAL_FPS", "200")  # a key waits for the next frame; none is drawn unasked
-    os.environ["TEXTUAL_THEME"] = "ansi-dark"  # or NO_COLOR gives greys, not the terminal's own colours
+    os.environ["TEXTUAL_THEME"] = "terminal"  # set later, it costs a second layout, and NO_COLOR gives greys
     if wants_colour():
         os.environ.pop("NO_COLOR", None)  # Textual heeds even an empty one
     else:

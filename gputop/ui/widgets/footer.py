@@ -1,6 +1,9 @@
 """Textual's footer, less the keys that a narrow terminal has no room for."""
 
+from typing import Any
+
 from textual.app import ComposeResult
+from textual.screen import Screen
 from textual.widgets import Footer
 
 from gputop.ui import keys
@@ -14,21 +17,34 @@ class KeyFooter(Footer):
 
     def __init__(self) -> None:
         super().__init__(show_command_palette=False, compact=True)
-        self._fitted_to = 0
+        self._listed: list[str] = []
 
-    def compose(self) -> ComposeResult:
-        self._fitted_to = self.outer_size.width
-        hints = {getattr(hint, "key", None): hint for hint in super().compose()}
-        shown = [
-            (key, name) for key, _, pressed in keys.offered(self.screen) for name in pressed if name in hints
+    def _fitting(self) -> list[str]:
+        """The keys to list, in order."""
+        active = self.screen.active_bindings
+        hints = [
+            (key, pressed[0])
+            for key, _, pressed in keys.offered(self.screen)
+            if active[pressed[0]].binding.show
         ]
         widths = {
-            name: len(getattr(hints[name], "key_display", "")) + len(key.footer) + 3 for key, name in shown
+            name: len(self.app.get_key_display(active[name].binding) + active[name].binding.description) + 3
+            for _, name in hints
         }
-        while shown and sum(widths[name] for _, name in shown) - 1 > self._fitted_to:
-            shown.remove(max(shown, key=lambda hint: hint[0].rank))
-        return [hints[name] for _, name in shown]
+        while hints and sum(widths[name] for _, name in hints) - 1 > self.outer_size.width:
+            hints.remove(max(hints, key=lambda hint: hint[0].rank))
+        return [name for _, name in hints]
+
+    def compose(self) -> ComposeResult:
+        hints = {getattr(hint, "key", None): hint for hint in super().compose()}
+        # Each would add this class to itself once mounted, and have its styles worked out twice.
+        return [hints[name].add_class("-compact", update=False) for name in self._listed if name in hints]
+
+    def bindings_changed(self, screen: Screen[Any]) -> None:
+        """Textual calls this at each change of screen or focus, and composing again takes 50 ms."""
+        if self.is_attached and (fitting := self._fitting()) != self._listed:
+            self._listed = fitting
+            super().bindings_changed(screen)
 
     def on_resize(self) -> None:
-        if self._fitted_to != self.outer_size.width:
-            self.bindings_changed(self.screen)
+        self.bindings_changed(self.screen)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from textual.app import ComposeResult
 from textual.containers import HorizontalGroup
 from textual.widgets import Input, Label
 
@@ -42,11 +41,9 @@ class Prompt(HorizontalGroup):
         self._label, self._changed, self._submitted = label, changed, submitted
         self._field = text_field(placeholder=placeholder)
 
-    def compose(self) -> ComposeResult:
-        yield Label(self._label)
-        yield self._field
-
-    def ask(self, text: str = "") -> None:
+    async def ask(self, text: str = "") -> None:
+        if not self.children:  # only now, since a field's styles would slow the start
+            await self.mount(Label(self._label), self._field)
         self.display = True
         self._field.value = text
         self._field.cursor_position = len(text)
