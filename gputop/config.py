@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tomlkit import TOMLDocument
 
 _LARGEST_FILE = 2**16
+_MOST_LISTED = 30
 _SAVE_S = 1  # how long a slow disk may delay quitting
 
 
@@ -91,7 +92,14 @@ def check_choice(words: str | Collection[str], choices: Collection[str]) -> None
     """Raises UsageError for a word that is not one of the choices."""
     for word in [words] if isinstance(words, str) else words:
         if word not in choices:
-            raise UsageError(f"there is no {clean(word, 40)!r}. Choose from: {', '.join(choices)}.")
+            from difflib import get_close_matches
+
+            hint = f"Choose from: {', '.join(choices)}."
+            if likely := get_close_matches(word, list(choices), 1):
+                hint = f"Did you mean {likely[0]!r}?"
+            elif len(choices) > _MOST_LISTED:
+                hint = f"Choose one like {', '.join(list(choices)[:3])}; the manual lists them all."
+            raise UsageError(f"there is no {clean(word, 40)!r}. {hint}")
 
 
 def _default_path() -> Path:

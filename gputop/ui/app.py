@@ -237,8 +237,9 @@ class GputopApp(App[None], inherit_bindings=False):
             if not self.terminal and isinstance(screen, Dialog) and screen.awaits_drawing:
                 screen.note_drawn()
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "command_palette" or not self.screen.is_modal
+    def action_command_palette(self) -> None:
+        if not self.screen.is_modal:
+            super().action_command_palette()
 
     def action_stop_job(self) -> None:
         if self.terminal:

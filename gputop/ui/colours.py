@@ -61,11 +61,12 @@ def pen_variables(theme: Theme, variables: Mapping[str, str]) -> dict[str, str]:
 def _of_hue(hue: int, own: list[Color], dark: bool) -> Color:
     """The theme's own colour of about that hue, or else one as vivid as its others: red must stay red."""
 
-    def distance(colour: Color) -> float:
+    def distance(colour: Color, hue: int = hue) -> float:
         return abs((colour.hsl.h * 360 - hue + 180) % 360 - 180)
 
     nearest = min(own, key=distance)
-    if distance(nearest) > _NEAR_HUE or nearest.hsl.s < 0.2:
+    suits_another = any(distance(nearest, other) < distance(nearest) for other in _HUES.values())
+    if distance(nearest) > _NEAR_HUE or nearest.hsl.s < 0.2 or suits_another:
         saturation, lightness = (sum(colour.hsl[part] for colour in own) / len(own) for part in (1, 2))
         nearest = Color.from_hsl(hue / 360, max(0.35, 0.75 * saturation), lightness)
     return _legible(nearest, dark)

@@ -114,12 +114,13 @@ class Middle(Horizontal):
     def __init__(self, host: ShownHost) -> None:
         super().__init__()
         self._host = host
-        self._view = host.config.view
+        self._view: str | None = None  # the one that is composed
 
     def compose(self) -> ComposeResult:
+        self._view = self._host.config.view
         yield from VIEWS[self._view](self._host)
 
     def follow_setting(self) -> None:
-        if self._view != self._host.config.view:
+        if self._view not in (None, self._host.config.view):
             self._view = self._host.config.view
             self.refresh(recompose=True)

@@ -1,0 +1,109 @@
+"""The main screen's charts, marks, views and ways of choosing."""
+
+import re
+
+from tests.analysis.feed import IDLE
+from tests.ui.harness import dashboard, in_event_loop
+from tests.ui.made_up import minute
+
+
+def plotted(screen, left, right):
+    """For the oldest and the newest column of the chart between these columns, the rows that it marks."""
+    rows = [row[left:right] for row in screen.text().splitlines() if re.match(r"│[ \d]{3}[┤│]", row)]
+    marked = [[y for y, row in enumerate(rows) if "⠁" <= row[x] <= "⣿"] for x in range(right - left)]
+    columns = [column for column in marked if column]
+    return columns[0], columns[-1], len(rows) - 1
+
+
+@in_event_loop
+async def test_charts_rise_with_their_readings_and_the_bar_shows_memory_in_use():
+    async with dashboard((120, 36)) as screen:
+        screen.add(IDLE, times=20, memory_used_mib=8000)
+        await screen.see(r" ■·{8,} +7\.8/79\.6 +71\.8 ")
+        screen.add(times=20, memory_used_mib=80_000, utilization=99, sm_activity=99, power_w=695)
+        await screen.see(r" ▁+.?▇+ +■{8,} +78\.1/79\.6 +1\.5 ")
+        old, new, bottom = plotted(screen, 5, 39)
+        assert (old, new) == ([bottom], list(range(bottom + 1)))
+        old, new, _ = plotted(screen, 65, 99)
+        assert old[-1] == bottom and old[0] >= bottom - 1 and new == [0]
+        await screen.press("g")
+        await screen.see(r"100┤ +[⠁-⣿]+│")  # plotext's: only the recent part is at the top
+
+
+@in_event_loop
+async def test_rows_are_marked_and_f_keeps_the_selected_gpus():
+    async with dashboard((120, 36)) as screen:
+        screen.show(*minute(8))
+        await screen.see(r"finetune.* stalled 12m")
+        await screen.see(r"ipykernel.* idle 12m")
+        assert re.findall(r"│▌ +(\d) ", screen.text()) == ["0", "0"]
+        await screen.press("f", "f")  # by now it knows who is watching
+        mine, idle, other = (screen.style_of(text) for text in ("pretrain.py", "ipykernel", "vllm serve"))
+        assert mine.bold and idle.dim and not (other.bold or other.dim)
+        await screen.press("f")
+        await screen.see("2 of 7 processes  GPU 0")
+        await screen.press("1")
+        await screen.see(r"(?s)1 of 7 processes  GPU 1.*vllm")
+
+
+@in_event_loop
+async def test_v_goes_through_the_views():
+    async with dashboard((120, 36)) as screen:
+        screen.show(*minute(8))
+        for pattern in (r"(?s)Every GPU.*▸0 busy.* 7 free", r"(?s)PCIe.*GiB/s.*in +2\.9 GiB/s.*not reported"):
+            await screen.press("v")
+            await screen.see(pattern)
+        await screen.press("v")
+        await screen.see_no("┤")
+        await screen.press("v")
+        await screen.see("Memory, GPU 0")
+
+
+@in_event_loop
+async def test_a_gpu_above_nine_is_chosen_by_number_and_a_long_table_scrolls_to_it(monkeypatch):
+    monkeypatch.setattr("gputop.ui.shown_host._NEXT_DIGIT_S", 100)
+    async with dashboard((60, 20)) as screen:
+        screen.show(*minute(16))
+        await screen.see_no(" 15 free")
+        await screen.press("1", "5")
+        await screen.see("▸15 free")
+        await screen.press("3")  # there is no GPU 153
+        await screen.see("▸ 3 light")
+
+
+@in_event_loop
+async def test_the_sort_menu_the_palette_and_the_mouse():
+    async with dashboard((120, 36)) as screen:
+        screen.show(*minute(8))
+        await screen.press("f6")
+        await screen.see("Sort by")
+        await screen.press("home", "down", "enter")
+        await screen.see(r"(?s)PID▴.*1000 .*1001 .*1010 ")
+        await screen.click("CPU  ")
+        await screen.see("CPU▾")
+        await screen.click("CPU▾")
+        await screen.see(r"(?s)CPU▴.*sweep.*pretrain")
+        await screen.click("train_vit")
+        await screen.see("▸ 3 ")
+        await screen.click("hot 12m")
+        await screen.see("▸ 5 ")
+        await screen.click("help")
+        await screen.see("Help: keys")
+        await screen.press("escape", "ctrl+p", *"events")
+        await screen.see(r"events.*\n.*\n?.*\n?.*Events: states")
+        await screen.press("enter")
+        await screen.see("newest first")
+
+
+@in_event_loop
+async def test_borders_go_before_rows_do():
+    async with dashboard((80, 12)) as screen:
+        screen.show(*minute(8))
+        await screen.see(r"(?s)\A.*node17[^╭]*STATE.*▸ 0 busy.*PID.* 1010 ")
+
+
+def test_textuals_own_screenshot_shows_the_dashboard(terminal, tmp_path):
+    variables = ("env", "TEXTUAL_SCREENSHOT=2", f"TEXTUAL_SCREENSHOT_LOCATION={tmp_path}")
+    assert terminal(None, "--demo", "--theme", "nord", wrapper=variables).finish() == 0
+    (picture,) = tmp_path.glob("*.svg")
+    assert "STATE" in picture.read_text("utf-8") and "pretrain" in picture.read_text("utf-8")
