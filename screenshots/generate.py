@@ -1,7 +1,11 @@
-"""Draws the screenshots again, from the real program in a pseudo-terminal. It takes about two minutes."""
+"""Draws the screenshots again, from the real program in a pseudo-terminal.
+
+It takes about two minutes. Name parts to draw only those: dashboard, fleet, tune or report.
+"""
 
 import os
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,7 +21,6 @@ from tests.rig import ALL, GPUTOP, JOB, Rig, Terminal
 from tests.ssh.stand_in import FOR_EVER, StandInSsh
 
 HERE = Path(__file__).parent
-CHARTS_FULL_S = 64
 
 
 def save(terminal, name, palette=DARK):
@@ -31,30 +34,44 @@ def demo_snapshots(until_s, step_s=1):
     return (analyser.add(source.sample_at(second)) for second in range(0, until_s + 1, step_s))
 
 
+def demo(columns, rows, *flags):
+    command = ["env", "COLORTERM=truecolor", sys.executable, "-m", "screenshots.warm_demo", *flags]
+    terminal = Terminal(command, os.environ, columns, rows)
+    terminal.see("H100")
+    terminal.read(4)
+    terminal.type("\x1b\x1b")  # clears what was said about the time that the demo skipped
+    return terminal
+
+
+def press(terminal, keys, pattern):
+    terminal.type(keys)
+    terminal.see(pattern)
+
+
 def dashboard():
-    with Terminal([GPUTOP, "--demo"], os.environ, 150, 40) as terminal:
-        terminal.read(CHARTS_FULL_S - 20)
-        terminal.type("1c")
-        terminal.see("GPU clock")
-        terminal.type("1410\r")
-        terminal.read(20)
-        terminal.type("\x1b")
-        terminal.read(0.2)
+    with demo(160, 44) as terminal:
+        press(terminal, "1c", "GPU clock")
+        press(terminal, "1410\r", "1410 lock")
+        terminal.read(12)
         terminal.type("jj")
         save(terminal, "dashboard")
-        terminal.type("g")
+        press(terminal, "g", "UUID")
         save(terminal, "gpu-details")
-        terminal.resize(80, 24)
         terminal.type("g")
-        save(terminal, "dashboard-80x24")
+        terminal.resize(120, 36)
         save(terminal, "dashboard-light", LIGHT)
-        terminal.type("c")
+        terminal.resize(80, 24)
+        save(terminal, "dashboard-80x24")
+        press(terminal, "c", "GPU clock")
         save(terminal, "clock-dialog")
         terminal.resize(100, 30)
-        terminal.type("\x1b")
-        terminal.read(0.2)
-        terminal.type("/train_vit\rj\r")
+        press(terminal, "\x1b/train_vit\rj\r", "Command")
         save(terminal, "process-details")
+        press(terminal, "\x1b\x1bOQ", "Notices")
+        save(terminal, "settings")
+    with demo(160, 44, "--theme", "tokyo-night") as terminal:
+        press(terminal, "v", "Every GPU")
+        save(terminal, "every-gpu")
 
 
 def fleet(folder):
@@ -103,10 +120,11 @@ def report(folder):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        dashboard()
-        fleet(Path(folder))
-        tune()
-        report(Path(folder))
+        os.environ["XDG_CONFIG_HOME"] = folder  # neither reads nor changes your own settings
+        parts = {"dashboard": dashboard, "tune": tune}
+        parts |= {"fleet": lambda: fleet(Path(folder)), "report": lambda: report(Path(folder))}
+        for name in sys.argv[1:] or parts:
+            parts[name]()
 
 
 if __name__ == "__main__":
