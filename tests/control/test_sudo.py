@@ -6,9 +6,10 @@ import signal
 
 import pytest
 
+from gputop.model import is_baseline
 from tests import sudo
 from tests.control.support import controller_of, has_ended, kill_both, locks, state, uuid
-from tests.helpers import eventually
+from tests.helpers import eventually, gputop
 
 pytestmark = pytest.mark.system
 account, person = sudo.account, sudo.person
@@ -103,6 +104,22 @@ def test_root_finds_a_users_own_installation(rig, person, install):
     result = user.run(user.gputop, *LOCK, "--sudo", "--keep")
     assert (result.returncode, state(rig)) == (0, HELD), result.stderr
     assert (user.run(user.gputop, "unlock", "--sudo").returncode, state(rig)) == (0, FOUND)
+
+
+def test_a_user_locks_beneath_roots_baseline_and_cannot_make_one(rig, person):
+    user = person(rig)
+    user.allow(password=False)
+    assert gputop(rig, "lock", "--gpu", 0, "--power", 400, "--keep").returncode == 0
+    refused = user.run(user.gputop, *LOCK, "--keep").stderr  # the journal's folder is root's now
+    assert "add --sudo" in refused and "GPUTOP_RUNTIME_DIR" not in refused
+    screen = user.terminal(*LOCK, "--sudo")
+    screen.see("Ctrl-C")
+    os.kill(screen.pid, signal.SIGKILL)
+    eventually(lambda: state(rig) == (0, 0, 0, 400) and is_baseline(locks(rig)[uuid(0)]))
+    assert user.run(user.gputop, "lock", "--gpu", 0, "--power", 300, "--keep", "--sudo").returncode == 0
+    assert not is_baseline(locks(rig)[uuid(0)])
+    gputop(rig, "unlock", "--after-job", SLURM_JOB_USER=user.name, SLURM_JOB_GPUS="0")
+    assert state(rig) == (0, 0, 0, 400)
 
 
 def test_sudo_is_never_run_unasked(rig, person):
