@@ -44,7 +44,7 @@ class Person:
         self.python, package, self.gputop = _install(account, install)
         self.env = {name: rig.env[name] for name in _RIG_VARIABLES}
         self.env |= {"HOME": str(self.home), "PATH": "/usr/bin:/bin"}
-        self._controller = f"{self.python} -I -B {package}/control/process.py"
+        self.allowed = f"{self.python} -I -B {package}/control/process.py"
         self._rig, self._cleanup = rig, cleanup
         self._rule = Path("/etc/sudoers.d", self.name)
         cleanup.callback(self._rule.unlink, missing_ok=True)
@@ -58,7 +58,7 @@ class Person:
         draft.write_text(
             f"Defaults:{self.name} env_file={env_file}, timestampdir={stamps}, !lecture, !fqdn, "
             f"!mail_badpass, !mail_no_user, passwd_tries=1, {'' if use_pty else '!'}use_pty\n"
-            f"{self.name} ALL=(root) {'' if password else 'NOPASSWD: '}{self._controller}\n"
+            f"{self.name} ALL=(root) {'' if password else 'NOPASSWD: '}{self.allowed}\n"
         )
         _run("visudo", "--check", "--file", draft)
         _run("install", "--mode=0440", draft, self._rule)

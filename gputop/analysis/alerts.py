@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator
 
 from gputop import states
 from gputop.analysis.availability import is_job
-from gputop.analysis.availability import is_job
 from gputop.model import ErrorKind, Event, Gpu, Process, Snapshot, gpu_key
 
 ERROR_EVENTS = ("xid", "memory_full")  # the kinds that are always bad news

@@ -144,6 +144,8 @@ def diagnose_workers(workers: Sequence[Worker], gone_ranks: Sequence[int] = ()) 
         return Diagnosis(Verdict.RANKS_DIFFER, text, _minority(waiting, groups[Condition.WORKS]))
     if groups[Condition.WORKS]:
         return _of_work(workers)
+    if gone := groups[Condition.GONE]:
+        return Diagnosis(Verdict.UNKNOWN, clause(gone, Condition.GONE))
     if groups[Condition.UNKNOWN] or groups[Condition.GPU_LOST] or not workers:
         return Diagnosis(Verdict.UNKNOWN, "the readings do not show what it does")
     if on_disk := groups[Condition.ON_DISK]:
@@ -169,7 +171,9 @@ def _of_a_stall(groups: dict[Condition, list[Process]], total: int, gone_ranks: 
 
 
 def _minority(some: list[Process], others: list[Process]) -> tuple[Process, ...]:
-    return () if len(some) == len(others) else tuple(min(some, others, key=len))
+    if len(some) == len(others):
+        return ()
+    return tuple(some if len(some) < len(others) else others)
 
 
 def _of_work(workers: Sequence[Worker]) -> Diagnosis:

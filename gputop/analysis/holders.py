@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 from gputop import states
 from gputop.analysis.availability import is_job
-from gputop.analysis.availability import is_job
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.errors import UsageError
 from gputop.formatting.text import clean

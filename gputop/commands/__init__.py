@@ -19,6 +19,7 @@ from gputop.version import __version__
 SUBCOMMANDS = {
     "status": "print each GPU's state and processes once, as text or JSON",
     "ps": "list the processes on the GPUs, or their jobs as a tree",
+    "why": "say why a job is stuck or slow: which rank, on what line",
     "pick": "choose free GPUs, and run a command on them",
     "lock": "hold clocks or a power limit, and put them back",
     "unlock": "restore settings that were kept or left behind",

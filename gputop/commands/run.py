@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import gc
+import json
 import signal
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ from gputop.output.summary import run_lines
 from gputop.selection import visible_gpus
 
 if TYPE_CHECKING:
+    from gputop.analysis.account import Account
     from gputop.commands.shared.holding import HeldGpus
     from gputop.measuring.command import Outcome
     from gputop.measuring.lock_proof import LockProof
@@ -41,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--stall-timeout",
         metavar="TIME",
         type=checked(parse_time),
-        help="end the command when for this long one of its GPUs is stalled and none is working",
+        help="when for this long one of its GPUs is stalled and none is working, say why and end the command",
     )
     add_flags(parser, "--gpu", "--record", "--interval", "--no-gpm", "--sudo", "--force")
     add_clock_flags(parser)
@@ -85,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     for line in budget_lines(summary.budgets):
         say(line)
     if args.output is not None:
-        _write(args.output, summary)
+        _write(args.output, summary, outcome.why)
     if holding:
         holding.conclude(summary.exit_status or 0)
     return summary.exit_status or budget_status(summary.budgets)
@@ -133,12 +135,14 @@ def _of_the_command(outcome: "Outcome") -> Summary:
     return replace(outcome.summary, gpus=tuple(chosen))
 
 
-def _write(path: str, summary: Summary) -> None:
+def _write(path: str, summary: Summary, why: "Account | None") -> None:
     """The command's own failure is the more important news."""
+    from gputop.output.account import account_json
     from gputop.output.report_files import write_result_file
 
+    result = json.loads(summary_json(summary)) | {"why": account_json(why) if why else None}
     try:
-        write_result_file(path, summary_json(summary))
+        write_result_file(path, json.dumps(result))
     except GputopError as error:
         if not summary.exit_status:
             raise

@@ -3,17 +3,21 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gputop.analysis.stall import JobStall
 from gputop.analysis.summary import Summariser, Summary, mask_summary
 from gputop.formatting.units import format_time
 from gputop.jobs.family import ProcessFamily
-from gputop.jobs.launch import RunningCommand
+from gputop.jobs.launch import RunningCommand, spawn_directly
 from gputop.measuring.meter import Meter
 from gputop.model import Gpu, Snapshot
 from gputop.selection import narrowed, select_gpus
 from gputop.sources.local import list_gpus
+
+if TYPE_CHECKING:
+    from gputop.analysis.account import Account
+    from gputop.measuring.stall_account import StallExplainer
 
 STALLED_STATUS = 124
 _LOOK_EVERY_S = 0.5
@@ -29,6 +33,7 @@ class Outcome(NamedTuple):
     interrupted_by: int | None  # a signal that we got, and the command with us
     problem: str | None  # why the measurement is incomplete
     timeout_was_blind: bool  # there was a stall timeout, and no GPU process for it to watch
+    why: "Account | None" = None  # where the stall timeout ended it
 
 
 class CommandRun:
@@ -51,6 +56,8 @@ class CommandRun:
         self._confine_to, self._stall_timeout = confine_to, stall_timeout
         self._family = ProcessFamily()
         self._stall = JobStall(self._family.owns)
+        self._explainer = _stall_explainer() if stall_timeout else None
+        self._why: Account | None = None
         self._summariser = Summariser(
             use_counter=use_counter, unbroken=True, owns=self._family.owns, own_pid=os.getpid()
         )
@@ -80,7 +87,8 @@ class CommandRun:
         """Runs the command to its end. `at_end` is called just then, when signals are ours again."""
         try:
             start_time, began = time.time(), time.monotonic()
-            job = RunningCommand(command, self._confine_to)
+            spawn = self._explainer.spawn if self._explainer else spawn_directly
+            job = RunningCommand(command, self._confine_to, spawn)
             self._family.root = job.pid
             status = self._supervise(job, self._stall_timeout, warn) if self._stall_timeout else job.wait()
             duration_s = round(time.monotonic() - began, 4)
@@ -99,6 +107,7 @@ class CommandRun:
             interrupted_by=job.received,
             problem=self._meter.problem,
             timeout_was_blind=bool(self._stall_timeout) and not self._stall.has_seen_the_job,
+            why=self._why,
         )
 
     def _supervise(self, job: RunningCommand, timeout: float, warn: Callable[[str], None]) -> int | None:
@@ -121,8 +130,21 @@ class CommandRun:
             if (stalled := self._stall.stalled) and self._stall.seconds >= timeout:
                 gpu, lasted = stalled[0], format_time(self._stall.seconds)
                 warn(f"ending the command: GPU {gpu.index} has been stalled for {lasted} ({gpu.reason}).")
+                self._why = self._explain(gpu, warn)
                 for pid in end_processes(self._family.includes):
                     warn(f"PID {pid} could not be ended. It is stuck in the driver, or another user's.")
                 job.wait(_LOOK_EVERY_S)
                 return STALLED_STATUS
         return status
+
+    def _explain(self, stalled: Gpu, warn: Callable[[str], None]) -> "Account | None":
+        pid = next((process.pid for process in stalled.processes if self._family.owns(process)), None)
+        return (
+            self._explainer.explain(pid, self._meter.latest.gpus, warn) if self._explainer and pid else None
+        )
+
+
+def _stall_explainer() -> "StallExplainer":
+    from gputop.measuring.stall_account import StallExplainer  # only a run with a timeout pays for it
+
+    return StallExplainer()

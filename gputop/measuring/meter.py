@@ -64,6 +64,10 @@ class Meter:
             raise
 
     @property
+    def latest(self) -> Snapshot:
+        return self._last
+
+    @property
     def inherited(self) -> bool:
         """Whether this is a forked child's copy, which has no thread and must leave the driver alone."""
         return os.getpid() != self._pid

@@ -1,13 +1,14 @@
 """Where snapshots come from: this host, the demo, other hosts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from gputop.model import Process, Snapshot
+from gputop.model import Gpu, Process, Snapshot
 
 if TYPE_CHECKING:
+    from gputop.analysis.account import Account
     from gputop.control.client.interface import Control
 
 _Source = TypeVar("_Source", bound="Source")
@@ -70,6 +71,10 @@ class HostSource(Source):
     @abstractmethod
     def signal(self, process: Process, number: int) -> None:
         """May block. Signals that very process, never a later one with its PID, or raises GputopError."""
+
+    def simulated_account(self, pid: int, gpus: Sequence[Gpu]) -> "Account | None":
+        """What a look inside a job finds, if the processes are not real. Real ones take an `Inspection`."""
+        return None
 
 
 class FleetSource(Source):

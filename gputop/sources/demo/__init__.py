@@ -3,16 +3,17 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from gputop.model import Process, Snapshot
+from gputop.model import Gpu, Process, Snapshot
 from gputop.selection import select_gpus
 from gputop.sources import HostSource, ProcessDetails
 from gputop.sources.demo.node import Node
 from gputop.sources.demo.workloads import VIEWER
 
 if TYPE_CHECKING:
+    from gputop.analysis.account import Account
     from gputop.control.client.interface import Control
 
 
@@ -58,6 +59,11 @@ class DemoSource(HostSource):
 
     def details(self, process: Process) -> ProcessDetails:
         return self._node.details(process)
+
+    def simulated_account(self, pid: int, gpus: Sequence[Gpu]) -> "Account":
+        from gputop.sources.demo.stacks import simulated_account
+
+        return simulated_account(pid, gpus)
 
     def signal(self, process: Process, number: int) -> None:
         self._node.signal(process, next((one.name for one in signal.Signals if one == number), ""))
