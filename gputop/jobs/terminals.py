@@ -8,7 +8,7 @@ import time
 import psutil
 
 from gputop.formatting.secrets import mask
-from gputop.formatting.text import clean, short_command
+from gputop.formatting.text import clean
 from gputop.formatting.units import format_time
 from gputop.model import Lock
 
@@ -49,7 +49,9 @@ def _has_controller(process: psutil.Process) -> bool:
 
 
 def _describe(process: psutil.Process, age: str) -> str:
-    command = clean(short_command(mask(" ".join(process.cmdline()))), _COMMAND_LENGTH)
+    words = process.cmdline()
+    words[:2] = map(os.path.basename, words[:2])  # the interpreter and its script
+    command = clean(mask(" ".join(words)), _COMMAND_LENGTH)
     terminal, multiplexer = process.terminal(), _multiplexer_above(process)
     place = f"on {terminal.removeprefix('/dev/')}" if terminal else "with no terminal"
     inside = f" inside {multiplexer}" if multiplexer else ""

@@ -29,7 +29,11 @@ _EXPIRIES = {"never": "", "15m": "15m", "1h": "1h", "4h": "4h"}
 class ClockDialog(Dialog):
     """It opens on `gpu`. `process` is the selected one, whose job is then "this job"."""
 
-    BINDINGS = keys.bindings(*keys.CLOCK_DIALOG, keys.CONFIRM._replace(footer="apply"))
+    BINDINGS = keys.bindings(
+        *keys.CLOCK_DIALOG,
+        keys.CONFIRM._replace(footer="apply"),
+        keys.QUIT._replace(footer="", priority=True),
+    )
 
     def __init__(self, locking: Locking, gpu: Gpu, process: Process | None = None) -> None:
         super().__init__()
