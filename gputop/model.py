@@ -178,6 +178,8 @@ class Gpu:
     state_since: float | None = None
     state_began_earlier: bool = False  # it was already in this state when we first looked
     state_unconfirmed: bool = False  # an alarm from so short a look that a passing pause could explain it
+    momentary_state: str | None = None  # what this sample alone suggests, where that is not `state`
+    dropped: tuple[str, ...] = ()  # why readings that cannot be true were made unknown
 
     utilization: Annotated[Reading, _percent("Utilisation", "Share of time in which any kernel ran")] = None
     sm_activity: Annotated[Reading, _percent("SM activity", "Share of SMs that had work")] = None

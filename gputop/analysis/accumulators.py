@@ -54,26 +54,26 @@ class StateTimes:
     """The seconds spent in each state. A change may be dated back, since a stall is known only 10 s later."""
 
     def __init__(self) -> None:
-        self.current, self._since = "", 0.0
+        self.current, self.since = "", 0.0
         self._seconds: dict[str, float] = {}
         # Hears of each spell as it ends: its state, its end, and the start of the next.
         self.on_spell: Callable[[str, float, float], None] | None = None
 
     def change(self, state: str, began: float) -> None:
-        began = max(began, self._since)
+        began = max(began, self.since)
         self.resume(state, began, began)
 
     def resume(self, state: str, gap_from: float, now: float) -> None:
         if self.on_spell:
             self.on_spell(self.current, gap_from, now)
         self._seconds = self._until(gap_from)
-        self.current, self._since = state, now
+        self.current, self.since = state, now
 
     def figures(self, now: float) -> dict[str, float]:
         return {state: rounded(seconds) for state, seconds in self._until(now).items() if rounded(seconds)}
 
     def _until(self, now: float) -> dict[str, float]:
-        return self._seconds | {self.current: self._seconds.get(self.current, 0.0) + now - self._since}
+        return self._seconds | {self.current: self._seconds.get(self.current, 0.0) + now - self.since}
 
 
 class LargestProcesses:

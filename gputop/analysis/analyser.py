@@ -7,18 +7,17 @@ from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.activity import Activity
 from gputop.analysis.availability import why_unusable
+from gputop.analysis.cross_checks import CrossCheck
 from gputop.analysis.health import Health
 from gputop.analysis.heuristics import Scale
 from gputop.analysis.locks import LockWatch
 from gputop.analysis.outages import OutageWatch
 from gputop.analysis.processes import PendingEvent, ProcessWatch
-from gputop.analysis.reasons import explain
+from gputop.analysis.reasons import Reason
 from gputop.analysis.xids import describe_xid
 from gputop.formatting.units import format_time
 from gputop.model import ErrorKind, Event, Gpu, Snapshot, changed, error_cause, is_gap
 
-# A reason's figures are renewed every few samples, which keeps it readable and cheap.
-_REASON_SAMPLES, _SOONEST_REASON_S, _LATEST_REASON_S = 5, 3, 25
 _CLOCK_JUMP_S = 2
 _FORGET_S = 3600
 _MOST_ABSENT = 64  # hosts, or GPUs of a host, that are gone before we bother to forget any
@@ -104,18 +103,20 @@ class _GpuAnalyser:
     """The analysis of one GPU: its activity, health, lock and processes. Times are monotonic seconds."""
 
     __slots__ = (
-        "_activity", "_began_earlier", "_evidence", "_explained", "_health", "_interrupted", "_locks",
-        "_processes", "_reason_due", "_scale", "_short_mark", "_since", "_state", "_unconfirmed",
+        "_activity", "_began_earlier", "_cross_check", "_failed_at", "_health", "_interrupted", "_locks",
+        "_processes", "_reason", "_scale", "_short_mark", "_since", "_state", "_unconfirmed",
     )  # fmt: skip
 
     def __init__(self, short_mark: str) -> None:
         self._short_mark = short_mark
-        self._state = self._explained = self._evidence = ""
-        self._since = self._reason_due = -math.inf
+        self._state = ""
+        self._since = self._failed_at = -math.inf
         self._began_earlier = self._interrupted = True
         self._unconfirmed = False
         self._activity: Activity | None = None
         self._scale = Scale()
+        self._cross_check = CrossCheck(self._scale)
+        self._reason = Reason()
         self._health = Health()
         self._locks = LockWatch()
         self._processes = ProcessWatch()
@@ -130,6 +131,7 @@ class _GpuAnalyser:
 
     def complete(self, gpu: Gpu, now: float, epoch: float, events: list[PendingEvent]) -> None:
         values = gpu.__dict__
+        self._cross_check.apply(gpu, now, values)
         for number in gpu.xids:
             self._health.add_xid(number, now)
             events.append(PendingEvent("xid", describe_xid(number)))
@@ -149,7 +151,10 @@ class _GpuAnalyser:
     def _judge(self, gpu: Gpu, now: float, values: dict[str, Any]) -> tuple[str, str, float]:
         """The state, its reason, and when it began. An alarm that is not yet sure is marked in `values`."""
         if gpu.error is not None:
-            self._activity = None
+            if self._state != states.LOST:
+                self._failed_at = now
+            if now - self._failed_at >= limits.CLEAR_S:  # a shorter failure is only a missing sample
+                self._activity = None
             return states.LOST, error_cause(gpu) if gpu.error_kind == ErrorKind.LOST else gpu.error, now
         if gpu.asleep or gpu.left_alone:
             self._activity = None
@@ -158,16 +163,13 @@ class _GpuAnalyser:
         if activity is None:
             presume = self._state in ("", states.STALLED)
             activity = self._activity = Activity(now, self._scale, may_presume_stall=presume)
-            self._reason_due = now
-        shown = activity.add(gpu, now)
-        if shown and (now >= self._reason_due or activity.state != self._explained):
-            self._evidence = explain(gpu, activity)
-            wait_s = min(max(_REASON_SAMPLES * activity.step_s, _SOONEST_REASON_S), _LATEST_REASON_S)
-            self._explained, self._reason_due = activity.state, now + wait_s
+            self._reason = Reason()
+        activity.add(gpu, now)
+        self._reason.add(gpu, activity, now)
         short = now - activity.started_at < limits.WINDOW_S
         if trouble := self._health.trouble(gpu, now, not self._state):
             state, reason = trouble
-            if state == states.HOT and not self._health.confirmed:
+            if state == states.HOT and not self._health.heat.confirmed:
                 values["state_unconfirmed"] = True
             return state, reason + self._short_mark if short and state == states.HOT else reason, now
         if activity.state in (states.FREE, states.UNKNOWN) and (setting := why_unusable(gpu)):
@@ -176,7 +178,10 @@ class _GpuAnalyser:
             values["state_unconfirmed"] = short = True
         elif activity.state == states.STALLED:
             short = False
-        return activity.state, self._evidence + self._short_mark if short else self._evidence, activity.since
+        if activity.momentary != activity.state and activity.state != states.STALLED:
+            values["momentary_state"] = activity.momentary
+        reason = self._reason.text
+        return activity.state, reason + self._short_mark if short else reason, activity.since
 
     def _change(self, state: str, reason: str, since: float, now: float, events: list[PendingEvent]) -> None:
         before, self._state = self._state, state

@@ -10,22 +10,29 @@ from gputop.model import Gpu, Process
 class Scale:
     """The most that a card can draw and clock, from what it reports, its rating, or what we saw it do."""
 
-    __slots__ = ("_name", "_rated", "full_power_w", "has_shown_traffic", "peak_mhz", "peak_w")
+    __slots__ = (
+        "_lasting_limit_w", "_limit_from", "_limit_w", "_name", "_rated",
+        "full_power_w", "has_shown_traffic", "peak_mhz", "peak_w",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         # 0 if unknown. A lowered limit does not lower what a spinning kernel draws, so it is passed over.
         self.full_power_w = 0.0
         self.peak_w = self.peak_mhz = 0.0
+        self._limit_w = self._lasting_limit_w = self._limit_from = 0.0
         self._name: str | None = None
         self._rated = Rating()
         self.has_shown_traffic = False
 
-    def add(self, gpu: Gpu) -> None:
+    def add(self, gpu: Gpu, now: float) -> None:
         if gpu.name != self._name:
             self._name, self._rated = gpu.name, rating(gpu.name)
             self.full_power_w = max(self.full_power_w, self._rated.power_w)
-        if (limit := gpu.power_limit_w) and limit > self.full_power_w:
-            self.full_power_w = limit
+        if (limit := gpu.power_limit_w) and limit != self._limit_w:
+            if now - self._limit_from >= limits.CLEAR_S:  # or one false reading would stay for ever
+                self._lasting_limit_w = max(self._lasting_limit_w, self._limit_w)
+            self._limit_w, self._limit_from = limit, now
+            self.full_power_w = max(limit, self._lasting_limit_w, self._rated.power_w)
         if (power := gpu.power_w) and power > self.peak_w:
             self.peak_w = power
         if (clock := gpu.clock_mhz) and clock > self.peak_mhz:
@@ -37,51 +44,28 @@ class Scale:
         """Whether memory traffic may read 0 under any load, as it can with unified memory."""
         return not self.has_shown_traffic and (gpu.memory_shared or self._rated.unified)
 
+    def draws_for_work(self, gpu: Gpu) -> bool:
+        """Whether it draws more than an idle or spinning card can."""
+        return 0 < limits.WORKING_POWER * self.full_power_w < (gpu.power_w or 0)
+
+    def top_mhz(self, gpu: Gpu) -> float:
+        return gpu.clock_max_mhz or max(self.peak_mhz, self._rated.clock_mhz)
+
     def clock_share(self, gpu: Gpu) -> float:
         clock = gpu.clock_mhz or (gpu.lock and gpu.lock.clock_max_mhz)
-        top = gpu.clock_max_mhz or max(self.peak_mhz, self._rated.clock_mhz)
+        top = gpu.clock_max_mhz or self.top_mhz(gpu)
         return clock / top if clock and clock < top else 1.0
-
-
-def is_spinning(gpu: Gpu, scale: Scale, power_share: float) -> bool:
-    """Whether a GPU at full utilisation has nothing to show for it."""
-    traffic, dram = gpu.memory_utilization, gpu.dram_activity
-    if traffic is None:
-        if dram is None:
-            return False
-    elif traffic > limits.STALL_MEMORY_TRAFFIC:
-        return False
-    if max(dram or 0, gpu.tensor_activity or 0) >= _least_work(gpu) or video_utilization(gpu):
-        return False
-    for rate in (gpu.pcie_tx_mib_s, gpu.pcie_rx_mib_s, gpu.nvlink_tx_mib_s, gpu.nvlink_rx_mib_s):
-        if rate and rate > limits.STALL_LINK_MIB_S:
-            return False
-    return not scale.hides_traffic(gpu) and _draws_next_to_nothing(gpu, scale, power_share)
-
-
-def _least_work(gpu: Gpu) -> float:
-    """The DRAM or tensor activity that spinning cannot explain. A few SMs at work show very little."""
-    if gpu.sm_activity is None:
-        return limits.STALL_ACTIVITY
-    share = limits.STALL_ACTIVITY_PER_SM * gpu.sm_activity
-    return min(max(share, limits.STALL_LEAST_ACTIVITY), limits.STALL_ACTIVITY)
-
-
-def _draws_next_to_nothing(gpu: Gpu, scale: Scale, power_share: float) -> bool:
-    few_sms = gpu.sm_activity is not None and gpu.sm_activity < limits.STALL_SM_ACTIVITY
-    full_w = scale.full_power_w
-    if gpu.power_w is None or (few_sms and not full_w):
-        return few_sms
-    full_w = full_w or scale.peak_w / limits.USUAL_PEAK_POWER
-    if not few_sms:  # real arithmetic at a low clock draws as little as spinning does at a high one
-        power_share *= scale.clock_share(gpu) ** 2
-    return gpu.power_w < power_share * full_w
 
 
 def fill(gpu: Gpu, scale: Scale) -> float | None:
     """How much of the card is at work, in percent. Without SM activity it is an estimate, and never shown."""
     if gpu.sm_activity is not None:
         return max(gpu.sm_activity, gpu.dram_activity or 0, video_utilization(gpu))
+    return estimated_fill(gpu, scale)
+
+
+def estimated_fill(gpu: Gpu, scale: Scale) -> float | None:
+    """The same by power and memory traffic."""
     traffic, full_w = gpu.memory_utilization, scale.full_power_w
     if traffic is None or gpu.power_w is None or not full_w:
         return None

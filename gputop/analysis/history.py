@@ -152,7 +152,7 @@ class _GpuTrack:
         self.splits.add(now, memory_split(gpu.processes))
         if not continuous:
             self.energy.skip_gap(keep_counter=True)
-        self.energy.add(now, gpu.energy_j, gpu.power_w)
+        self.energy.add(now, gpu.energy_j, gpu.power_w, gpu.power_limit_w)
 
 
 class _ProcessTrack:

@@ -1,5 +1,7 @@
 """The evidence for a state, in few enough words to share an 80-column line with it."""
 
+import math
+
 from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.activity import Activity
@@ -10,28 +12,114 @@ from gputop.formatting.text import count
 from gputop.formatting.units import format_reading
 from gputop.model import Gpu
 
+# A reason is renewed every few samples, which keeps it readable and cheap. It is renewed at once if a figure
+# that it may quote moves by more than this, so that it never contradicts the row that it stands beside.
+_SAMPLES, _SOONEST_S, _LATEST_S = 5, 3, 25
+_POINTS, _SHARE = 5, 0.06
+
+
+class Reason:
+    """The reason for one GPU's activity, kept up with its readings."""
+
+    __slots__ = ("_due", "_gpu", "_occasion", "text")
+
+    def __init__(self) -> None:
+        self.text = ""
+        self._due = -math.inf
+        self._gpu = Gpu(0)
+        self._occasion: object = None
+
+    def add(self, gpu: Gpu, activity: Activity, now: float) -> None:
+        if activity.last_at != now and activity.state != states.UNKNOWN:
+            return  # the sample was passed over
+        occasion = activity.state, activity.momentary, activity.spin.count > 0
+        if now >= self._due or occasion != self._occasion or _has_moved(self._gpu, gpu):
+            self.text, self._gpu, self._occasion = explain(gpu, activity), gpu, occasion
+            self._due = now + min(max(_SAMPLES * activity.step_s, _SOONEST_S), _LATEST_S)
+
+
+def _has_moved(then: Gpu, now: Gpu) -> bool:
+    """Written out, since it runs for nearly every row of a log."""
+    points, share = _POINTS, _SHARE
+    power, clock, memory = then.power_w or 0, then.clock_mhz or 0, then.memory_used_mib or 0
+    return not (
+        -points <= (now.utilization or 0) - (then.utilization or 0) <= points
+        and -points <= (now.sm_activity or 0) - (then.sm_activity or 0) <= points
+        and -points <= (now.tensor_activity or 0) - (then.tensor_activity or 0) <= points
+        and -points <= (now.memory_utilization or 0) - (then.memory_utilization or 0) <= points
+        and abs((now.power_w or 0) - power) <= share * power
+        and abs((now.clock_mhz or 0) - clock) <= share * clock
+        and abs((now.memory_used_mib or 0) - memory) <= share * memory
+        and now.power_limit_w == then.power_limit_w
+        and now.encoder_utilization == then.encoder_utilization
+        and now.decoder_utilization == then.decoder_utilization
+        and len(now.processes) == len(then.processes)
+    )
+
 
 def explain(gpu: Gpu, activity: Activity) -> str:
-    return _EXPLANATIONS[activity.state](gpu, activity)
+    state = activity.state
+    if activity.spin.count and state != states.STALLED:
+        return f"may be stalled: {_spinning(gpu)}"
+    if activity.momentary != state and (change := _changing(state, activity.momentary)):
+        return change
+    return _EXPLANATIONS[state](gpu, activity)
 
 
-def _stalled(gpu: Gpu, _: Activity) -> str:
+def _changing(state: str, momentary: str) -> str | None:
+    """For a sample that does not show its state, whose figures are therefore no evidence for it."""
+    works = momentary in states.WORKING
+    if state == states.STALLED:
+        return f"it was stalled, but {'shows work' if works else 'is idle'} now"
+    if state == states.LIGHT:
+        return "working hard just now, but not for long" if works else "idle between kernels just now"
+    if state == states.BUSY:
+        return None if works else "idle just now"
+    if works:
+        return "work is just starting"
+    if state == states.PARKED and momentary == states.FREE:
+        return "its memory has just been given back"
+    return "its memory use has just changed" if state == states.UNKNOWN else "a reading is missing just now"
+
+
+def _spinning(gpu: Gpu) -> str:
     sign = f"{gpu.sm_activity:.0f}% of SMs" if gpu.power_w is None else f"{gpu.power_w:.0f} W"
     return f"{gpu.utilization or gpu.sm_activity:.0f}% utilised, but {sign} and no memory traffic"
 
 
+def _stalled(gpu: Gpu, _: Activity) -> str:
+    # The workers of an inference server wait for their next request in a collective.
+    return f"{_spinning(gpu)}: a hang, or an idle multi-GPU server"
+
+
+def _slow_clock(gpu: Gpu, activity: Activity) -> str | None:
+    top = activity.scale.top_mhz(gpu)
+    if (
+        activity.latest < limits.SLOW_CLOCK_UTILIZATION
+        or not 0 < (gpu.clock_mhz or 0) < limits.SLOW_CLOCK * top
+    ):
+        return None
+    return f"clock only {gpu.clock_mhz:.0f} of {top:.0f} MHz"
+
+
 def _light(gpu: Gpu, activity: Activity) -> str:
-    is_often_idle = activity.filled is None or activity.utilization < limits.LIGHT_UTILIZATION_TO_STAY
-    if is_often_idle and gpu.utilization is not None:
-        return f"idle between kernels, {100 - activity.utilization:.0f}% of the time"
+    if activity.latest < limits.LIGHT_UTILIZATION_TO_STAY and gpu.utilization is not None:
+        return f"idle between kernels, {100 - activity.latest:.0f}% of the time"
+    slow_clock = _slow_clock(gpu, activity)
     if gpu.sm_activity is not None:
+        if slow_clock:
+            return f"SMs {gpu.sm_activity:.0f}%, {slow_clock}"
         return f"its kernels fill few SMs: {gpu.sm_activity:.0f}% are active"
+    if slow_clock or gpu.power_w is None:
+        return f"{activity.latest:.0f}% utilised, but {slow_clock or 'it drew little power'}"
     traffic = f" and {gpu.memory_utilization:.0f}% memory traffic" if gpu.memory_utilization else ""
-    return f"{activity.utilization:.0f}% utilised, but only {format_reading(gpu.power_w, 'W')}{traffic}"
+    return f"{activity.latest:.0f}% utilised, but only {format_reading(gpu.power_w, 'W')}{traffic}"
 
 
 def _busy(gpu: Gpu, activity: Activity) -> str:
-    if gpu.power_w is None:
+    if slow_clock := _slow_clock(gpu, activity):
+        power = f", {slow_clock}"
+    elif gpu.power_w is None:
         power = ""
     elif gpu.power_limit_w:
         power = f", {100 * gpu.power_w / gpu.power_limit_w:.0f}% of its power limit"
@@ -45,7 +133,7 @@ def _busy(gpu: Gpu, activity: Activity) -> str:
     if gpu.utilization is None:
         return f"judged by power alone{power}"
     if gpu.memory_utilization is None or not power:
-        return f"utilisation {activity.utilization:.0f}%{power}"
+        return f"utilisation {gpu.utilization:.0f}%{power}"
     return f"memory traffic {gpu.memory_utilization:.0f}%{power}"
 
 
@@ -70,6 +158,10 @@ def _free(gpu: Gpu, _: Activity) -> str:
 
 
 def _unknown(gpu: Gpu, _: Activity) -> str:
+    if (gpu.utilization or 0) >= limits.STALL_UTILIZATION:
+        return f"working or stalled: {'its power' if gpu.power_w is None else 'a reading'} is missing"
+    if gpu.utilization is not None and gpu.memory_used_mib is not None:
+        return "idle, but its processes cannot be listed"
     if gpu.utilization is not None:
         return "idle, but its memory use is not reported"
     return "MIG hides its utilisation" if gpu.mig else "its utilisation is not reported"

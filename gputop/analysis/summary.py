@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 from gputop.analysis.accumulators import LargestProcesses, Mean, StateTimes, rounded
 from gputop.analysis.clock_totals import ClockTotals
+from gputop.analysis.doubts import ReadingCounts, energy_warnings
 from gputop.analysis.energy import Energy
 from gputop.analysis.peak import JobAtPeak, PeakWatch
+from gputop.analysis.phases import Phases
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.codec import VERSION, to_plain
 from gputop.formatting.secrets import mask
-from gputop.model import Gpu, Process, Snapshot, is_gap, state_age_s
+from gputop.model import Gpu, Process, Snapshot, is_gap
 
 if TYPE_CHECKING:
     from gputop.analysis.usage import GpuUsage, Usage
@@ -157,9 +159,14 @@ class Summariser:
         if self._usage:
             self._usage.add_memory(snapshot.host)
 
+    def warn(self, host: str, gpu: Gpu, warning: str) -> None:
+        """Adds a warning to the summary of a GPU that has been in a snapshot."""
+        totals = self._hosts[host]
+        (totals.gpus.get(gpu.uuid or gpu.index) or totals.totals_for(gpu)).warnings.append(warning)
+
     def summary(self) -> Summary:
         gpus = tuple(
-            totals.summary(name, self._timed, self._use_counter, self._own_pid)
+            totals.summary(name, self._timed, self._use_counter, self._own_pid, self._unbroken)
             for name, host in sorted(self._hosts.items())
             for totals in sorted(host.gpus.values(), key=lambda totals: totals.named.index)
         )
@@ -205,9 +212,10 @@ class _GpuTotals:
 
     def __init__(self, gpu: Gpu) -> None:
         self.named = gpu
+        self.warnings: list[str] = []
         self._processes, self._other_processes = LargestProcesses(), LargestProcesses()
         self._listed: tuple[Process, ...] = ()
-        self._samples = 0
+        self._counts = ReadingCounts()
         self._utilization, self._sm_activity, self._power = Mean(), Mean(), Mean()
         self._energy, self._clocks = Energy(), ClockTotals()
         self._hottest: float | None = None
@@ -215,6 +223,7 @@ class _GpuTotals:
         self._peak: PeakWatch | None = None
         self._sized = gpu
         self._states = StateTimes()
+        self._phases = Phases(self._states)
         self._usage: GpuUsage | None = None
         self._snapshot: Snapshot | None = None
         self._first = self._now = self._gap_s = 0.0
@@ -232,20 +241,26 @@ class _GpuTotals:
         elif self._snapshot is not follows and is_gap(self._snapshot, snapshot):
             self._gap_s += now - self._now
             self._states.resume(gpu.state, self._now, now)
+            self._phases.differs_from = None
             self._energy.skip_gap(keep_counter=unbroken)
         else:
             self._clocks.add_time(now - self._now)
-        if gpu.state != self._states.current:
-            self._states.change(gpu.state, now - state_age_s(gpu, snapshot))
+        if gpu.state != self._states.current or gpu.momentary_state or self._phases.differs_from is not None:
+            self._phases.add(gpu, snapshot, now, now - self._now)
         self._snapshot, self._now = snapshot, now
-        self._energy.add(now, gpu.energy_j, gpu.power_w)
+        self._energy.add(now, gpu.energy_j, gpu.power_w, gpu.power_limit_w)
 
     def add_holders(self, gpu: Gpu, host: str, usage: "Usage") -> None:
         self._usage = self._usage or usage.follow(host, self._states, self._energy)
         self._usage.add(gpu, self._now)
 
     def add_readings(self, gpu: Gpu, weight: float) -> None:
-        self._samples += 1
+        counts = self._counts
+        counts.samples += 1
+        if gpu.dropped:
+            counts.dropped.update(gpu.dropped)
+        if gpu.processes_listed:
+            counts.listed += 1
         self._clocks.add(gpu, weight)
         celsius = gpu.temperature_c
         if weight and celsius is not None and (self._hottest is None or celsius > self._hottest):
@@ -256,6 +271,8 @@ class _GpuTotals:
             self._sm_activity.add(gpu.sm_activity, weight)
         if gpu.power_w is not None:
             self._power.add(gpu.power_w, weight)
+        elif gpu.utilization is None:
+            counts.empty += 1
         if gpu.memory_used_mib is not None and gpu.memory_used_mib > self._memory_peak:
             self._memory_peak = gpu.memory_used_mib
         if gpu.memory_spike_mib is not None and gpu.memory_spike_mib > self._memory_peak:
@@ -278,16 +295,22 @@ class _GpuTotals:
             for process in processes:
                 self._processes.add(process)
 
-    def summary(self, host: str, timed: bool, use_counter: bool, own_pid: int | None) -> GpuSummary:
+    def summary(
+        self, host: str, timed: bool, use_counter: bool, own_pid: int | None, is_live: bool
+    ) -> GpuSummary:
         utilization, power = self._utilization.figures(), self._power.figures()
         energy = self._energy.used(use_counter=use_counter) if timed else None
+        warnings = [*self.warnings, *self._counts.warnings(is_live=is_live)]
+        if energy:
+            watched_s = self._now - self._first - self._gap_s
+            warnings += energy_warnings(self._energy, energy, watched_s, use_counter=use_counter)
         peak = self._memory_peak if self._memory_peak >= 0 else None
         return GpuSummary(
             host=host,
             index=self.named.index,
             uuid=self.named.uuid,
             name=self.named.name,
-            samples=self._samples,
+            samples=self._counts.samples,
             duration_s=rounded(self._now - self._first) if timed else None,
             gap_s=rounded(self._gap_s) if timed else None,
             utilization_mean=utilization.mean,
@@ -307,7 +330,7 @@ class _GpuTotals:
             others_at_peak=self._peak.others() if self._peak else (),
             ended_while_full=self._peak.ended_while_full if self._peak else None,
             temperature_max_c=self._hottest,
-            warnings=self._clocks.warnings(own_pid),
+            warnings=(*warnings, *self._clocks.warnings(own_pid)),
             **self._clocks.figures(timed)._asdict(),
         )
 

@@ -9,9 +9,20 @@ from typing import Final
 WINDOW_S: Final = 10  # spans several training steps, so the gap between two is not idleness
 SMOOTHING_S: Final = 5  # the time constant of the running means: the last WINDOW_S carry 86% of the weight
 SWITCH_S: Final = 5  # a mean must stay across its threshold this long, so a periodic load keeps one state
-SETTLE_S: Final = 3  # the first readings of new work cover part of a sample, so they may be corrected
+SETTLE_S: Final = 3  # the first look rests on so little that it may be corrected
+START_S: Final = 4  # a new job loads its weights first, and its first readings cover part of a sample
 WAKE_S: Final = 2  # one short kernel in a notebook does not end `parked`
 CLEAR_S: Final = 3  # nor does one odd sample end `stalled`, or the gap between two jobs make `free`
+PHASE_S: Final = 1.5  # a summary counts a phase of 2 s, but not the gap between two training steps
+PHASE_STEP_S: Final = 2.5  # samples further apart than this cannot time a phase
+
+# Readings that cannot be true
+POWER_OVER_LIMIT: Final = 1.25  # the limit holds on average, so a single reading can pass it
+MOST_POWER_W: Final = 2500  # for a card with neither a limit nor a rating
+LEAST_POWER_W: Final = 1  # a card that answers draws more
+FALSE_ZERO_POWER: Final = 0.5  # of full power. Copying from the host uses no SM, and drew 19% on an H200
+FALSE_ZERO_TRAFFIC: Final = 5  # percent of the time; 2% came with 1.1% of the bandwidth on an H200
+FALSE_IDLE_ACTIVITY: Final = 60  # of the SMs: so much work cannot hide from both utilisation and power
 
 # stalled
 STALL_S: Final = 10  # far longer than a wait for a slow peer, and an alarm within 20 s even on slow readings
@@ -34,6 +45,8 @@ LIGHT_UTILIZATION_TO_STAY: Final = 60  # so that a load at the threshold keeps o
 # Without SM activity, power and memory traffic stand in for these two. Hangs draw up to 22% of full power.
 LIGHT_ACTIVITY: Final = 30  # of the SMs and of memory bandwidth. NVIDIA doubts 50%, but decoding runs there
 LIGHT_ACTIVITY_TO_STAY: Final = 38  # so that a load at the threshold keeps one state
+SLOW_CLOCK: Final = 0.6  # of the top clock. A working card stays above it, unless something holds it down
+SLOW_CLOCK_UTILIZATION: Final = 80  # with less to do, a card may choose a low clock
 WORKING_POWER: Final = 0.35  # of full power, where utilisation is hidden: no large card idles this high
 
 # parked and free
@@ -47,6 +60,8 @@ DESKTOP_MIB: Final = 3072  # more than that in graphics programs is a scene or a
 
 # hot and fault
 HOT_C: Final = 90  # only where throttle reasons are not reported: cards slow down at 83-93°C
+COOL_C: Final = 60  # some laptops set the software thermal flag on a card that is cooler than this
+COOL_MEMORY_C: Final = 80  # but hot memory sets it too
 SLOWDOWN_S: Final = 3  # the plain hardware slowdown flag also blinks when the clock or P-state changes
 COOL_S: Final = 10  # a card at its thermal limit throttles on and off
 XID_S: Final = 600  # long enough for an alert to fire and be seen; nothing tells us that the card is well

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     _check_usage(args)
     gc.disable()  # or a sixth of the time that we add goes on searching our modules for garbage
     from gputop.measuring.command import CommandRun
-    from gputop.measuring.meter import MEMORY_INTERVAL_S
+    from gputop.measuring.pace import memory_note
 
     gc.freeze()
     gc.enable()
@@ -77,9 +77,9 @@ def run(args: argparse.Namespace) -> int:
             outcome = measured.run(args.command, warn, at_end=_ignore_signals)
         summary = outcome.summary if args.gpu else _of_the_command(outcome)
         summary = judged(_with_proofs(summary, holding.proofs if holding else []), args.budgets)
-        say(
-            "\n".join(["", *run_lines(summary, stderr_width(), MEMORY_INTERVAL_S, outcome.timeout_was_blind)])
-        )
+        paces = outcome.memory_paces
+        pace = memory_note(paces[gpu.index] for gpu in summary.gpus if gpu.index in paces)
+        say("\n".join(["", *run_lines(summary, stderr_width(), pace, outcome.timeout_was_blind)]))
     if outcome.problem:
         warn(f"the figures are incomplete, because measuring stopped early: {outcome.problem}")
     if recorder and (recorder.problem or recorder.lost):

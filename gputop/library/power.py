@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar
 
 from gputop.analysis.accumulators import Mean
+from gputop.analysis.analyser import Analyser
 from gputop.analysis.summary import Summariser
 from gputop.errors import GputopError, UsageError
 from gputop.library.arguments import seconds, whole_number
@@ -114,8 +115,10 @@ class _PowerAccumulator:
             )
         self._unit, self._watts = unit, watts
         self._summariser, self._pooled, self._total = Summariser(unbroken=True), Mean(), Mean()
+        self._analyser = Analyser()  # it drops the readings that cannot be true
 
     def add(self, snapshot: Snapshot) -> None:
+        snapshot = self._analyser.add(snapshot)
         self._summariser.add(snapshot)
         readings = [gpu.power_w for gpu in snapshot.gpus if gpu.power_w is not None]
         for watts in readings:
@@ -125,7 +128,7 @@ class _PowerAccumulator:
 
     def statistics(self, closing: Snapshot) -> NvidiaGPUPowerStatistics:
         """The result. The closing sample came after the process, so it counts for the energy alone."""
-        self._summariser.add(closing, weight=0)
+        self._summariser.add(self._analyser.add(closing), weight=0)
         gpus = {}
         for gpu in self._summariser.summary().gpus:
             figures = gpu.power_min_w, gpu.power_mean_w, gpu.power_max_w

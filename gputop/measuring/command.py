@@ -14,6 +14,7 @@ from gputop.measuring.meter import Meter
 from gputop.model import Gpu, Snapshot
 from gputop.selection import narrowed, select_gpus
 from gputop.sources.local import list_gpus
+from gputop.sources.local.memory_watch import MemoryPace
 
 if TYPE_CHECKING:
     from gputop.analysis.account import Account
@@ -33,6 +34,7 @@ class Outcome(NamedTuple):
     interrupted_by: int | None  # a signal that we got, and the command with us
     problem: str | None  # why the measurement is incomplete
     timeout_was_blind: bool  # there was a stall timeout, and no GPU process for it to watch
+    memory_paces: dict[int, MemoryPace]  # by GPU
     why: "Account | None" = None  # where the stall timeout ended it
 
 
@@ -107,6 +109,7 @@ class CommandRun:
             interrupted_by=job.received,
             problem=self._meter.problem,
             timeout_was_blind=bool(self._stall_timeout) and not self._stall.has_seen_the_job,
+            memory_paces=self._meter.memory_paces,
             why=self._why,
         )
 

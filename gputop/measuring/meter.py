@@ -9,10 +9,11 @@ from gputop.analysis.analyser import Analyser
 from gputop.analysis.summary import Summariser
 from gputop.errors import GputopError
 from gputop.formatting.crash import crash_report
+from gputop.measuring.pace import MEMORY_INTERVAL_S, memory_warning, sampling_warning
 from gputop.model import Snapshot
 from gputop.sources.local import LocalSource
+from gputop.sources.local.memory_watch import MemoryPace
 
-MEMORY_INTERVAL_S = 0.05
 # A short job needs more samples than a long one. Each pace is the shortest wait, and its share of the time
 # so far. Without a counter, the energy can be out by half a wait at each end of the job.
 _PACE = (0.2, 1 / 2)
@@ -40,6 +41,8 @@ class Meter:
         listeners: Sequence[Callable[[Snapshot], None]] = (),
     ) -> None:
         self.problem: str | None = None  # why it stopped measuring early
+        self.memory_paces: dict[int, MemoryPace] = {}  # by GPU, once it has stopped
+        self._samples = 0
         self._summariser, self._listeners, self._analyser = summariser, listeners, Analyser()
         self._interval, self._detailed = interval, detailed
         self._pid = os.getpid()
@@ -88,12 +91,23 @@ class Meter:
             while not self._stopping.wait(self._time_to_next()):
                 self._sample(counts=True)
             self._sample(counts=not self._work_has_ended or self._last is self.first)
+            self._note_pace()
         except GputopError as error:
             self.problem = str(error)
         except Exception as error:  # a bug of ours must not disturb the work that we measure
             self.problem = crash_report(error)
         finally:
             self._source.close()
+
+    def _note_pace(self) -> None:
+        """Warns where a slow driver or a busy host has kept us from reading as often as we meant to."""
+        self.memory_paces = self._source.memory_paces()
+        step_s = (self._last.monotonic_s - self.first.monotonic_s) / self._samples
+        for gpu in self._last.gpus:
+            pace = self.memory_paces.get(gpu.index)
+            for warning in (sampling_warning(step_s, self._interval), pace and memory_warning(pace)):
+                if warning:
+                    self._summariser.warn(self._last.host, gpu, warning)
 
     def _time_to_next(self) -> float:
         wait = self._interval
@@ -106,6 +120,7 @@ class Meter:
 
     def _sample(self, counts: bool) -> None:
         snapshot = self._source.sample()
+        self._samples += 1
         covers_s = min(snapshot.monotonic_s - self._last.monotonic_s, 2 * self._interval)
         self._last = self._add(snapshot, covers_s if counts else 0)
 

@@ -30,7 +30,7 @@ def summary_lines(summary: Summary, width: int = 100) -> list[str]:
     return lines[:-1]
 
 
-def run_lines(summary: Summary, width: int, memory_interval_s: float, timeout_was_blind: bool) -> list[str]:
+def run_lines(summary: Summary, width: int, memory_note: str, timeout_was_blind: bool) -> list[str]:
     """A command's summary, with what its reader should know about the figures."""
     notes = []
     if not any(gpu.processes for gpu in summary.gpus):
@@ -48,7 +48,7 @@ def run_lines(summary: Summary, width: int, memory_interval_s: float, timeout_wa
         notes.append(
             f"The command ended while the GPU was full (GPU {', '.join(full)}), so it may have run out."
         )
-    notes.append(f"Memory was read every {memory_interval_s * 1000:.0f} ms; a shorter spike can be missed.")
+    notes.append(memory_note)
     return [
         f"Duration       {format_duration(summary.duration_s)}, exit status {summary.exit_status}",
         "",

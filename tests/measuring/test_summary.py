@@ -29,9 +29,8 @@ def test_means_are_over_the_readable_samples_and_unknown_is_null():
     assert (plain["version"], plain["start_time"], plain["duration_s"]) == (1, 1e9, 3)
     assert (gpu["samples"], gpu["utilization_mean"], gpu["utilization_max"]) == (3, 25, 40)
     assert (gpu["power_min_w"], gpu["power_mean_w"], gpu["power_max_w"]) == (100, 200, 300)
-    assert (
-        gpu["sm_activity_mean"] is gpu["memory_peak_mib"] is gpu["energy_j"] is gpu["energy_method"] is None
-    )
+    assert gpu["sm_activity_mean"] is gpu["memory_peak_mib"] is None
+    assert summarise([at(0, power_w=100), at(1)]).gpus[0].energy_j is None
     assert "  Peak memory  –" in summary_lines(summary)
 
 

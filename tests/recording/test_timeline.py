@@ -79,10 +79,10 @@ def test_a_sample_fills_the_time_before_it_but_never_a_gap():
 
 
 def test_energy_and_process_memory_stop_at_the_cursor_and_skip_gaps():
-    snapshots = [second(n, memory=n // 500, energy_j=7.0 * n) for n in [*range(700), *range(9000, 9100)]]
+    snapshots = [second(n, memory=n // 500, energy_j=101.0 * n) for n in [*range(700), *range(9000, 9100)]]
     timeline = Timeline(Recording("gap", snapshots))
     (gpu,), moment = snapshots[0].gpus, timeline.nearest(9010, "node")
-    assert caught_up(timeline, moment, lambda p: p.energy_j(gpu)) == 7 * (699 + 10)
+    assert caught_up(timeline, moment, lambda p: p.energy_j(gpu)) == 101 * (699 + 10)
     early = timeline.nearest(600, "node")
     assert caught_up(timeline, early, lambda p: p.process_memory(gpu, gpu.processes[0])) == [
         (600, 0),

@@ -15,7 +15,7 @@ from gputop.selection import check_list, names_a_uuid, select_gpus
 from gputop.sources import HostSource, ProcessDetails
 from gputop.sources.local.backend import Backend, Device, DeviceReading, Listing, ReadOptions
 from gputop.sources.local.host import HostReader
-from gputop.sources.local.memory_watch import MemoryWatch
+from gputop.sources.local.memory_watch import MemoryPace, MemoryWatch
 from gputop.sources.local.proc.processes import UPDATES_PER_S, ProcessTracker
 from gputop.sources.local.proc.procfs import clock_jump_s
 from gputop.sources.local.proc.signals import send_signal
@@ -124,6 +124,11 @@ class LocalSource(HostSource):
         if self._threads.stopped:
             raise GputopError("this GPU monitor has been stopped. Start another.")
         return self._sample(SILENT_S)
+
+    def memory_paces(self) -> dict[int, MemoryPace]:
+        """How often each GPU's memory has really been read, by its index, given a `memory_interval`."""
+        peaks = {index: reader.worker.peaks for index, reader in self._current_readers().items()}
+        return {index: pace for index, own in peaks.items() if own and (pace := own.pace())}
 
     def close(self) -> None:
         self._threads.stop()

@@ -63,6 +63,7 @@ class ProcessLists:
         self._fetchers = {kind: functools.partial(self._fetch, kind) for kind in _LISTS}
         self._raw: dict[str, bytes | None] = {}
         self._listing: Listing = {}
+        self._is_scrambled = False  # a record has an impossible PID, so some process is missing
         self._used_mib: float | None = None
         self._all_read_at = -math.inf
 
@@ -81,7 +82,7 @@ class ProcessLists:
         if raw != self._raw:
             self._raw, self._listing = raw, self._merge(raw)
         failed = any(raw[kind] is None and self._calls.supports(self._fetchers[kind]) for kind in raw)
-        return self._listing, raw["compute"] is not None and not failed
+        return self._listing, raw["compute"] is not None and not (failed or self._is_scrambled)
 
     def _fetch(self, kind: str) -> bytes:
         return self._records.fetch(functools.partial(_list_function(kind), self._handle), _RECORD.size)
@@ -89,9 +90,11 @@ class ProcessLists:
     def _merge(self, raw: dict[str, bytes | None]) -> Listing:
         """One listing. Each list gives a process's whole memory, so the figures are never added."""
         listing: Listing = {}
+        self._is_scrambled = False
         for kind, records in raw.items():
             for pid, used in _RECORD.iter_unpack(records or b""):
                 if not 0 < pid <= _HIGHEST_PID:
+                    self._is_scrambled = True
                     continue
                 mib = used / MIB if _MEMORY.allows(used / MIB) else None
                 earlier = listing.get((pid, self._mig_uuid), ListedProcess(kind, None))
