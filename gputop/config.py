@@ -153,9 +153,14 @@ class ConfigFile:
         if self._saver:
             self._saver.join(_SAVE_S)
 
+    @property
+    def name(self) -> str:
+        """Its path, to show."""
+        path, home = str(self.path), os.path.expanduser("~/")
+        return clean(f"~/{path.removeprefix(home)}" if path.startswith(home) else path)
+
     def _complain(self, problem: str) -> None:
-        path = str(self.path).replace(os.path.expanduser("~/"), "~/", 1)
-        self.problem = self.problem or clean(f"{path}: {problem}", 1000)
+        self.problem = self.problem or f"{self.name}: {clean(problem, 1000)}"
 
     def _read(self) -> "TOMLDocument":
         import tomlkit  # 20 ms, which is not spent where there is no file

@@ -36,7 +36,8 @@ def demo_snapshots(until_s, step_s=1):
 
 def demo(columns, rows, *flags):
     command = ["env", "COLORTERM=truecolor", sys.executable, "-m", "screenshots.warm_demo", *flags]
-    terminal = Terminal(command, os.environ, columns, rows)
+    home = str(Path(os.environ["XDG_CONFIG_HOME"]).parent)
+    terminal = Terminal(command, os.environ | {"HOME": home}, columns, rows)
     terminal.see("H100")
     terminal.read(4)
     terminal.type("\x1b\x1b")  # clears what was said about the time that the demo skipped
@@ -120,7 +121,7 @@ def report(folder):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_CONFIG_HOME"] = folder  # neither reads nor changes your own settings
+        os.environ["XDG_CONFIG_HOME"] = f"{folder}/.config"  # neither reads nor changes your own settings
         parts = {"dashboard": dashboard, "tune": tune}
         parts |= {"fleet": lambda: fleet(Path(folder)), "report": lambda: report(Path(folder))}
         for name in sys.argv[1:] or parts:

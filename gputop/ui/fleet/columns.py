@@ -165,7 +165,7 @@ FLEET_COLUMNS: list[Column[NodeRow]] = [
     Column("free", "FREE", 4, 2, _free, "GPUs with no compute job and next to no memory in use"),
     Column("card", "CARD", 8, 7, _card, "The model of its GPUs", left=True, gap=2),
     Column("util", "UTIL", 4, 3, _utilisation, "Mean utilisation"),
-    Column("memory", "MEMORY", 6, 4, _memory, "Share of GPU memory in use", most=18),
+    Column("memory", "MEMORY", 6, 4, _memory, "Share of GPU memory in use", left=True, gap=3, most=18),
     Column("power", "POWER", 7, 3, _power, "Power of all its GPUs; ≥ where one does not report it"),
     Column("temp", "TEMP", 5, 5, _temperature, "The hottest GPU"),
     Column("note", "NOTE", 26, 1, _note, _NOTE_HELP, left=True, gap=2, most=1000),

@@ -11,7 +11,6 @@ from textual.widgets import Checkbox, Input, Label, OptionList, Select
 
 from gputop.config import SETTINGS
 from gputop.errors import UsageError
-from gputop.formatting.text import clean
 from gputop.ui import keys, theme
 from gputop.ui.choices import CHOICES, COLUMNS
 from gputop.ui.lines import Line, clip
@@ -113,7 +112,7 @@ class SettingsPage(Page):
             help = next(column.help for column in COLUMNS[focused.id or ""] if column.name == name)
         else:
             setting = SETTINGS.get((focused and focused.id) or "")
-            help = f"{setting.help if setting else 'Settings'}. Kept in {clean(str(file.path))}"
+            help = f"{setting.help if setting else 'Settings'}. Kept in {file.name}"
         return [(clip(f" {help}", width), theme.FAINT)]
 
     @on(events.DescendantFocus)
