@@ -39,7 +39,7 @@ def demo(columns, rows, *flags):
     home = str(Path(os.environ["XDG_CONFIG_HOME"]).parent)
     terminal = Terminal(command, os.environ | {"HOME": home}, columns, rows)
     terminal.see("H100")
-    terminal.read(4)
+    terminal.read(12)
     terminal.type("\x1b\x1b")  # clears what was said about the time that the demo skipped
     return terminal
 

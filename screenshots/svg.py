@@ -18,9 +18,10 @@ COLOURS = {
     "magenta": ("#c98be6", "#bc05bc"),
     "cyan": ("#56c2cf", "#0598bc"),
     "brightblack": ("#4b5360", "#a0a7b0"),
+    "black": ("#14171c", "#000000"),
 }
 DARK, LIGHT = ({name: shades[side] for name, shades in COLOURS.items()} for side in (0, 1))
-FROM_256 = dict(zip([*FG_BG_256[1:7], FG_BG_256[8]], list(COLOURS)[2:], strict=True))
+FROM_256 = dict(zip([*FG_BG_256[1:7], FG_BG_256[8], FG_BG_256[0]], list(COLOURS)[2:], strict=True))
 # The characters that have each arm of a line: across, upright, left, right, up, down.
 ARMS = {
     "─━┬┴┼": (0, 8, 8, 1),

@@ -6,7 +6,7 @@ import time
 import gputop.sources.demo
 from gputop.commands import main
 
-AGE_S = 100
+AGE_S = 390  # by then its GPUs are in six different states
 
 
 class WarmDemo(gputop.sources.demo.DemoSource):
@@ -15,7 +15,8 @@ class WarmDemo(gputop.sources.demo.DemoSource):
         self._began -= AGE_S
 
     def __iter__(self):
-        yield from map(self.sample_at, range(AGE_S))
+        yield from map(self.sample_at, range(0, AGE_S - 70, 2))
+        yield from map(self.sample_at, range(AGE_S - 70, AGE_S))
         yield from super().__iter__()
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.analysis.feed import IDLE
 from tests.ui.harness import dashboard, in_event_loop
 from tests.ui.made_up import minute
@@ -107,3 +109,15 @@ def test_textuals_own_screenshot_shows_the_dashboard(terminal, tmp_path):
     assert terminal(None, "--demo", "--theme", "nord", wrapper=variables).finish() == 0
     (picture,) = tmp_path.glob("*.svg")
     assert "STATE" in picture.read_text("utf-8") and "pretrain" in picture.read_text("utf-8")
+
+
+@pytest.mark.parametrize("no_color", [False, True])
+@in_event_loop
+async def test_a_menus_cursor_shows_on_the_terminals_own_colours(monkeypatch, no_color):
+    monkeypatch.setenv("NO_COLOR", "1") if no_color else monkeypatch.delenv("NO_COLOR", raising=False)
+    async with dashboard() as screen:
+        screen.add()
+        await screen.press("f6")
+        await screen.see("(?s)Its process ID.*Its age")
+        chosen, other = screen.style_of("GPU memory that it holds"), screen.style_of("Its process ID")
+        assert (chosen.underline and not other.underline) if no_color else chosen.bgcolor != other.bgcolor

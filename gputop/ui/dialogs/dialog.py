@@ -46,7 +46,7 @@ class Box(ModalScreen[None], inherit_bindings=False):
         border: round $pen-accent; border-title-color: $foreground; border-title-style: bold;
     }}
     Box #foot {{ dock: bottom; }}
-    Box KeyFooter.-compact {{ dock: none; margin-top: 1; padding: 0; background: $background; }}
+    Box KeyFooter.-compact {{ dock: none; margin-top: 1; padding: 0; }}
     Box > #page-footer {{ dock: bottom; height: 1; background: $background; }}
     Box.-tiny > #page-footer {{ display: none; }}
     """

@@ -16,7 +16,7 @@ class SortMenu(Box):
     DEFAULT_CSS = """
     SortMenu > #box { width: 60; }
     SortMenu OptionList {
-        max-height: 70h; background: $background; text-wrap: nowrap; text-overflow: ellipsis;
+        max-height: 70vh; background: $background; text-wrap: nowrap; text-overflow: ellipsis;
     }
     """
 
