@@ -27,6 +27,7 @@ from gputop.output.report import Report
 from gputop.output.report_files import check_outputs, output_file
 from gputop.output.report_overview import Overview
 from gputop.output.report_text import report_lines
+from gputop.output.report_track import PAGE_POINTS, TEXT_POINTS
 from gputop.output.report_usage import write_usage_csv
 from gputop.recording.files import SnapshotFile, in_batches
 
@@ -70,7 +71,8 @@ def run(args: argparse.Namespace) -> int:
         html = (
             None if args.html is None else stack.enter_context(output_file(args.html, private=file.private))
         )
-        report = _read(file, args, draws=bool(html) or not (only_usage or "-" in outputs.values()))
+        has_text_charts = not (only_usage or "-" in outputs.values())
+        report = _read(file, args, PAGE_POINTS if html else TEXT_POINTS if has_text_charts else 0)
         if html:
             html.writelines(page(report, plotly))
     if args.json:
@@ -85,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     return budget_status(report.summary.budgets)
 
 
-def _read(file: SnapshotFile, args: argparse.Namespace, *, draws: bool) -> Report:
+def _read(file: SnapshotFile, args: argparse.Namespace, points: int) -> Report:
     choice = None if args.job is None else JobChoice(args.job)
     by_job = args.by == "job" or choice is not None
     usage = Usage(by_job=by_job, choice=choice) if by_job or args.by else None
@@ -93,9 +95,9 @@ def _read(file: SnapshotFile, args: argparse.Namespace, *, draws: bool) -> Repor
         raise UsageError(f"{file.name} has no times, so it has no GPU-hours. Add --interval.")
     # It takes everyone's processes, since a shared GPU is split among them all.
     summariser = Summariser(timed=file.timed, owns=_chosen_processes(args.user, choice), usage=usage)
-    overview = Overview(charts=draws)
+    overview = Overview(points=points)
     takers: list[Callable[[Snapshot], None]] = (
-        [overview.add] if draws or not (args.json or args.csv == "-") else []
+        [overview.add] if points or not (args.json or args.csv == "-") else []
     )
     with contextlib.ExitStack() as stack:
         table = None if args.csv is None else stack.enter_context(output_file(args.csv, private=file.private))

@@ -2,7 +2,7 @@
 
 from gputop.model import Gpu, Snapshot
 from gputop.output.report_problems import EventLog
-from gputop.output.report_track import Track
+from gputop.output.report_track import PAGE_POINTS, Track
 
 MAX_GPUS = 64
 
@@ -10,8 +10,9 @@ MAX_GPUS = 64
 class Overview:
     """Times are the file's, except that they run on where its clock went back."""
 
-    def __init__(self, *, charts: bool = True) -> None:
-        self._charts = charts
+    def __init__(self, *, points: int = PAGE_POINTS) -> None:
+        """`points` is the most to keep of each line. With none, there are no charts."""
+        self._points = points
         self._tracks: dict[tuple[str, int], Track] = {}
         self._clocks: dict[str, tuple[Snapshot, float]] = {}
         self.events = EventLog()
@@ -31,7 +32,7 @@ class Overview:
         if now > self.end:
             self.end = now
         self.events.add(snapshot, now, self.start)
-        for gpu in snapshot.gpus if self._charts else ():
+        for gpu in snapshot.gpus if self._points else ():
             if track := self._tracks.get((host, gpu.index)) or self._admit(snapshot, gpu):
                 track.add(gpu, snapshot, now, len(self._tracks))
 
@@ -41,4 +42,6 @@ class Overview:
     def _admit(self, snapshot: Snapshot, gpu: Gpu) -> Track | None:
         if len(self._tracks) >= MAX_GPUS:
             return None
-        return self._tracks.setdefault((snapshot.host, gpu.index), Track(snapshot.host, gpu.index))
+        return self._tracks.setdefault(
+            (snapshot.host, gpu.index), Track(snapshot.host, gpu.index, self._points)
+        )

@@ -45,7 +45,7 @@ def _chart_lines(report: Report, width: int, colour: bool) -> Iterator[str]:
         yield ""
         yield f"Lines are means, and {_RANGE_MARK} marks the lowest and highest samples."
     for track in tracks:
-        fields = [field for field in CHARTED if track.points(field)][:_CHARTS_A_GPU]
+        fields = [field for field in CHARTED if track.has(field)][:_CHARTS_A_GPU]
         # Several GPUs get a row each, to be compared at a glance.
         across = max(1, len(fields)) if len(tracks) > 1 and width >= 78 else 1
         each = width // across

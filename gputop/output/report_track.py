@@ -19,7 +19,8 @@ CHARTED = (
     "clock_mhz",
     "memory_clock_mhz",
 )
-_POINTS = 12_000  # of one quantity, shared among the GPUs
+PAGE_POINTS = 12_000  # of one quantity, shared among the GPUs
+TEXT_POINTS = 320  # for each GPU: twice the widest chart in text
 _SPANS = 4000  # of one kind, likewise
 _readings = operator.attrgetter(*CHARTED)
 
@@ -45,8 +46,8 @@ class Span(NamedTuple):
 class Track:
     """One GPU. It keeps each sample while they are few, and then a point for each `stretch_s` seconds."""
 
-    def __init__(self, host: str, index: int) -> None:
-        self.host, self.index = host, index
+    def __init__(self, host: str, index: int, most_points: int) -> None:
+        self.host, self.index, self._most_points = host, index, most_points
         self.stretch_s = 0.0  # a power of two, so that all GPUs' stretches line up
         self._points: list[list[Point]] = [[] for _ in CHARTED]
         self._times: list[float] = []
@@ -69,9 +70,10 @@ class Track:
             # A state is known only some seconds after it began.
             self._change(gpu.state, max(self._since, now - state_age_s(gpu, snapshot)), sharers)
         self._snapshot, self._now = snapshot, now
-        if now >= self._stretch_end or len(self._rows) > _POINTS // sharers:
+        limit = min(self._most_points, PAGE_POINTS // sharers)
+        if now >= self._stretch_end or len(self._rows) > limit:
             self._close_stretch()
-            self._widen(_POINTS // sharers)
+            self._widen(limit)
             self._stretch_end = (now // self.stretch_s + 1) * self.stretch_s if self.stretch_s else math.inf
         row = _readings(gpu)
         if gpu.memory_spike_mib is not None:
@@ -79,13 +81,16 @@ class Track:
         self._times.append(now)
         self._rows.append(row)
 
+    def has(self, field: str) -> bool:
+        """Whether the GPU ever gave this reading."""
+        self._close_stretch()
+        return any(point.samples for point in self._points[CHARTED.index(field)])
+
     def points(self, field: str, stretch_s: float = 0.0) -> list[Point]:
         """In order of time, and one for each `stretch_s` at most. Empty if it never gave this reading."""
-        self._close_stretch()
-        stretch_s = max(stretch_s, self.stretch_s)
-        points = self._points[CHARTED.index(field)]
-        if not any(point.samples for point in points):
+        if not self.has(field):
             return []
+        points, stretch_s = self._points[CHARTED.index(field)], max(stretch_s, self.stretch_s)
         breaks = [Point(gap.start + gap.length / 2) for gap in self._gaps if gap.length >= stretch_s]
         return sorted((_in_stretches(points, stretch_s) if stretch_s else points) + breaks)
 
