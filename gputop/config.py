@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
+from gputop import vendors
 from gputop.errors import UsageError
 from gputop.formatting.text import clean
 from gputop.formatting.units import parse_interval
@@ -44,6 +45,11 @@ def _interval(value: object) -> float:
     return parse_interval(str(value))
 
 
+def _vendor(value: object) -> str:
+    check_choice(word := _word(value), vendors.CHOICES)  # here, since the GPUs are opened before the screen
+    return word
+
+
 def _keys(value: object) -> dict[str, str]:
     if not isinstance(value, dict) or not all(isinstance(keys, str) and keys for keys in value.values()):
         raise UsageError('it must be a table of actions and their keys, such as lock = "x".')
@@ -71,6 +77,9 @@ class Config:
     interval: Annotated[
         float, Setting("Interval", "Seconds between samples, from the next start", _interval)
     ] = 1
+    vendor: Annotated[str, Setting("Vendor", "Whose GPUs to show, from the next start", _vendor)] = (
+        vendors.AUTO
+    )
     sort_reversed: Annotated[bool, Setting("Reverse the order", "Smallest first, or Z to A", _switch)] = False
     toast: Annotated[bool, Setting("Notices: toast", "A box in the corner of the screen", _switch)] = True
     bell: Annotated[bool, Setting("Notices: bell", "tmux marks a window that rings", _switch)] = True

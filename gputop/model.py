@@ -170,6 +170,7 @@ class Gpu:
     _: KW_ONLY
     vendor: str = "nvidia"  # the default is right for files and hosts of releases that knew no other
     minor_number: int | None = None  # the N of /dev/nvidiaN, which Slurm counts by. It need not be `index`
+    runtime_numbers: tuple[int, ...] = ()  # what ROCm calls it, or its partitions; none if ROCm cannot use it
     error: str | None = None
     error_kind: str | None = None  # an ErrorKind, where the source knows it
 
@@ -200,7 +201,10 @@ class Gpu:
     # The most in use since the sample before, where memory is read more often than the rest.
     memory_spike_mib: float | None = None
     # Unified memory: the total is the host's RAM, and `memory_used_mib` is the sum of the GPU's processes.
+    # On an AMD APU both are instead those of the RAM that is set aside for it.
     memory_shared: bool = False
+    borrowed_ram_mib: float | None = None  # host RAM that it uses beside its own memory: AMD's GTT
+    borrowable_ram_mib: float | None = None
 
     power_w: Annotated[Reading, _watts("Power", "Power draw")] = None
     power_limit_w: Annotated[Reading, _watts("Power limit", "The power limit in force")] = None
@@ -209,6 +213,8 @@ class Gpu:
     ] = None
     temperature_c: Annotated[Reading, _celsius("Temperature", "Core temperature")] = None
     memory_temperature_c: Annotated[Reading, _celsius("Memory temp.", "Memory temperature")] = None
+    hotspot_temperature_c: float | None = None
+    temperature_limit_c: float | None = None  # the `temperature_c` at which it slows down
     fan_percent: Annotated[Reading, Quantity("Fan", "%", "Intended fan speed; it may pass 100", 200)] = None
 
     clock_mhz: Annotated[Reading, _clock("Clock", "The clock that the GPU runs at")] = None

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from gputop.cuda_order import in_cuda_order
 from gputop.errors import UsageError
 from gputop.model import Gpu, Snapshot, changed
+from gputop.vendors import Vendor, by_vendor, vendor_of
 
 _NUMBERS = re.compile(r"(\d{1,4})(?:-(\d{1,4}))?", re.ASCII)
 _UUID_PREFIXES = ("GPU-", "MIG-")
@@ -64,7 +65,27 @@ def narrowed(snapshot: Snapshot, text: str | None) -> Snapshot:
 
 
 def visible_gpus(gpus: Sequence[Gpu], *, ask_cuda: bool = True) -> list[Gpu]:
-    """The GPUs that CUDA_VISIBLE_DEVICES names, in its order, or all. A MIG instance stands for its GPU."""
+    """The GPUs that CUDA_VISIBLE_DEVICES, or another vendor's variables, leave to a program, in order."""
+    visible: list[Gpu] = []
+    for vendor, own in by_vendor(gpus).items():
+        if vendor.has_cuda:
+            visible += _visible_to_cuda(own, ask_cuda)
+        else:
+            visible += {gpu.index: gpu for gpu in _visible_to_runtime(vendor, own) if gpu}.values()
+    return visible
+
+
+def runtime_names(gpu: Gpu) -> list[str]:
+    """What to call a GPU in its vendor's variable. A command confined to MIG instances stays confined."""
+    if not vendor_of(gpu).has_cuda:
+        by_number = not gpu.uuid or len(gpu.runtime_numbers) > 1  # partitions share a UUID
+        return list(map(str, gpu.runtime_numbers)) if by_number else [str(gpu.uuid)]
+    given = tuple(name for name in _items(os.environ.get("CUDA_VISIBLE_DEVICES", "")) if "MIG-" in name)
+    return [part.uuid for part in gpu.mig if part.uuid.startswith(given)] or [gpu.uuid or str(gpu.index)]
+
+
+def _visible_to_cuda(gpus: Sequence[Gpu], ask_cuda: bool) -> list[Gpu]:
+    """A MIG instance stands for its GPU."""
     text = os.environ.get("CUDA_VISIBLE_DEVICES")
     if text is None:
         return list(gpus)
@@ -79,6 +100,20 @@ def visible_gpus(gpus: Sequence[Gpu], *, ask_cuda: bool = True) -> list[Gpu]:
             return []
         visible[device] = gpu
     return list(visible.values())
+
+
+def _visible_to_runtime(vendor: Vendor, gpus: Sequence[Gpu]) -> list[Gpu | None]:
+    """The GPUs by a program's own numbers. None holds the place of one that we do not show."""
+    numbered = {number: gpu for gpu in gpus for number in gpu.runtime_numbers}
+    places = [numbered.get(number) for number in range(max(numbered, default=-1) + 1)]
+    inner = next((name for name in vendor.inner_variables if name in os.environ), "")
+    for text in (os.environ.get(vendor.variable), os.environ.get(inner)):
+        if text is not None:
+            by_number, allowed = {str(n): gpu for n, gpu in enumerate(places)}, list(filter(None, places))
+            places = [
+                by_number.get(item) if item.isdigit() else _find(item, allowed) for item in _items(text)
+            ]
+    return places
 
 
 def cuda_gpus(devices: Iterable[int | str], gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -103,6 +138,9 @@ def cuda_gpus(devices: Iterable[int | str], gpus: Sequence[Gpu]) -> list[Gpu]:
 
 
 def _by_ordinal(gpus: Sequence[Gpu]) -> dict[int, Gpu]:
+    """The GPUs, which are one vendor's, by the N of `cuda:N`."""
+    if gpus and not (vendor := vendor_of(gpus[0])).has_cuda:
+        return {number: gpu for number, gpu in enumerate(_visible_to_runtime(vendor, gpus)) if gpu}
     return (
         dict(enumerate(visible_gpus(gpus))) if "CUDA_VISIBLE_DEVICES" in os.environ else in_cuda_order(gpus)
     )

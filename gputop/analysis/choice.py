@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 
 from gputop import states
 from gputop.analysis.availability import why_unusable
-from gputop.model import Gpu, Snapshot, is_baseline
+from gputop.model import Gpu, Snapshot, gpu_key, is_baseline
 
-_SHAREABLE = (states.FREE, states.PARKED, states.LIGHT, states.BUSY)
+_EMPTY = (states.FREE, states.ASLEEP)
+_SHAREABLE = (*_EMPTY, states.PARKED, states.LIGHT, states.BUSY)
 
 
 def room_mib(gpu: Gpu, host: Snapshot) -> float | None:
@@ -27,7 +28,7 @@ def could_hold(gpu: Gpu, memory_mib: float) -> bool:
 
 def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collection[str]) -> str | None:
     """Why this GPU will not do, to follow its number: `busy`, `locked`. None if it will."""
-    if gpu.state not in ((states.FREE,) if memory_mib is None else _SHAREABLE):
+    if gpu.state not in (_EMPTY if memory_mib is None else _SHAREABLE):
         return "in an unknown state" if gpu.state == states.UNKNOWN else gpu.state
     if why_unusable(gpu):  # whatever runs there began before the setting, or only draws
         return states.UNUSABLE
@@ -37,16 +38,21 @@ def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collect
         return "split by MIG"
     if gpu.lock and not is_baseline(gpu.lock):
         return "locked"
-    if gpu.uuid in taken:
+    if gpu_key(gpu) in taken:
         return "held by another pick of yours"
     room = room_mib(gpu, host)
-    if gpu.uuid is None or room is None:
+    if gpu.asleep and memory_mib is None:
+        return None  # nothing runs on it, though its size is unknown
+    if not (gpu.uuid or gpu.runtime_numbers) or room is None:
         return "not fully readable"
     return "too full" if room < (memory_mib or 0) else None
 
 
 def best_first(gpus: Sequence[Gpu], host: Snapshot) -> list[Gpu]:
-    """Free GPUs in the order given, then shared ones by their room."""
+    """Free GPUs in the order given, with integrated ones last. Then those in use, by their room."""
     return sorted(
-        gpus, key=lambda gpu: (False, 0) if gpu.state == states.FREE else (True, -(room_mib(gpu, host) or 0))
+        gpus,
+        key=lambda gpu: (
+            (False, gpu.memory_shared) if gpu.state in _EMPTY else (True, -(room_mib(gpu, host) or 0))
+        ),
     )

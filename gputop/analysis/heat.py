@@ -32,7 +32,7 @@ class Heat:
                 self._slow_from, self.confirmed = None, True
         elif now - self._flags_at >= limits.WINDOW_S:
             self.confirmed = True
-            if (gpu.temperature_c or 0) >= limits.HOT_C:
+            if (gpu.temperature_c or 0) >= (gpu.temperature_limit_c or limits.HOT_C):
                 self._add_heat(_BY_TEMPERATURE, now)
         return self._describe(gpu.temperature_c) if now < self._hot_until or not self.confirmed else None
 
@@ -45,7 +45,8 @@ class Heat:
     def _is_cool(self, gpu: Gpu, now: float) -> bool:
         if gpu.temperature_c is None:
             return now - self._cool_at < limits.WINDOW_S
-        is_cool = gpu.temperature_c < limits.COOL_C and (gpu.memory_temperature_c or 0) < limits.COOL_MEMORY_C
+        core_c = max(gpu.temperature_c, gpu.hotspot_temperature_c or 0)
+        is_cool = core_c < limits.COOL_C and (gpu.memory_temperature_c or 0) < limits.COOL_MEMORY_C
         self._cool_at = now if is_cool else -math.inf
         return is_cool
 

@@ -10,6 +10,7 @@ from gputop.analysis.thresholds import IDLE_UTILIZATION_TO_STAY
 from gputop.formatting.text import clean
 from gputop.formatting.units import format_reading
 from gputop.model import FIRST_GROUP_KEY, Gpu, Process, build
+from gputop.vendors import vendor_of
 
 _NAME_WAIT_S = 3  # a process is listed before /proc has been read for its command
 _COMMAND_LENGTH = 120
@@ -127,7 +128,8 @@ class ProcessWatch:
         for text, grower in self._memory.add(gpu, now):
             pid = grower.pid if grower and grower.pid < FIRST_GROUP_KEY else None
             events.append(PendingEvent("memory_full", text, pid, grower and grower.user))
-        if not (gpu.processes or gpu.processes_listed):
+        shows_ends = gpu.processes_listed or (gpu.utilization is not None and vendor_of(gpu).keeps_listing)
+        if not (gpu.processes or shows_ends):
             return ()
         before, tracks, results = self.tracks, {}, []
         was_idle, self._gpu_is_idle = self._gpu_is_idle, _is_idle(gpu)
@@ -148,7 +150,7 @@ class ProcessWatch:
                 events.append(track.started())
             tracks[key] = track
             results.append(track.result)
-        if gpu.processes_listed:
+        if shows_ends:
             self._has_baseline = True
             for track in before.values():
                 events += track.ended(self._memory)

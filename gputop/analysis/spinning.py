@@ -3,6 +3,7 @@
 from gputop.analysis import thresholds as limits
 from gputop.analysis.heuristics import Scale, video_utilization
 from gputop.model import Gpu, changed
+from gputop.vendors import vendor_of
 
 _LINKS = ("pcie_tx_mib_s", "pcie_rx_mib_s", "nvlink_tx_mib_s", "nvlink_rx_mib_s")
 _EVIDENCE = (
@@ -25,6 +26,8 @@ class SpinWatch:
 
     def judge(self, gpu: Gpu, *, is_stalled: bool) -> bool | None:
         """Whether it spins. None if that turns on a reading that the card gave before, and now lacks."""
+        if not vendor_of(gpu).stalls_are_known:
+            return False
         share = limits.STALL_POWER_TO_STAY if is_stalled else limits.STALL_POWER
         spins, missing = _is_spinning(gpu, self._scale, share), {}
         for name in _EVIDENCE:

@@ -8,6 +8,7 @@ import os
 import shlex
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -56,6 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stderr = io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace")
     use_stand_ins(sys.stdout)
     use_stand_ins(sys.stderr)
+    warnings.showwarning = lambda message, *_, **__: warn(str(message))
     if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or the kernel discards our children's exit statuses
     try:

@@ -45,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
     config_file = ConfigFile()
     if args.ssh is None and args.prometheus is None:  # a fleet has an interval of its own
         args.interval = args.interval or config_file.values.interval
+        args.vendor = args.vendor or config_file.values.vendor
     with (
         event_hook(args.on_event, on_screen=True) as hook,
         open_source(args, screen_only=not args.record) as source,

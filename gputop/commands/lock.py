@@ -35,7 +35,7 @@ _LOOK_EVERY_S = 0.25  # a signal that another thread takes does not end an endle
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --gpu LIST [options] [--keep | --for TIME | -- COMMAND]"
-    add_flags(parser, "--gpu", "--sudo", "--force")
+    add_flags(parser, "--gpu", "--vendor", "--sudo", "--force")
     add_clock_flags(parser)
     parser.add_argument("--memory-clock", metavar="MHZ", type=checked(_parse_mhz), help="the memory clock")
     parser.add_argument("--power", metavar="W", type=checked(_parse_watts), help="the power limit")

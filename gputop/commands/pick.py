@@ -13,8 +13,9 @@ from gputop.formatting.text import count
 from gputop.formatting.units import format_reading, parse_size
 from gputop.jobs.launch import RunningCommand
 from gputop.jobs.reservations import Reservations
-from gputop.model import Gpu, Snapshot, changed
-from gputop.selection import select_gpus, visible_gpus
+from gputop.model import Gpu, Snapshot, changed, gpu_key
+from gputop.selection import runtime_names, select_gpus, visible_gpus
+from gputop.vendors import by_vendor
 
 EXAMPLES = """\
   gputop pick -- python train.py                    run on a free GPU
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--wait", action="store_true", help="wait until enough GPUs fit")
     parser.add_argument("--index", action="store_true", help="give nvidia-smi's numbers instead of UUIDs")
-    add_flags(parser, "--gpu", "--interval", "--no-gpm", "--demo")
+    add_flags(parser, "--gpu", "--interval", "--no-gpm", "--vendor", "--demo")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         with cleaning_up_on_stop():
             gpus = _pick(args, reservations)
         if not args.command:
-            print(",".join(str(gpu.index if args.index else gpu.uuid) for gpu in gpus))
+            print(",".join(str(gpu.index) if args.index else ",".join(runtime_names(gpu)) for gpu in gpus))
             return 0
         if args.index:
             os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # or CUDA would number them fastest first
@@ -86,30 +87,34 @@ def _pick(args: argparse.Namespace, reservations: Reservations) -> list[Gpu]:
 
 def _choose(host: Snapshot, args: argparse.Namespace, reservations: Reservations) -> list[Gpu]:
     candidates = _candidates(host, args)
-    with reservations.choosing(gpu.uuid for gpu in candidates if gpu.uuid) as taken:
+    with reservations.choosing(map(gpu_key, candidates)) as taken:
         objections = {gpu.index: objection(gpu, host, args.memory, taken) for gpu in candidates}
-        chosen = best_first([gpu for gpu in candidates if not objections[gpu.index]], host)[: args.count]
+        fitting = best_first([gpu for gpu in candidates if not objections[gpu.index]], host)
+        # No program runs on two vendors' GPUs at once.
+        chosen = max((own[: args.count] for own in by_vendor(fitting).values()), key=len, default=[])
         if len(chosen) < args.count:
             raise _TooFew(_shortage(len(chosen), args, objections))
         if args.command:
             for gpu in chosen:
-                reservations.reserve(str(gpu.uuid))
+                reservations.reserve(gpu_key(gpu))
     return chosen
 
 
 def _candidates(host: Snapshot, args: argparse.Namespace) -> list[Gpu]:
     """Raises if no amount of waiting could help."""
     gpus = visible_gpus(host.gpus)
-    where = "within CUDA_VISIBLE_DEVICES" if "CUDA_VISIBLE_DEVICES" in os.environ else "on this host"
+    names = (name for vendor in by_vendor(host.gpus) for name in (vendor.variable, *vendor.inner_variables))
+    where = next((f"within {name}" for name in names if name in os.environ), "on this host")
     if args.gpu:
         named = {gpu.index for gpu in select_gpus(args.gpu, host.gpus)}
         gpus, where = [gpu for gpu in gpus if gpu.index in named], f"in --gpu {args.gpu} {where}"
     possible = [gpu for gpu in gpus if could_hold(gpu, args.memory or 0)]
-    if len(possible) < args.count:
+    groups = by_vendor(possible).values()
+    if (most := max(map(len, groups), default=0)) < args.count:
         size = f" that can hold {format_reading(args.memory, 'MiB')}" if len(possible) < len(gpus) else ""
-        there = "is" if len(possible) == 1 else "are"
+        there = f"{'is' if most == 1 else 'are'} {most}{' of one vendor' * (len(groups) > 1)}"
         raise GputopError(
-            f"you asked for {count(args.count, 'GPU')}{size}, and there {there} {len(possible)} {where}. "
+            f"you asked for {count(args.count, 'GPU')}{size}, and there {there} {where}. "
             "Ask for less, or allow more GPUs."
         )
     return gpus

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=checked(parse_time),
         help="when for this long one of its GPUs is stalled and none is working, say why and end the command",
     )
-    add_flags(parser, "--gpu", "--record", "--interval", "--no-gpm", "--sudo", "--force")
+    add_flags(parser, "--gpu", "--record", "--interval", "--no-gpm", "--vendor", "--sudo", "--force")
     add_clock_flags(parser)
     add_budget_flags(parser)
 
@@ -70,6 +70,7 @@ def run(args: argparse.Namespace) -> int:
             confine_to=holding.gpus if holding else None,
             interval=args.interval or 1.0,
             gpm=not args.no_gpm,
+            vendor=args.vendor,
             stall_timeout=args.stall_timeout,
             record=recorder.add if recorder else None,
         )

@@ -25,6 +25,7 @@ from gputop.output.summary import ENERGY_METHODS
 from gputop.output.tune import chart_lines, table_lines, tune_json, verdict_lines
 from gputop.selection import select_gpus
 from gputop.sources.local import LocalSource
+from gputop.vendors import check_changeable
 
 EXAMPLES = """\
   gputop tune --gpu 0 -- python train.py --steps 200    about ten runs
@@ -54,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="runs at each setting (default: 1)",
     )
     parser.add_argument("--output", metavar="FILE.json", help="also write the results as JSON")
-    add_flags(parser, "--gpu", "--sudo", "--force")
+    add_flags(parser, "--gpu", "--vendor", "--sudo", "--force")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("say which GPUs and which command, as in `gputop tune --gpu 0 -- python train.py`.")
     if args.output is not None:
         check_result_file(args.output)
-    gpus = _choose(args.gpu, args.force)
+    gpus = _choose(args.gpu, args.vendor, args.force)
     sweep: Sweep | None = None
 
     def on_lost(story: str) -> None:
@@ -86,10 +87,11 @@ def run(args: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
-def _choose(text: str, force: bool) -> list[Gpu]:
-    with LocalSource(gpm=False, host="never") as source:
+def _choose(text: str, vendor: str | None, force: bool) -> list[Gpu]:
+    with LocalSource(gpm=False, vendor=vendor, host="never") as source:
         everything = source.sample().gpus
     gpus = select_gpus(text, everything)
+    check_changeable(gpus)
     check_visible(gpus, everything)
     check_allocation(gpus, everything, force=force)
     for gpu in gpus:

@@ -19,6 +19,7 @@ from gputop.jobs.terminals import describe_holder
 from gputop.model import Gpu, Lock, changed, is_baseline
 from gputop.selection import select_gpus
 from gputop.sources.local import LocalSource, list_gpus
+from gputop.vendors import why_unchangeable
 
 EXAMPLES = """\
   gputop unlock                   what was left behind, and what you kept
@@ -138,6 +139,8 @@ def _named(args: argparse.Namespace) -> tuple[list[_Target], bool]:
 
 def _obstacle(gpu: Gpu, force: bool) -> str | None:
     lock = gpu.lock
+    if refusal := why_unchangeable([gpu]):
+        return refusal
     if not gpu.uuid:
         return f"GPU {gpu.index} cannot be unlocked: {gpu.error}. See `gputop status`."
     if lock and lock.status == "held":

@@ -3,6 +3,7 @@
 import re
 
 MAX_LENGTH = 4096
+_BRAND = re.compile(r"^(NVIDIA )?(GeForce )?(AMD (Instinct |Radeon (?=RX ))?(?!GPU))?")
 _FOLDER = re.compile(r"^[\w.~/+@-]*/(?=[^ ])")
 _REPLACEMENT = "?"
 # Printable, but terminals disagree on the width of the character before them.
@@ -28,7 +29,7 @@ def short_command(command: str) -> str:
 
 def short_name(gpu_name: str) -> str:
     """A card's name without its brand: `NVIDIA GeForce RTX 4090` is `RTX 4090`."""
-    return gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
+    return _BRAND.sub("", gpu_name)
 
 
 def model_name(name: str) -> str:

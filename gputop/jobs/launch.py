@@ -13,7 +13,8 @@ from typing import Any, Protocol
 
 from gputop.errors import GputopError, UsageError
 from gputop.model import Gpu
-from gputop.selection import visible_gpus
+from gputop.selection import runtime_names, visible_gpus
+from gputop.vendors import vendor_of
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
@@ -161,13 +162,10 @@ def _in_foreground() -> bool:
 def _environment(gpus: Sequence[Gpu] | None) -> dict[str, str]:
     if gpus is None:
         return dict(os.environ)
-    return {**os.environ, _VISIBLE: ",".join(name for gpu in gpus for name in _cuda_names(gpu))}
-
-
-def _cuda_names(gpu: Gpu) -> list[str]:
-    """A GPU's names in CUDA_VISIBLE_DEVICES. A command confined to MIG instances stays confined."""
-    given = tuple(name.strip() for name in os.environ.get(_VISIBLE, "").split(",") if "MIG-" in name)
-    return [part.uuid for part in gpu.mig if part.uuid.startswith(given)] or [gpu.uuid or str(gpu.index)]
+    vendor = vendor_of(gpus[0])
+    # The inner variables count within the outer one, so their numbers would now mean other GPUs.
+    kept = {name: value for name, value in os.environ.items() if name not in vendor.inner_variables}
+    return kept | {vendor.variable: ",".join(name for gpu in gpus for name in runtime_names(gpu))}
 
 
 def _start(command: list[str], environment: dict[str, str], spawn: Spawner) -> Child:

@@ -22,6 +22,7 @@ from gputop.library.warning import OneWarning
 from gputop.measuring.lock_monitor import LockMonitor
 from gputop.selection import cuda_gpus
 from gputop.sources.local import LocalSource, list_gpus
+from gputop.vendors import check_changeable
 
 _LAST_ANSWERS_S = 5
 _LOOK_LASTS_S = 1  # in a notebook, hours may pass between the constructor and the first change
@@ -61,6 +62,7 @@ class FrequencyController:
 
     def _start(self, device_id: int | str, sudo: bool) -> None:
         gpu = cuda_gpus([device_id], list_gpus())[0]
+        check_changeable([gpu])
         if gpu.error or not gpu.uuid:
             raise GputopError(f"GPU {gpu.index} cannot be changed: {gpu.error}. See `gputop status`.")
         self._uuid, self._index, self._name = gpu.uuid, gpu.index, f"GPU {gpu.index}"

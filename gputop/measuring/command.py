@@ -15,6 +15,7 @@ from gputop.model import Gpu, Snapshot
 from gputop.selection import narrowed, select_gpus
 from gputop.sources.local import list_gpus
 from gputop.sources.local.memory_watch import MemoryPace
+from gputop.vendors import by_vendor
 
 if TYPE_CHECKING:
     from gputop.analysis.account import Account
@@ -51,6 +52,7 @@ class CommandRun:
         confine_to: Sequence[Gpu] | None = None,
         interval: float = 1.0,
         gpm: bool = True,
+        vendor: str | None = None,
         use_counter: bool = True,
         stall_timeout: float | None = None,
         record: Callable[[Snapshot], None] | None = None,
@@ -64,7 +66,11 @@ class CommandRun:
             use_counter=use_counter, unbroken=True, owns=self._family.owns, own_pid=os.getpid()
         )
         # A GPU that we do not report may be the one that still works, so a timeout watches them all.
-        self._only = {gpu.index for gpu in select_gpus(gpus, list_gpus())} if gpus and stall_timeout else None
+        self._only = (
+            {gpu.index for gpu in select_gpus(gpus, list_gpus(vendor=vendor))}
+            if gpus and stall_timeout
+            else None
+        )
         listeners = [self._stall.add]
         if record:
             only = ",".join(map(str, self._only)) if self._only else None
@@ -75,6 +81,7 @@ class CommandRun:
             watched,
             interval,
             gpm=gpm,
+            vendor=vendor,
             with_host=record is not None,
             fresh_shares=bool(stall_timeout),  # a job is never ended on an old figure
             listeners=listeners,
@@ -116,6 +123,11 @@ class CommandRun:
     def _supervise(self, job: RunningCommand, timeout: float, warn: Callable[[str], None]) -> int | None:
         from gputop.jobs.ending import end_processes  # psutil loads while the command runs
 
+        for vendor in by_vendor(self._meter.first.gpus):
+            if not vendor.stalls_are_known:
+                warn(
+                    f"--stall-timeout cannot work on {vendor.label} GPUs, where gputop does not judge stalls."
+                )
         doubt_at: float | None = time.monotonic() + min(timeout, _LONGEST_START_S)
         read_at, has_warned = time.monotonic(), False
         while (status := job.wait(_LOOK_EVERY_S)) is None:

@@ -22,7 +22,7 @@ _OTHERS = "(others)"
 _MEANINGS = {
     names.HOST_INFO: "The versions of the driver, of CUDA and of gputop",
     names.SAMPLER_UP: "1 while samples arrive. At 0 all readings are withheld, because they would be old",
-    names.GPU_INFO: "The GPU's name",
+    names.GPU_INFO: "The GPU's name and vendor",
     names.SAMPLED_AT: "When the GPU last answered",
     names.STATE: "1 for the state that the GPU is in, 0 for the others",
     names.STATE_SINCE: "When the GPU's present state began, or with began_earlier, when it was first seen",
@@ -73,7 +73,7 @@ class SnapshotCollector(Collector):
             page.put_fields(names.HOST_METRICS, snapshot, host)
         for gpu in snapshot.gpus:
             labels = host | {"gpu": str(gpu.index), "uuid": gpu.uuid}
-            page.put(names.GPU_INFO, 1, labels, model=gpu.name)
+            page.put(names.GPU_INFO, 1, labels, model=gpu.name, vendor=gpu.vendor)
             page.put(names.SAMPLED_AT, gpu.sampled_at, labels)
             for code, arrived in latest.xids.get(gpu_key(gpu), {}).items():
                 page.put(names.LAST_XID, arrived, labels, xid=str(code))

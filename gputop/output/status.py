@@ -8,6 +8,7 @@ from gputop.formatting.locks import describe_lock, describe_throttle
 from gputop.formatting.text import model_name, short_name
 from gputop.formatting.units import UNKNOWN, format_reading, format_time
 from gputop.model import ErrorKind, Gpu, Lock, Process, Snapshot, error_cause
+from gputop.vendors import lists_only_some, vendor_of
 
 # The words of a state's style that plain text uses. Loading Rich for them would slow `status` down.
 _ANSI = {"bold": "1", "red": "31", "green": "32", "yellow": "33", "blue": "34", "magenta": "35", "cyan": "36"}
@@ -32,7 +33,7 @@ def _header(snapshot: Snapshot) -> str:
         f"on {snapshot.read_by}" if snapshot.read_by else "",
         time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(snapshot.time)),
         f"driver {snapshot.driver or UNKNOWN}",
-        f"CUDA {snapshot.cuda or UNKNOWN}",
+        f"CUDA {snapshot.cuda or UNKNOWN}" if any(vendor_of(gpu).has_cuda for gpu in snapshot.gpus) else "",
     )
     return "  ".join(part for part in parts if part)
 
@@ -84,6 +85,8 @@ def _notes(snapshot: Snapshot, colour: bool) -> list[str]:
             notes.append(f"GPU {gpu.index} {state}: {gpu.reason}")
         if gpu.lock:
             notes.append(f"GPU {gpu.index} lock: {_lock(gpu.lock, gpu.index)}")
+    if any(map(lists_only_some, snapshot.gpus)):
+        notes.append("Other users' processes may be missing. Root, outside a container, sees them all.")
     return notes
 
 

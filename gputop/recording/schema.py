@@ -62,7 +62,7 @@ _MOVED = {
     "gpu": "index uuid name",
     "gpu_status": "memory_total_mib memory_reserved_mib power_limit_w clock_max_mhz memory_clock_mhz pstate "
     "pcie_generation pcie_width nvlink_count ecc_corrected ecc_uncorrected remapped_rows",
-    "gpu_sample": "memory_spike_mib",
+    "gpu_sample": "borrowed_ram_mib hotspot_temperature_c memory_spike_mib",
     "process_sample": "status idle_since idle_began_earlier",
 }
 # Words that change too often for a table of facts. A sample has a word's place in its list.
@@ -72,6 +72,7 @@ _USUAL_DECIMALS = 3
 _FEWER_DECIMALS = {
     0: "utilization memory_utilization encoder_utilization decoder_utilization fan_percent sm_percent "
     "memory_used_mib memory_spike_mib memory_mib memory_peak_mib ram_mib ram_used_mib swap_used_mib "
+    "borrowed_ram_mib hotspot_temperature_c "
     "temperature_c memory_temperature_c clock_mhz status idle_since idle_began_earlier loaders "
     "pcie_tx_mib_s pcie_rx_mib_s nvlink_tx_mib_s nvlink_rx_mib_s",
     1: "sm_activity sm_occupancy tensor_activity dram_activity cpu_percent tree_cpu_percent energy_j",

@@ -6,6 +6,7 @@ from typing import Any
 
 from textual.theme import BUILTIN_THEMES
 
+from gputop import vendors
 from gputop.config import ConfigFile, check_choice
 from gputop.errors import UsageError
 from gputop.ui import keys
@@ -22,6 +23,7 @@ CHOICES: dict[str, Collection[str]] = {
     "view": VIEWS,
     "span": ["auto", *SPANS],
     "sort": SORTABLE,
+    "vendor": vendors.CHOICES,
     "gpu_columns": [column.name for column in GPU_COLUMNS],
     "process_columns": [column.name for column in PROCESS_COLUMNS],
 }

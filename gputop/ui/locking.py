@@ -19,6 +19,7 @@ from gputop.ui.clock_presets import ClockPresets
 from gputop.ui.dialogs.changes import ChangeQuestion, name_gpus
 from gputop.ui.dialogs.sudo import SudoQuestion, sudo_may_help, wants_password
 from gputop.ui.holdings import Holdings
+from gputop.vendors import why_unchangeable
 
 if TYPE_CHECKING:
     from gputop.ui.app import GputopApp
@@ -63,13 +64,17 @@ class Locking:
             self.cards[gpu_key(gpu)] = card
             done(card)
 
-        if gpu.error or gpu.uuid is None:
+        if refusal := why_unchangeable([gpu]):
+            failed(GputopError(refusal))
+        elif gpu.error or gpu.uuid is None:
             failed(GputopError(f"GPU {gpu.index} cannot be changed: {gpu.error or 'its UUID is unknown'}."))
         else:
             self._app.when_done(self._control().capabilities(gpu.uuid), keep, failed)
 
     def obstacle(self, gpus: Sequence[Gpu]) -> str | None:
         """Why the controller is sure to refuse, so that nobody types a yes or a password for nothing."""
+        if refusal := why_unchangeable(gpus):
+            return refusal
         for gpu in self.holdings.current(gpus):
             if gpu.lock is None or is_baseline(gpu.lock):
                 continue

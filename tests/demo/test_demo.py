@@ -56,7 +56,18 @@ def test_its_figures_are_possible_and_complete_for_days():
     gpu = Analyser().add(snapshot).gpus[0]
     unknown = {name for name, value in dataclasses.asdict(gpu).items() if value is None}
     unknown.discard("momentary_state")
-    assert unknown == {"error", "error_kind", "fan_percent", "lock", "memory_spike_mib", "minor_number"}
+    assert unknown == {
+        "error",
+        "error_kind",
+        "fan_percent",
+        "lock",
+        "memory_spike_mib",
+        "minor_number",
+        "borrowed_ram_mib",
+        "borrowable_ram_mib",
+        "hotspot_temperature_c",
+        "temperature_limit_c",
+    }
 
 
 def test_a_lock_lowers_the_clock_and_the_power_until_it_is_closed():

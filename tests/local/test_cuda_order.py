@@ -56,7 +56,8 @@ def test_where_it_cannot_be_asked_there_is_one_warning(host):
     rig = host("a100", "h100", cuda=False)
     done = python(rig, MEASURE, PYTHONWARNINGS="always::UserWarning")
     assert (done.stdout.split(), done.stderr.count("CUDA_DEVICE_ORDER")) == (["0", "0", "1"], 1)
-    assert "CUDA_DEVICE_ORDER" in gputop(rig, "pick", CUDA_VISIBLE_DEVICES="0").stderr
+    (line,) = gputop(rig, "pick", CUDA_VISIBLE_DEVICES="0").stderr.splitlines()
+    assert line.startswith("gputop: this host has different GPU models")
     assert gputop(rig, "pick").stderr == ""  # no number is involved
 
 

@@ -23,6 +23,7 @@ from gputop.measuring.lock_proof import ENOUGH, LockProof, proving
 from gputop.model import Gpu
 from gputop.selection import select_gpus
 from gputop.sources.local import LocalSource
+from gputop.vendors import check_changeable
 
 STOPS = (signal.SIGTERM, signal.SIGHUP)
 
@@ -123,9 +124,10 @@ class HeldGpus:
 
 
 def _choose(args: argparse.Namespace) -> list[Gpu]:
-    with LocalSource(gpm=False, host="never") as source:
+    with LocalSource(gpm=False, vendor=args.vendor, host="never") as source:
         everything = source.sample().gpus
     gpus = select_gpus(args.gpu, everything)
+    check_changeable(gpus)
     for gpu in gpus:
         if gpu.error or not gpu.uuid:
             raise GputopError(f"GPU {gpu.index} cannot be locked: {gpu.error or 'no UUID'}. Leave it out.")

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from gputop import vendors
 from gputop.errors import UsageError
 from gputop.formatting.units import parse_interval
 from gputop.selection import check_list
@@ -63,6 +64,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--user": {"metavar": "NAME", "help": "only this user's processes"},
     "--no-gpm": _switch("leave the SM activity counters to a profiler"),
+    "--vendor": {
+        "metavar": "NAME",
+        "choices": vendors.CHOICES,
+        "help": "whose GPUs: nvidia, amd or all (default: NVIDIA's, or AMD's where there are none)",
+    },
     "--ssh": {
         "metavar": "HOST,...",
         "action": ListFlag,
@@ -95,7 +101,7 @@ def spellings(flag: str) -> tuple[str, ...]:
 FLAGS_WITH_VALUES = frozenset(
     spelling for flag, keys in _FLAGS.items() if "metavar" in keys for spelling in spellings(flag)
 )
-SOURCE_FLAGS = ("--demo", "--interval", "--gpu", "--user", "--no-gpm")
+SOURCE_FLAGS = ("--demo", "--interval", "--gpu", "--user", "--no-gpm", "--vendor")
 LOOK_FLAGS = ("--mouse", "--ascii", "--theme", "--sort")
 FLEET_FLAGS = ("--ssh", "--remote-command", "--prometheus")
 

@@ -30,6 +30,7 @@ def open_source(args: argparse.Namespace, *, screen_only: bool = False, wake: bo
             interval=args.interval,
             gpus=args.gpu,
             gpm=not args.no_gpm,
+            vendor=args.vendor,
         )
     if args.prometheus is not None:
         from gputop.sources.prometheus import PrometheusSource
@@ -43,6 +44,7 @@ def open_source(args: argparse.Namespace, *, screen_only: bool = False, wake: bo
         gpm=not args.no_gpm,
         energy=not screen_only,
         wake=wake,
+        vendor=args.vendor,
         host="later" if screen_only else "now",
     )
 

@@ -42,6 +42,9 @@ class Card:
             remapped_rows=0,
             remap_pending=False,
             remap_failed=False,
+            recovery_action="none",
+            compute_mode="default",
+            mig_enabled=False,
             processes_listed=True,
         )
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gputop.model import ErrorKind, Gpu, quantities
+from gputop.vendors import AUTO
 
 ProcessKey = tuple[int, str | None]  # PID, and the UUID of its MIG instance
 _ALLOWS = {name: quantity.allows for name, quantity in quantities(Gpu).items()}
@@ -40,6 +41,7 @@ class ReadOptions(NamedTuple):
     energy: bool = True  # the energy counter
     fresh_shares: bool = False  # the processes' SM shares in every reading, and not every few seconds
     wake: bool = True  # read a sleeping GPU even though that wakes it, and never leave an idle one alone
+    vendor: str = AUTO  # one of `vendors.CHOICES`
 
 
 class DeviceFailure(Exception):
@@ -89,6 +91,7 @@ class Backend(ABC):
     devices: Sequence[Device]  # in the vendor's own order; it may grow, but a GPU that goes keeps its place
     device_files: tuple[str, ...]  # how the paths begin that a user of these GPUs holds open
     versions: dict[str, str]  # fields of Snapshot
+    first_index = 0  # more where GPUs that are not shown come before its own
 
     def before_sample(self) -> None:  # noqa: B027
         """Starts work that is shared by all its GPUs. It may wait for that only briefly."""

@@ -24,9 +24,10 @@ def read_number(path: str) -> int | None:
     """A file that holds one whole number, in decimal or as 0x..."""
     text = read_text(path) or ""
     try:
-        return int(text, 16 if text.startswith("0x") else 10)
+        number = int(text, 16 if text.startswith("0x") else 10)
     except ValueError:
         return None
+    return number if abs(number) < 2**63 else None  # a driver gives all ones for unknown
 
 
 def names_in(folder: str) -> list[str]:
@@ -40,6 +41,12 @@ def names_in(folder: str) -> list[str]:
 def is_gpu(device: str) -> bool:
     """Whether a device's folder is a display controller's, and not that of a card's sound or a switch."""
     return (read_number(f"{device}/class") or 0) >> 16 == 0x03
+
+
+def count_gpus(vendor: int) -> int:
+    """How many of a vendor's GPUs are on the bus, with or without a driver."""
+    folders = (f"{SYSFS}/bus/pci/devices/{name}" for name in names_in(f"{SYSFS}/bus/pci/devices"))
+    return sum(read_number(f"{folder}/vendor") == vendor and is_gpu(folder) for folder in folders)
 
 
 def is_suspended(device: str) -> bool:

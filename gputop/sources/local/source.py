@@ -23,6 +23,7 @@ from gputop.sources.local.reader import SILENT_S, GpuReader, read_all
 from gputop.sources.local.threads import ThreadGroup
 from gputop.sources.local.vendors import open_backends
 from gputop.sources.local.worker import GpuWorker
+from gputop.vendors import AUTO
 
 if TYPE_CHECKING:
     from gputop.control.client.interface import Control
@@ -32,14 +33,16 @@ _FIRST_READING_S = 0.25
 _FIRST_FRAME_S = 0.3
 
 
-def list_gpus(*, wake: bool = True) -> list[Gpu]:
+def list_gpus(*, wake: bool = True, vendor: str | None = None) -> list[Gpu]:
     """Each GPU's index, vendor, UUID, name and MIG instances, or its error."""
     threads = ThreadGroup()
     try:
-        devices = _devices(open_backends(threads, ReadOptions(identity_only=True, wake=wake)))
-        readings = read_all([GpuReader(GpuWorker(device, threads)) for device in devices], SILENT_S).readings
+        options = ReadOptions(identity_only=True, wake=wake, vendor=vendor or AUTO)
+        devices = _devices(open_backends(threads, options))
+        readers = [GpuReader(GpuWorker(device, threads)) for device in devices.values()]
+        readings = zip(devices, read_all(readers, SILENT_S).readings, strict=True)
         threads.check()
-        return [build(Gpu, reading.values | {"index": index}) for index, reading in enumerate(readings)]
+        return [build(Gpu, reading.values | {"index": index}) for index, reading in readings]
     finally:
         threads.stop()
 
@@ -62,6 +65,7 @@ class LocalSource(HostSource):
         energy: bool = True,
         fresh_shares: bool = False,
         wake: bool = True,
+        vendor: str | None = None,
         memory_interval: float | None = None,
         host: Literal["now", "later", "never"] = "now",
     ) -> None:
@@ -76,7 +80,9 @@ class LocalSource(HostSource):
         self._sampling = threading.Lock()
         self._readers: dict[Device, GpuReader] = {}
         try:
-            options = ReadOptions(gpm=gpm, energy=energy, fresh_shares=fresh_shares, wake=wake)
+            options = ReadOptions(
+                gpm=gpm, energy=energy, fresh_shares=fresh_shares, wake=wake, vendor=vendor or AUTO
+            )
             self._start(None if gpus in (None, "all") else gpus, options, memory_interval)
         except BaseException:
             self.close()
@@ -157,7 +163,7 @@ class LocalSource(HostSource):
     def _current_readers(self) -> dict[int, GpuReader]:
         """A reader for each chosen GPU, by its index."""
         current = {}
-        for index, device in enumerate(_devices(self._backends)):
+        for index, device in _devices(self._backends).items():
             if self._chosen is None or device in self._chosen:
                 if device not in self._readers:
                     worker = GpuWorker(device, self._threads, self._processes.notice, self._watch)
@@ -206,14 +212,16 @@ class LocalSource(HostSource):
         values["index"], values["memory_spike_mib"] = index, spike_mib
         values["lock"] = locks.get(values.get("uuid", ""))
         values["processes"] = self._processes.rows(index, reading, peaks)
-        if values.get("memory_shared") and "error" not in values:
+        if values.get("memory_shared") and not values.keys() & {"error", "asleep", "left_alone"}:
             values.setdefault("memory_total_mib", host.get("ram_total_mib"))
         return build(Gpu, values)
 
 
-def _devices(backends: list[Backend]) -> list[Device]:
-    """Every GPU. Its place in this list is its index."""
-    return [device for backend in backends for device in backend.devices]
+def _devices(backends: list[Backend]) -> dict[int, Device]:
+    """Every GPU, by its index."""
+    return dict(
+        enumerate((device for backend in backends for device in backend.devices), backends[0].first_index)
+    )
 
 
 def _take_peaks(reader: GpuReader, reading: DeviceReading) -> tuple[float | None, Listing]:
@@ -221,10 +229,10 @@ def _take_peaks(reader: GpuReader, reading: DeviceReading) -> tuple[float | None
     return peaks.take() if peaks and "error" not in reading.values else (None, {})
 
 
-def _choose(text: str, devices: list[Device], options: ReadOptions) -> list[Device]:
+def _choose(text: str, devices: dict[int, Device], options: ReadOptions) -> list[Device]:
     """The GPUs that a LIST names. Plain numbers need no word from them, so one that hangs delays no other."""
     if names_a_uuid(text) or "visible" in text:
-        gpus = list_gpus(wake=options.wake or names_a_uuid(text))  # only the driver knows a UUID
+        gpus = list_gpus(wake=options.wake or names_a_uuid(text), vendor=options.vendor)
     else:
-        gpus = [Gpu(index, vendor=one.vendor) for index, one in enumerate(devices)]
-    return [devices[gpu.index] for gpu in select_gpus(text, gpus[: len(devices)])]
+        gpus = [Gpu(index, vendor=one.vendor) for index, one in devices.items()]
+    return [devices[gpu.index] for gpu in select_gpus(text, [gpu for gpu in gpus if gpu.index in devices])]

@@ -55,7 +55,7 @@ class ServeExporter(Exporter):
     precedence = 0
     anchors = (names.GPU_INFO,)
     uuid_label, model_label = "uuid", "model"
-    identity_labels = (uuid_label, model_label)
+    identity_labels = (uuid_label, model_label, "vendor")
     overview: ClassVar = {
         **{name: f"{name}{{SCOPE}}" for name in _OVERVIEW},
         _SIZE: f'{_SIZE}{{gpu="0",SCOPE}}',  # see `with_memory_totals`

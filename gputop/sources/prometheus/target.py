@@ -9,6 +9,7 @@ from gputop.formatting.units import format_time
 from gputop.model import ErrorKind, Gpu, build
 from gputop.sources.prometheus.exporter import Exporter, label, number
 from gputop.sources.prometheus.frames import TargetKey, TargetSamples, latest
+from gputop.vendors import NVIDIA
 
 REMEMBERED_S = 3600  # for how long a target or a GPU whose series have ended is still shown
 USUAL_SCRAPE_S = 60.0
@@ -76,7 +77,8 @@ class ScrapeTarget:
 
     def _identify(self, index: int, labels: dict[str, str], at: float) -> Gpu:
         uuid, model = label(labels, self.exporter.uuid_label), label(labels, self.exporter.model_label)
-        gpu = build(Gpu, dict(index=index, uuid=uuid, name=model, sampled_at=at))
+        vendor = label(labels, "vendor") or NVIDIA.name  # other exporters know no other
+        gpu = build(Gpu, dict(index=index, uuid=uuid, name=model, sampled_at=at, vendor=vendor))
         self._known[index] = gpu, at
         return gpu
 

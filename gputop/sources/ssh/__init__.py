@@ -47,6 +47,7 @@ class SshSource(FleetSource):
         interval: float | None = None,
         gpus: str | None = None,
         gpm: bool = True,
+        vendor: str | None = None,
     ) -> None:
         if sys.platform == "win32":  # it has no process groups, and cannot select on pipes
             raise GputopError("--ssh does not work on Windows. Run gputop in WSL, or use --prometheus.")
@@ -64,6 +65,7 @@ class SshSource(FleetSource):
         interval, pause = interval or default, interval or max(default, _SHORTEST_DEFAULT_PAUSE_S)
         remote = f"{remote_command or 'gputop'} status --json --watch --interval {interval:f}"
         remote = remote.rstrip("0").rstrip(".") + ("" if gpm else " --no-gpm")
+        remote += f" --vendor {vendor}" if vendor else ""
         self._hosts = [
             Host(
                 name,

@@ -13,12 +13,14 @@ from gputop.formatting.text import clean
 from gputop.sources.local.backend import Device, DeviceFailure, DeviceReading, ReadOptions
 from gputop.sources.local.nvidia.calls import NvmlCalls, StaleSession
 from gputop.sources.local.nvidia.figures import FigureReader, read_memory
+from gputop.sources.local.nvidia.laptop import listed_name
 from gputop.sources.local.nvidia.mig import MigReader
 from gputop.sources.local.nvidia.process_lists import ProcessLists
 from gputop.sources.local.nvidia.shared import SharedDriver
 from gputop.sources.local.nvidia.shares import ShareReader
-from gputop.sources.local.nvidia.sleep import SleepWatch
 from gputop.sources.local.nvidia.xids import XidQueue
+from gputop.sources.local.sleep import SleepWatch
+from gputop.vendors import NVIDIA
 
 # By name, since a memory call that fails proves nothing.
 _SHARES_HOST_MEMORY = re.compile(r"\b(GB10|Thor|Orin|Xavier|Tegra|nvgpu)\b")
@@ -31,7 +33,7 @@ _NOT_WHEN_SHARED = re.compile(r"pcie_|memory_(used|total|reserved)_mib")
 class NvidiaDevice(Device):
     """A GPU by its NVML index. After a failure it is opened afresh, as it may support other things."""
 
-    vendor = "nvidia"
+    vendor = NVIDIA.name
 
     def __init__(
         self, index: int, options: ReadOptions, driver: SharedDriver, sleep: SleepWatch | None
@@ -49,7 +51,7 @@ class NvidiaDevice(Device):
         if self._sleep and self._rest:
             self.close()
             self._driver.release(self)
-            return {"name": self._identity.get("name") or self._sleep.name()}
+            return {"name": self._identity.get("name") or listed_name(self._sleep.folder)}
         self._driver.readers.add(self)
         self._calls.begin()
         with self._opened():

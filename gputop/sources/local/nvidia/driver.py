@@ -11,9 +11,10 @@ from gputop.sources.local import pci
 from gputop.sources.local.backend import Backend, DeviceFailure, ReadOptions
 from gputop.sources.local.nvidia.calls import AccessDenied
 from gputop.sources.local.nvidia.device import NvidiaDevice
+from gputop.sources.local.nvidia.laptop import bound_gpus, can_sleep
 from gputop.sources.local.nvidia.session import NO_GPU
 from gputop.sources.local.nvidia.shared import SharedDriver
-from gputop.sources.local.nvidia.sleep import SleepWatch, bound_gpus, can_sleep
+from gputop.sources.local.sleep import SleepWatch
 from gputop.sources.local.threads import ThreadGroup, Wakeup
 
 # Without persistence mode, a healthy driver takes seconds to wake a full node.

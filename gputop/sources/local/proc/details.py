@@ -18,6 +18,7 @@ from gputop.sources.local.proc.signals import require_same_process
 # Named one by one where a prefix could take in a secret.
 _VARIABLES = re.compile(
     r"CUDA_(VISIBLE_DEVICES|DEVICE_\w+|LAUNCH_BLOCKING|MPS_\w+|MODULE_LOADING|VERSION)|NVIDIA_VISIBLE_DEVICES"
+    r"|(ROCR|HIP)_VISIBLE_DEVICES"
     r"|PYTORCH_(CUDA_)?ALLOC_CONF|(LOCAL_|GROUP_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_(ADDR|PORT)"
     r"|SLURM_(JOB_ID|PROCID|LOCALID|NODEID|NTASKS)|OMPI_COMM_WORLD_(LOCAL_)?(RANK|SIZE)|PMIX?_(RANK|SIZE)"
 )

@@ -1,4 +1,4 @@
-"""Lets a laptop's GPU sleep. Any driver call wakes it, so only sysfs is asked whether it does."""
+"""Lets a laptop's GPU sleep. Reading it wakes it, so only sysfs is asked whether it does."""
 
 import math
 from typing import Any
@@ -12,40 +12,18 @@ _FALL_ASLEEP_S = 25  # the driver waits for a quiet spell of its own, and then t
 _LONGEST_IDLE_S = 640
 
 
-def bound_gpus() -> list[str]:
-    """The sysfs folders of the GPUs that the nvidia driver has, in bus order, which is NVML's."""
-    driver = f"{pci.SYSFS}/bus/pci/drivers/nvidia"
-    return [
-        f"{driver}/{name}" for name in pci.names_in(driver) if ":" in name and pci.is_gpu(f"{driver}/{name}")
-    ]
-
-
-def can_sleep(folder: str) -> bool:
-    if pci.is_suspended(folder):
-        return True
-    # Many servers allow every device to suspend, but their driver never does.
-    said = pci.read_text(f"/proc/driver/nvidia/gpus/{folder.rpartition('/')[2]}/power")
-    return pci.read_text(f"{folder}/power/control") == "auto" and (
-        not said or "Enabled" in said.splitlines()[0]
-    )
-
-
 class SleepWatch:
     """Says when one GPU must be left alone: while it sleeps, and for a while once it has been idle."""
 
     def __init__(self, folder: str) -> None:
-        self._folder = folder
+        self.folder = folder
         self._idle_since: float | None = None
         self._left_until = -math.inf
         self._patience_s = _IDLE_S
 
-    def name(self) -> str | None:
-        name = pci.listed_name(*(pci.read_number(f"{self._folder}/{part}") for part in ("vendor", "device")))
-        return name and f"NVIDIA {name}"
-
     def rest(self, now: float) -> dict[str, Any] | None:
         """The fields of Gpu that stand in for a reading, or None if it may be read."""
-        if pci.is_suspended(self._folder):
+        if pci.is_suspended(self.folder):
             self._idle_since, self._left_until, self._patience_s = None, -math.inf, _IDLE_S
             return {"asleep": True}
         if self._idle_since is not None and now - self._idle_since >= self._patience_s:
