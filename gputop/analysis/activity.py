@@ -9,7 +9,9 @@ from gputop.analysis.heuristics import (
     estimated_fill,
     fill,
     resting_state,
+    substitute_utilization,
     video_utilization,
+    work_level,
     work_since_last_sample,
 )
 from gputop.analysis.spinning import SpinWatch, traffic_has_stopped
@@ -68,7 +70,7 @@ class Activity:
                 return self._add(gpu, now, utilization)
             return self._add_reading_of_idle(gpu, now, utilization)
         if now - self._measured_at >= limits.WINDOW_S:
-            return self._add(gpu, now, self._substitute_utilization(gpu))
+            return self._add(gpu, now, substitute_utilization(gpu, self.scale))
         if self.scale.draws_for_work(gpu):
             self.spin.count = 0
         return self._pass_over(now)
@@ -94,7 +96,7 @@ class Activity:
             if verdict is None:
                 return self._add_doubtful(now)
             spins = verdict
-            has_begun_to_wait = traffic_before > limits.FALSE_ZERO_TRAFFIC and traffic_has_stopped(gpu)
+            has_begun_to_wait = traffic_before > limits.STALL_MEMORY_TRAFFIC and traffic_has_stopped(gpu)
         self.step_s, self.last_at = now - self.last_at, now
         if rest:
             self._add_idle(gpu, now, rest)
@@ -124,7 +126,7 @@ class Activity:
         if self.state != states.UNKNOWN:
             self._enter(states.UNKNOWN, self.last_at)
         self.momentary, self.spin.count, self._samples = states.UNKNOWN, 0, 0
-        return True
+        return False
 
     def _idle_as(self, gpu: Gpu, utilization: float | None) -> str | None:
         """The state that this sample suggests, unless it shows work."""
@@ -135,14 +137,10 @@ class Activity:
             return rest if rest == states.FREE else states.UNKNOWN
         stays = rest == states.FREE or self.state in _RESTING
         most = limits.IDLE_UTILIZATION_TO_STAY if stays else limits.IDLE_UTILIZATION
+        if utilization <= most:
+            return rest
         is_desktop = rest == states.FREE and any(process.kind == "graphics" for process in gpu.processes)
-        return rest if utilization <= most or is_desktop else None
-
-    def _substitute_utilization(self, gpu: Gpu) -> float | None:
-        """A substitute for utilisation, which MIG hides. Power can show work, but never the lack of it."""
-        if gpu.sm_activity is not None:
-            return gpu.sm_activity
-        return 100 if self.scale.draws_for_work(gpu) else None
+        return rest if is_desktop else None
 
     def _fill(self, gpu: Gpu, now: float, utilization: float) -> float | None:
         """None if a reading that it rests on has just gone missing, since an estimate is no substitute."""
@@ -151,10 +149,9 @@ class Activity:
             was_paused = self.momentary not in states.WORKING or self._paused_at is not None
             if self.state and (was_paused or utilization > 2 * self.latest):
                 # SM activity is a mean over the interval, most of which may have come before this work.
-                return max(fill(gpu, self.scale) or 0, estimated_fill(gpu, self.scale) or 0)
-        elif now - self._sm_seen_at < limits.WINDOW_S:
-            return None
-        return fill(gpu, self.scale)
+                return max(fill(gpu), estimated_fill(gpu, self.scale) or 0)
+            return fill(gpu)
+        return None if now - self._sm_seen_at < limits.WINDOW_S else estimated_fill(gpu, self.scale)
 
     def _add_idle(self, gpu: Gpu, now: float, rest: str) -> None:
         if self._idle_from is None:
@@ -187,13 +184,21 @@ class Activity:
         if self._paused_at is None:
             self._paused_at = now
         self._average(now, 0, None if self.filled is None else 0)
-        if self._verdict(self.utilization, self.filled, self.state) == self.state:
+        if work_level(self.utilization, self.filled, self.state) == self.state:
             self._crossed_at = None
         elif self._crossed_at is None and self.state in states.WORKING:
             self._crossed_at = now
 
     def _add_working(self, gpu: Gpu, now: float, utilization: float, filled: float | None) -> None:
         state, self.latest = self.state, utilization
+        momentary = work_level(utilization, self.filled if filled is None else filled, self.momentary)
+        if (
+            momentary == state == self.momentary
+            and self._crossed_at is self._paused_at is None
+            and self._samples
+        ):
+            self._average(now, utilization, filled)  # more of the same cannot move the mean across
+            return
         if not self._samples:
             self._woke_at = self._resumed_at = now
             self._paused_at = None
@@ -201,15 +206,13 @@ class Activity:
             if now - self._paused_at <= self._paused_at - self._resumed_at:
                 self._crossed_at = None  # it had worked for longer than it paused
             self._resumed_at, self._paused_at = now, None
-        momentary = self._verdict(utilization, self.filled if filled is None else filled, self.momentary)
         is_starting = now - self._woke_at < limits.START_S
         if is_starting and momentary == states.BUSY and self.momentary == states.LIGHT:
             self._samples = 0  # the samples so far were only its ramp
-        if momentary != self.momentary:
-            self._show(momentary, now)
+        self._show(momentary, now)
         self._average(now, utilization, filled)
 
-        verdict = self._verdict(self.utilization, self.filled, state)
+        verdict = work_level(self.utilization, self.filled, state)
         if verdict == state:
             self._crossed_at = None
         elif state in states.WORKING:
@@ -264,15 +267,6 @@ class Activity:
             self._filled_at = now
         elif self._samples == 1 or now - self._filled_at > max(limits.WINDOW_S, 1.5 * self.step_s):
             self.filled = None
-
-    @staticmethod
-    def _verdict(utilization: float, filled: float | None, before: str) -> str:
-        if before == states.LIGHT:
-            least_utilization, least_filled = limits.LIGHT_UTILIZATION_TO_STAY, limits.LIGHT_ACTIVITY_TO_STAY
-        else:
-            least_utilization, least_filled = limits.LIGHT_UTILIZATION, limits.LIGHT_ACTIVITY
-        is_light = utilization < least_utilization or (filled is not None and filled < least_filled)
-        return states.LIGHT if is_light else states.BUSY
 
     def _show(self, momentary: str, now: float) -> None:
         if momentary != self.momentary:

@@ -22,6 +22,16 @@ _COMPARE_S = 1.5  # the counter is too coarse for less
 _IDLE_SAMPLES = 3  # activity covers the whole interval, so it lags behind a job's end by one sample
 
 
+def is_steady(earlier_w: float, power_w: float) -> bool:
+    return abs(power_w - earlier_w) <= _STEADY * earlier_w
+
+
+def is_high_for_idle(power_w: float, utilization: float | None, limit_w: float | None) -> bool:
+    """Whether the GPU reads idle, and yet seems to draw the power of work."""
+    is_idle = utilization is not None and utilization <= limits.IDLE_UTILIZATION_TO_STAY
+    return is_idle and power_w > limits.WORKING_POWER * (limit_w or math.inf)
+
+
 class CrossCheck:
     """Checks the successive samples of one GPU. Times are monotonic seconds."""
 
@@ -46,7 +56,8 @@ class CrossCheck:
         power = gpu.power_w
         if power is not None:
             is_usual = limits.LEAST_POWER_W <= power <= self._most_w and gpu.power_limit_w == self._limit_w
-            if (not is_usual or gpu.energy_j is not None) and (drop := self._check_power(gpu, now, power)):
+            is_counted = gpu.energy_j is not None or self._steady_from
+            if (is_counted or not is_usual) and (drop := self._check_power(gpu, now, power)):
                 values["power_w"], values["dropped"] = None, (drop,)
         if gpu.sm_activity is not None and (drop := self._check_activity(gpu, gpu.sm_activity)):
             values.update(dict.fromkeys(_ACTIVITY), dropped=(*gpu.dropped, drop))
@@ -55,19 +66,17 @@ class CrossCheck:
     def _check_power(self, gpu: Gpu, now: float, power: float) -> str | None:
         if not self._most_w or (gpu.power_limit_w and gpu.power_limit_w != self._limit_w):
             self._take_limit(gpu, now)
-        if gpu.energy_j is not None:
-            self._follow_counter(now, gpu.energy_j, power)
+        self._follow_counter(now, gpu.energy_j, power)
         if power > self._most_w and not self._can_pass_limit(gpu, now, power):
             return "power_above_limit"
-        is_idle = gpu.utilization is not None and gpu.utilization <= limits.IDLE_UTILIZATION_TO_STAY
-        if power < limits.LEAST_POWER_W and gpu.utilization and not is_idle:
+        if power < limits.LEAST_POWER_W and (gpu.utilization or 0) > limits.IDLE_UTILIZATION_TO_STAY:
             return "power_zero"
         counted_w = self._counted_w
         if counted_w is None or not limits.LEAST_POWER_W < counted_w <= self._most_w:
             return None
         # A counter can lose energy too, so one that gives less needs an idle GPU to bear it out.
-        is_high_for_idle = is_idle and power > limits.WORKING_POWER * (self._limit_w or math.inf)
-        is_contradicted = counted_w > 2 * power or (counted_w < power / 2 and is_high_for_idle)
+        is_high = is_high_for_idle(power, gpu.utilization, self._limit_w)
+        is_contradicted = counted_w > 2 * power or (counted_w < power / 2 and is_high)
         return "power_against_counter" if is_contradicted else None
 
     def _take_limit(self, gpu: Gpu, now: float) -> None:
@@ -82,16 +91,16 @@ class CrossCheck:
         is_new = 0 <= now - self._limit_changed_at <= limits.CLEAR_S
         if is_new and power <= limits.POWER_OVER_LIMIT * self._earlier_limit_w:
             return True
-        if self._counted_w and abs(self._counted_w - power) < 2 * _STEADY * power:
+        if self._counted_w and is_steady(power, self._counted_w):
             return True
         is_held_down = "power_limit" in (gpu.throttle_reasons or ()) and bool(gpu.utilization)
         return is_held_down and power <= min(self._scale.full_power_w, 2 * (self._limit_w or 0))
 
-    def _follow_counter(self, now: float, joules: float, power: float) -> None:
+    def _follow_counter(self, now: float, joules: float | None, power: float) -> None:
         since, joules_then, power_then = self._steady_from or (math.inf, 0, 0)
-        if now < since or abs(power - power_then) > _STEADY * power_then:
-            self._steady_from, self._counted_w = (now, joules, power), None
-        elif now - since >= _COMPARE_S and joules != joules_then:
+        if now < since or not is_steady(power_then, power):
+            self._steady_from, self._counted_w = None if joules is None else (now, joules, power), None
+        elif now - since >= _COMPARE_S and joules is not None and joules != joules_then:
             self._steady_from = now, joules, power_then
             self._counted_w = (joules - joules_then) / (now - since)
 

@@ -11,14 +11,14 @@ class Scale:
     """The most that a card can draw and clock, from what it reports, its rating, or what we saw it do."""
 
     __slots__ = (
-        "_lasting_limit_w", "_limit_from", "_limit_w", "_name", "_rated",
-        "full_power_w", "has_shown_traffic", "peak_mhz", "peak_w",
+        "_lasting_limit_w", "_limit_from", "_limit_w", "_name", "_peak_mhz", "_rated",
+        "full_power_w", "has_shown_traffic", "peak_w",
     )  # fmt: skip
 
     def __init__(self) -> None:
         # 0 if unknown. A lowered limit does not lower what a spinning kernel draws, so it is passed over.
         self.full_power_w = 0.0
-        self.peak_w = self.peak_mhz = 0.0
+        self.peak_w = self._peak_mhz = 0.0
         self._limit_w = self._lasting_limit_w = self._limit_from = 0.0
         self._name: str | None = None
         self._rated = Rating()
@@ -28,6 +28,7 @@ class Scale:
         if gpu.name != self._name:
             self._name, self._rated = gpu.name, rating(gpu.name)
             self.full_power_w = max(self.full_power_w, self._rated.power_w)
+            self._peak_mhz = max(self._peak_mhz, self._rated.clock_mhz)
         if (limit := gpu.power_limit_w) and limit != self._limit_w:
             if now - self._limit_from >= limits.CLEAR_S:  # or one false reading would stay for ever
                 self._lasting_limit_w = max(self._lasting_limit_w, self._limit_w)
@@ -35,8 +36,8 @@ class Scale:
             self.full_power_w = max(limit, self._lasting_limit_w, self._rated.power_w)
         if (power := gpu.power_w) and power > self.peak_w:
             self.peak_w = power
-        if (clock := gpu.clock_mhz) and clock > self.peak_mhz:
-            self.peak_mhz = clock
+        if (clock := gpu.clock_mhz) and clock > self._peak_mhz:
+            self._peak_mhz = clock
         if gpu.memory_utilization or gpu.dram_activity:
             self.has_shown_traffic = True
 
@@ -49,23 +50,21 @@ class Scale:
         return 0 < limits.WORKING_POWER * self.full_power_w < (gpu.power_w or 0)
 
     def top_mhz(self, gpu: Gpu) -> float:
-        return gpu.clock_max_mhz or max(self.peak_mhz, self._rated.clock_mhz)
+        return gpu.clock_max_mhz or self._peak_mhz
 
     def clock_share(self, gpu: Gpu) -> float:
         clock = gpu.clock_mhz or (gpu.lock and gpu.lock.clock_max_mhz)
-        top = gpu.clock_max_mhz or self.top_mhz(gpu)
+        top = self.top_mhz(gpu)
         return clock / top if clock and clock < top else 1.0
 
 
-def fill(gpu: Gpu, scale: Scale) -> float | None:
-    """How much of the card is at work, in percent. Without SM activity it is an estimate, and never shown."""
-    if gpu.sm_activity is not None:
-        return max(gpu.sm_activity, gpu.dram_activity or 0, video_utilization(gpu))
-    return estimated_fill(gpu, scale)
+def fill(gpu: Gpu) -> float:
+    """How much of a card with SM activity is at work, in percent."""
+    return max(gpu.sm_activity or 0, gpu.dram_activity or 0, video_utilization(gpu))
 
 
 def estimated_fill(gpu: Gpu, scale: Scale) -> float | None:
-    """The same by power and memory traffic."""
+    """The same by power and memory traffic. It is never shown."""
     traffic, full_w = gpu.memory_utilization, scale.full_power_w
     if traffic is None or gpu.power_w is None or not full_w:
         return None
@@ -74,7 +73,27 @@ def estimated_fill(gpu: Gpu, scale: Scale) -> float | None:
         possible_w = gpu.power_limit_w
     if gpu.power_w >= possible_w:
         return 100
-    return max(100 * gpu.power_w / possible_w, traffic, video_utilization(gpu))
+    share = 100 * gpu.power_w / possible_w
+    if gpu.encoder_utilization or gpu.decoder_utilization:
+        traffic = max(traffic, video_utilization(gpu))
+    return share if share > traffic else traffic
+
+
+def work_level(utilization: float, filled: float | None, before: str) -> str:
+    """Whether this much work is light or busy. `before` is what it was."""
+    if before == states.LIGHT:
+        least_utilization, least_filled = limits.LIGHT_UTILIZATION_TO_STAY, limits.LIGHT_ACTIVITY_TO_STAY
+    else:
+        least_utilization, least_filled = limits.LIGHT_UTILIZATION, limits.LIGHT_ACTIVITY
+    is_light = utilization < least_utilization or (filled is not None and filled < least_filled)
+    return states.LIGHT if is_light else states.BUSY
+
+
+def substitute_utilization(gpu: Gpu, scale: Scale) -> float | None:
+    """A substitute for utilisation, which MIG hides. Power can show work, but never the lack of it."""
+    if gpu.sm_activity is not None:
+        return gpu.sm_activity
+    return 100 if scale.draws_for_work(gpu) else None
 
 
 def video_utilization(gpu: Gpu) -> float:

@@ -1,5 +1,7 @@
 """Notices when a lock begins, changes or ends, and when the card does not run at it."""
 
+import math
+
 from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.processes import PendingEvent
@@ -45,12 +47,13 @@ def _held_back(gpu: Gpu, lock: Lock) -> str | None:
 class LockWatch:
     """Follows one GPU's lock."""
 
-    __slots__ = ("_differs_from", "_held_back_at", "lock")
+    __slots__ = ("_differed_at", "_difference", "_differs_from", "_held_back_at", "lock")
 
     def __init__(self) -> None:
         self.lock: Lock | None = None
         self._differs_from: float | None = None
         self._held_back_at = 0.0
+        self._difference, self._differed_at = "", -math.inf
 
     def add(self, gpu: Gpu, now: float, time: float, events: list[PendingEvent] | None) -> Lock | None:
         """The lock with `problem` and `held_back`. `events` is None at the first look: nothing is new."""
@@ -73,6 +76,10 @@ class LockWatch:
         if cause != lock.held_back:
             lock = changed(lock, held_back=cause)
         difference = None if lock.problem else _difference(gpu, lock)
+        if difference:
+            self._difference, self._differed_at = difference, now
+        elif before and now - self._differed_at < limits.CLEAR_S and _lacks_a_reading(gpu, lock):
+            difference = self._difference
         if difference is None:
             self._differs_from = None
         else:
@@ -86,6 +93,15 @@ class LockWatch:
                     events.append(PendingEvent("lock", text, lock.pid))
         self.lock = lock
         return lock
+
+
+def _lacks_a_reading(gpu: Gpu, lock: Lock) -> bool:
+    """Whether this sample cannot show that the lock holds."""
+    return bool(
+        (lock.clock_max_mhz and None in (gpu.clock_mhz, gpu.throttle_reasons, gpu.utilization))
+        or (lock.memory_clock_mhz and gpu.memory_clock_mhz is None)
+        or (lock.power_limit_w and gpu.power_limit_w is None)
+    )
 
 
 def _difference(gpu: Gpu, lock: Lock) -> str | None:

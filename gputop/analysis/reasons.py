@@ -10,12 +10,13 @@ from gputop.analysis.heuristics import jobs, video_utilization
 from gputop.analysis.ratings import rating
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading
-from gputop.model import Gpu
+from gputop.model import Gpu, changed
 
 # A reason is renewed every few samples, which keeps it readable and cheap. It is renewed at once if a figure
 # that it may quote moves by more than this, so that it never contradicts the row that it stands beside.
 _SAMPLES, _SOONEST_S, _LATEST_S = 5, 3, 25
-_POINTS, _SHARE = 5, 0.06
+_POINTS, _LEAST, _MOST = 5, 0.94, 1.06
+_MISSING = "a reading is missing just now"
 
 
 class Reason:
@@ -30,37 +31,48 @@ class Reason:
         self._occasion: object = None
 
     def add(self, gpu: Gpu, activity: Activity, now: float) -> None:
-        if activity.last_at != now and activity.state != states.UNKNOWN:
-            return  # the sample was passed over
-        occasion = activity.state, activity.momentary, activity.spin.count > 0
-        if now >= self._due or occasion != self._occasion or _has_moved(self._gpu, gpu):
+        state = activity.state
+        if activity.last_at != now and state != states.UNKNOWN:  # the sample was passed over
+            known = {name: value for name, value in vars(gpu).items() if value is not None}
+            if _has_moved(self._gpu, changed(self._gpu, **known), states.BUSY):
+                self.text, self._due = _MISSING, now
+            return
+        occasion = state, activity.momentary, not activity.spin.count
+        if now >= self._due or occasion != self._occasion or _has_moved(self._gpu, gpu, state):
             self.text, self._gpu, self._occasion = explain(gpu, activity), gpu, occasion
-            self._due = now + min(max(_SAMPLES * activity.step_s, _SOONEST_S), _LATEST_S)
+            wait_s = _SAMPLES * activity.step_s
+            self._due = now + (_SOONEST_S if wait_s < _SOONEST_S else min(wait_s, _LATEST_S))
 
 
-def _has_moved(then: Gpu, now: Gpu) -> bool:
-    """Written out, since it runs for nearly every row of a log."""
-    points, share = _POINTS, _SHARE
-    power, clock, memory = then.power_w or 0, then.clock_mhz or 0, then.memory_used_mib or 0
-    return not (
-        -points <= (now.utilization or 0) - (then.utilization or 0) <= points
-        and -points <= (now.sm_activity or 0) - (then.sm_activity or 0) <= points
-        and -points <= (now.tensor_activity or 0) - (then.tensor_activity or 0) <= points
-        and -points <= (now.memory_utilization or 0) - (then.memory_utilization or 0) <= points
-        and abs((now.power_w or 0) - power) <= share * power
-        and abs((now.clock_mhz or 0) - clock) <= share * clock
-        and abs((now.memory_used_mib or 0) - memory) <= share * memory
-        and now.power_limit_w == then.power_limit_w
-        and now.encoder_utilization == then.encoder_utilization
-        and now.decoder_utilization == then.decoder_utilization
-        and len(now.processes) == len(then.processes)
+def _has_moved(then: Gpu, now: Gpu, state: str) -> bool:
+    """Whether a figure that this state's reason may quote has. It runs for nearly every row of a log."""
+    if state in (states.PARKED, states.FREE):
+        is_same = now.memory_used_mib == then.memory_used_mib and len(now.processes) == len(then.processes)
+        if not is_same or not now.utilization:
+            return not is_same
+    power, clock = then.power_w or 0, then.clock_mhz or 0
+    if then.sm_activity is None:
+        is_same = -_POINTS <= (now.memory_utilization or 0) - (then.memory_utilization or 0) <= _POINTS
+    else:
+        is_same = (
+            -_POINTS <= (now.sm_activity or 0) - then.sm_activity <= _POINTS
+            and -_POINTS <= (now.tensor_activity or 0) - (then.tensor_activity or 0) <= _POINTS
+        )
+    return (
+        not is_same
+        or not -_POINTS <= (now.utilization or 0) - (then.utilization or 0) <= _POINTS
+        or not _LEAST * power <= (now.power_w or 0) <= _MOST * power
+        or not _LEAST * clock <= (now.clock_mhz or 0) <= _MOST * clock
+        or now.power_limit_w != then.power_limit_w
+        or now.encoder_utilization != then.encoder_utilization
+        or now.decoder_utilization != then.decoder_utilization
     )
 
 
 def explain(gpu: Gpu, activity: Activity) -> str:
     state = activity.state
     if activity.spin.count and state != states.STALLED:
-        return f"may be stalled: {_spinning(gpu)}"
+        return f"{'waits again, and ' if activity.spin.is_repeat else ''}may be stalled: {_spinning(gpu)}"
     if activity.momentary != state and (change := _changing(state, activity.momentary)):
         return change
     return _EXPLANATIONS[state](gpu, activity)
@@ -72,14 +84,14 @@ def _changing(state: str, momentary: str) -> str | None:
     if state == states.STALLED:
         return f"it was stalled, but {'shows work' if works else 'is idle'} now"
     if state == states.LIGHT:
-        return "working hard just now, but not for long" if works else "idle between kernels just now"
+        return "working hard just now, after mostly light work" if works else "idle between kernels just now"
     if state == states.BUSY:
         return None if works else "idle just now"
     if works:
         return "work is just starting"
     if state == states.PARKED and momentary == states.FREE:
         return "its memory has just been given back"
-    return "its memory use has just changed" if state == states.UNKNOWN else "a reading is missing just now"
+    return "its memory use has just changed" if state == states.UNKNOWN else _MISSING
 
 
 def _spinning(gpu: Gpu) -> str:

@@ -1,5 +1,7 @@
 """Tells a GPU that spins, at full utilisation with nothing to show for it, from one that works."""
 
+import math
+
 from gputop.analysis import thresholds as limits
 from gputop.analysis.heuristics import Scale, video_utilization
 from gputop.model import Gpu, changed
@@ -15,11 +17,12 @@ _EVIDENCE = (
 class SpinWatch:
     """Judges one GPU's samples at full utilisation, and counts a run of those that spin."""
 
-    __slots__ = ("_known", "_reading", "_scale", "count", "last_at", "since")
+    __slots__ = ("_known", "_reading", "_scale", "count", "is_repeat", "last_at", "since")
 
     def __init__(self, scale: Scale) -> None:
         self.count = 0  # the different samples in this run
-        self.since = self.last_at = 0.0
+        self.is_repeat = False  # another run ended a few seconds before it
+        self.since = self.last_at = -math.inf
         self._scale = scale
         self._known: dict[str, float] = {}  # the last value of each reading
         self._reading: object = None
@@ -35,7 +38,7 @@ class SpinWatch:
                 self._known[name] = value
             elif name in self._known:
                 missing[name] = self._known[name]
-        if gpu.power_w is None and self._scale.peak_w and not spins:
+        if gpu.power_w is None and (self._scale.peak_w or gpu.dropped) and not spins:
             missing["power_w"] = 0  # nothing but power could show work, so its lack must not
         if missing and _is_spinning(changed(gpu, **missing), self._scale, share) != spins:
             return None
@@ -45,7 +48,7 @@ class SpinWatch:
         """Counts a spinning sample, and tells whether the run is long enough to be a stall."""
         reading = (gpu.energy_j, gpu.power_w)
         if not self.count:
-            self.since, self.count = now, 1
+            self.since, self.count, self.is_repeat = now, 1, now - self.last_at < limits.WINDOW_S
         elif gpu.energy_j is None or reading != self._reading:  # an exporter's repeat is no new evidence
             self.count += 1
         self._reading, self.last_at = reading, now

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from gputop.analysis.accumulators import LargestProcesses, Mean, StateTimes, rounded
+from gputop.analysis.availability import is_job
 from gputop.analysis.clock_totals import ClockTotals
 from gputop.analysis.doubts import ReadingCounts, energy_warnings
 from gputop.analysis.energy import Energy
@@ -111,10 +112,12 @@ def mask_summary(gpu: GpuSummary) -> GpuSummary:
 
 
 def was_shared(gpu: GpuSummary) -> bool:
-    """Whether another job ran beside the command. A desktop is no job."""
-    others = gpu.other_processes
-    graphics_mib = sum(process.memory_peak_mib or 0 for process in others)
-    return any(process.kind != "graphics" for process in others) or graphics_mib > DESKTOP_MIB
+    """Whether another job ran beside the command. A desktop or an MPS server is no job."""
+    others = [
+        Process(one.pid, command=one.command, kind=one.kind, memory_mib=one.memory_peak_mib)
+        for one in gpu.other_processes
+    ]
+    return any(map(is_job, others)) or sum(process.memory_mib or 0 for process in others) > DESKTOP_MIB
 
 
 class Summariser:

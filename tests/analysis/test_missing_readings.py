@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputop.model import Process
+from gputop.model import Lock, Process
 from tests.analysis.feed import EMPTY, HUNG, IDLE, NO_GPM, STARVED, TRAINING, Feed, load
 
 # What goes missing when one of the driver's calls fails.
@@ -87,3 +87,19 @@ def test_a_state_that_rests_on_a_reading_becomes_unknown_once_that_is_gone(readi
     gpu = feed.add(readings | CALLS[call], 20)
     assert (feed.states, gpu.reason) == ([before, "unknown"], reason)
     assert feed.add(readings, 12).state == before
+
+
+def test_a_lock_that_does_not_hold_stays_so():
+    locked = TRAINING | dict(lock=Lock("held", "ml", 9, None, 1410, 1410))
+    feed = Feed()
+    for _ in range(10):
+        feed.add(locked, 2)
+        feed.add(locked | CALLS["clock"])
+    assert {gpu.lock.problem for gpu in feed.seen[6:]} == {"the GPU runs at 1980 MHz"}
+
+
+def test_a_reason_does_not_outlive_its_figures_while_utilisation_is_missing():
+    feed = Feed()
+    reason = feed.add(TRAINING, 15).reason
+    assert feed.add(TRAINING | CALLS["utilisation"]).reason == reason
+    assert feed.add(HUNG | CALLS["utilisation"]).reason == "a reading is missing just now"

@@ -45,6 +45,14 @@ def test_the_energy_field_is_left_out_too(machine, source):
     assert (gpu.energy_j, gpu.power_limit_w) == (None, 700)
 
 
+def test_unless_an_idle_gpu_keeps_saying_that_it_draws_the_power_of_work(machine, stepped):
+    rig = machine("h100")
+    local = stepped(rig, energy=False)
+    assert [local.get("step()").gpus[0].energy_j for _ in range(2)] == [None, None]
+    rig.set(0, false_w=593)
+    assert [local.get("step()").gpus[0].energy_j is None for _ in range(2)] == [True, False]
+
+
 def test_a_working_gpus_shares_are_read_every_five_seconds_and_its_memory_each_time(machine, stepped):
     rig = machine("a100")
     rig.load(0, "train")

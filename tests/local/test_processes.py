@@ -86,6 +86,15 @@ def test_a_list_that_fails_is_not_an_empty_one(machine, source):
     assert local.gpu().processes_listed
 
 
+@pytest.mark.parametrize("pid", [0, 2**22 + 1])
+def test_a_list_with_an_impossible_pid_is_not_complete(machine, source, pid):
+    rig = machine("h100")
+    rig.process(0, real := rig.spawn("job"), 100)
+    rig.process(0, pid, 100)
+    gpu = source(rig).gpu()
+    assert ([process.pid for process in gpu.processes], gpu.processes_listed) == ([real], False)
+
+
 def test_a_pid_from_another_namespace_gets_no_name_and_no_signal(machine, source):
     rig = machine("container")
     local = source(rig)

@@ -208,3 +208,13 @@ def test_refusals_come_first_and_keep_an_earlier_result(machine, tmp_path, argum
     result = gputop(machine("h100"), "run", "--output", earlier, *arguments)
     assert (result.returncode, result.stdout, earlier.read_text()) == (status, "", "earlier")
     assert said in result.stderr
+
+
+def test_on_a_slow_driver_it_claims_no_rate_that_it_missed(machine, run):
+    rig = machine("h100")
+    rig.fault(0, "nvmlDeviceGetMemoryInfo", delay_ms=400)
+    result, summary = run(rig, "--interval", 0.1, "--", "sleep", 1.5)
+    (every,) = re.findall(r"Memory was read every ([\d.]+) (ms|s)", words(result.stderr))
+    assert float(every[0]) / (1000 if every[1] == "ms" else 1) >= 0.14  # two threads may each be asking
+    warnings = " ".join(summary["gpus"][0]["warnings"])
+    assert "so its peak may be too low" in warnings and "though 0.1 s was asked for" in warnings

@@ -14,6 +14,7 @@ LOADS = {
     "hung and hot": dict(utilization=100, memory_utilization=0, power_w=130, temperature_c=95),
     "hung and faulty": dict(utilization=100, memory_utilization=0, power_w=130, ecc_uncorrected=1),
     "no power": dict(utilization=100, memory_utilization=0),
+    "uploading": dict(utilization=100, memory_utilization=0, power_w=130, pcie_rx_mib_s=9000),
     "late": {},
     "silent": dict(error="not answering for 5s", error_kind="silent"),
     "lost": dict(error="lost: it has fallen off the bus", error_kind="lost"),
@@ -106,3 +107,7 @@ def test_a_sample_missing_before_the_stall_is_sure_does_not_count_either():
 
 def test_a_short_pause_in_watching_does_not_count():
     assert stalled_for((30, HUNG), (20,), (31, HUNG)) == 59
+
+
+def test_a_peer_whose_work_can_no_longer_be_read_may_still_be_working():
+    assert stalled_for((30, HUNG, ("uploading", {2: 100})), (60, HUNG, ("hung", {2: 100}))) == 0

@@ -3,12 +3,15 @@
 import math
 from typing import Any
 
+from gputop.analysis.cross_checks import is_high_for_idle, is_steady
+from gputop.analysis.thresholds import POWER_OVER_LIMIT
 from gputop.model import Gpu, quantities
 from gputop.sources.local.backend import ReadOptions, possible
 from gputop.sources.local.nvidia.calls import NvmlCalls
 from gputop.sources.local.nvidia.fields import FieldBatch
 from gputop.sources.local.nvidia.gpm import GpmReader
 from gputop.sources.local.nvidia.readings import (
+    ENERGY,
     FIELDS,
     GPM_METRICS,
     MEMORY,
@@ -45,6 +48,7 @@ class FigureReader:
         self._batch: tuple[bool, FieldBatch] | None = None
         self._due = [-math.inf] * len(_NOW_AND_THEN)
         self._kept: dict[str, Any] = {}
+        self._power_w = 0.0
         self._counters: dict[str, float] = {}
 
     def read(self, now: float) -> dict[str, Any]:
@@ -54,6 +58,8 @@ class FigureReader:
         for query, names in _EACH_TIME:
             if names[0] not in raw and names[0] not in self._unwanted:
                 self._ask(query, names, raw)
+        if self._unwanted and self._power_needs_checking(raw):
+            self._ask(ENERGY, ["energy_j"], raw)
         self._refresh_kept(now, raw)
         figures = self._kept | _believable(raw)
         self._drop_counters_that_fell(figures)
@@ -62,6 +68,14 @@ class FigureReader:
     def close(self) -> None:
         if self._gpm:
             self._gpm.close()
+
+    def _power_needs_checking(self, raw: dict[str, Any]) -> bool:
+        """Only the costly energy counter can tell whether an idle GPU's steady, high power is true."""
+        earlier_w, power_w, limit_w = self._power_w, raw.get("power_w") or 0, raw.get("power_limit_w")
+        self._power_w = power_w
+        is_possible = power_w <= POWER_OVER_LIMIT * (limit_w or 0)
+        is_high = is_high_for_idle(power_w, raw.get("utilization"), limit_w)
+        return is_possible and is_high and is_steady(earlier_w, power_w)
 
     def _fields(self, *, without_links: bool) -> FieldBatch:
         """Made anew at a change, so that no rate spans the time in which GPM gave it."""

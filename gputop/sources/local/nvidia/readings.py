@@ -62,11 +62,12 @@ def _remapped_rows(handle: Any) -> tuple[int, bool, bool]:
     return correctable + uncorrectable, bool(pending), bool(failed)
 
 
+ENERGY = NvmlQuery("energy_j", lambda gpu: nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000)
 MEMORY = NvmlQuery("memory_used_mib memory_total_mib memory_reserved_mib", _memory, older=_memory_v1)
 
 # A figure that GPM or the field batch has given is not asked for again.
 QUERIES = (
-    NvmlQuery("energy_j", lambda gpu: nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000),
+    ENERGY,
     MEMORY,
     NvmlQuery("utilization memory_utilization", _utilization),
     NvmlQuery("power_w", lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
