@@ -1,7 +1,7 @@
 """The account of a job: its diagnosis, sharpened by the Python stacks of its processes where we have them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gputop import states
@@ -87,6 +87,9 @@ class Account(NamedTuple):
     diagnosis: Diagnosis
     groups: tuple[StackGroup, ...] = ()
     profile: Profile | None = None
+
+    def with_obstacle(self, text: str) -> "Account":
+        return self._replace(observation=replace(self.observation, obstacle=Obstacle(text)))
 
 
 def job_of(pid: int, gpus: Sequence[Gpu]) -> Job | None:
@@ -260,4 +263,6 @@ def _of_a_profile(
     has_data_loader = seen.loaders or profile.data_share
     if readings.verdict == Verdict.WAITING_FOR_DATA and not has_data_loader:
         return readings  # it gets its data in a way that we cannot see on a stack
+    if any(worker.gpu and worker.gpu.state == states.LIGHT for worker in read):
+        return Diagnosis(Verdict.WORKING, "working lightly, and not held up by a DataLoader")
     return Diagnosis(Verdict.WORKING, "working")

@@ -9,7 +9,6 @@ from dataclasses import replace
 from gputop.analysis.account import (
     Account,
     Observation,
-    Obstacle,
     explain,
     job_of,
     needs_a_longer_look,
@@ -69,7 +68,7 @@ class Inspection:
         late = "looking inside took too long. The job, or a file system that it uses, may hang in the kernel."
         if self._account is None:
             raise GputopError(late)
-        return self._account._replace(observation=replace(self._account.observation, obstacle=Obstacle(late)))
+        return self._account.with_obstacle(late)
 
     def cancel(self) -> None:
         """Ends the sampling early. It may be called from any thread."""
@@ -137,7 +136,7 @@ class Inspection:
             problem = f"no process has the PID {self._pid}. `gputop ps` lists those on the GPUs."
         if self._account is None:
             raise GputopError(problem)
-        self._account = explain(replace(self._account.observation, obstacle=Obstacle(problem)))
+        self._account = self._account.with_obstacle(problem)
 
 
 def _members(pid: int, listed: Process | None, on_gpus: Sequence[int]) -> dict[int, JobMember]:

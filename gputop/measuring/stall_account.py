@@ -15,6 +15,8 @@ from gputop.jobs.py_spy import PySpy, find_py_spy
 from gputop.model import Gpu
 from gputop.output.account import account_text
 
+_ONLY_ROOT = "stacks need root here. Next time, run `gputop why --sudo` before the timeout."
+
 
 class StallExplainer:
     """Start the command with `spawn`, so that its stacks can be read wherever the system allows that."""
@@ -30,6 +32,8 @@ class StallExplainer:
         """Prints the account, and returns it. No failure here may keep the command from being ended."""
         try:
             account = Inspection(pid, gpus, self._spy, briefly=True).result()
+            if account.observation.sudo_would_help:  # the PID in the usual remedy is about to end
+                account = account.with_obstacle(_ONLY_ROOT)
             say(f"\n{account_text(account, stderr_width())}\n")
         except Exception as error:
             warn(f"cannot say why: {error if isinstance(error, GputopError) else crash_report(error)}")

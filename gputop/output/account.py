@@ -52,6 +52,8 @@ def _shares_json(shares: Sequence[LineShare]) -> list[dict[str, Any]]:
 
 def account_text(account: Account, width: int, *, colour: bool = False) -> str:
     lines = [[(account_title(account), "bold")], *account_lines(account, width)]
+    if remedy := obstacle_sentence(account):
+        lines += [[], [(remedy, "yellow")]]  # unwrapped, so that its command can be copied
     if not colour:
         return "\n".join("".join(text for text, _ in line) for line in lines)
     from rich.style import Style
@@ -67,10 +69,11 @@ def account_title(account: Account) -> str:
 
 
 def account_lines(account: Account, width: int) -> list[StyledLine]:
-    """Everything below the title. Sentences are wrapped to `width`, and a line of code is left whole."""
+    """All between the title and the obstacle. It is wrapped to `width`, but never within a word or a path."""
     seen, diagnosis, profile = account.observation, account.diagnosis, account.profile
     style = "bold yellow" if diagnosis.is_trouble else "bold"
-    lines = [line for part in diagnosis.text.split("; ") for line in _wrapped(_sentence(part), width, style)]
+    parts = diagnosis.text.split("; ") if len(diagnosis.text) >= width else [diagnosis.text]
+    lines = [line for part in parts for line in _wrapped(_sentence(part), width, style)]
     # Where all are running, the shares say more than any one stack.
     if not (profile and all(group.is_running for group in account.groups)):
         for group in account.groups[:_MOST_GROUPS]:
@@ -85,9 +88,12 @@ def account_lines(account: Account, width: int) -> list[StyledLine]:
             lines += _heading([worker], worker.process in diagnosis.odd, width)
     if profile:
         lines += _profile_lines(account, profile, width)
-    if seen.obstacle:
-        lines += [[], *_wrapped(_sentence(seen.obstacle.text, end=""), width, "yellow")]
     return lines
+
+
+def obstacle_sentence(account: Account) -> str | None:
+    obstacle = account.observation.obstacle
+    return _sentence(obstacle.text, end="") if obstacle else None
 
 
 def _sentence(text: str, end: str = ".") -> str:
@@ -128,7 +134,7 @@ def _beside(line: StyledLine, piece: tuple[str, str], width: int, indent: int) -
         return [line]
     if sum(len(text) for text, _ in line) + 2 + len(piece[0]) <= width:
         return [[*line, ("  ", ""), piece]]
-    return [line, [(" " * indent, ""), piece]]
+    return [line, *([(" " * indent, ""), *row] for row in _wrapped(piece[0], width - indent, piece[1]))]
 
 
 def _stack_lines(group: StackGroup, width: int) -> list[StyledLine]:

@@ -150,7 +150,7 @@ def test_a_pid_that_was_given_to_another_process_is_not_read():
 
 def test_the_demo_has_a_story(capsys):
     assert main(["why", "--demo", "--user", "nlp"]) == 0
-    assert "Rank 1 differs: it is in put, called at checkpoint.py:58." in capsys.readouterr().out
+    assert "differs: it is in put, called at checkpoint.py:58." in capsys.readouterr().out
 
 
 def test_run_says_why_before_it_ends_the_job_and_records_no_stack(machine, cleanup, tmp_path):
@@ -163,7 +163,7 @@ def test_run_says_why_before_it_ends_the_job_and_records_no_stack(machine, clean
     hang_on(rig, rank_pids(run.stdout))
     said = run.communicate(timeout=3 * PATIENCE_S)[1]
     assert run.returncode == 124
-    assert said.index("Rank 1 differs: it is in save_checkpoint (train.py:5)") < said.index("exit status 124")
+    assert said.index("differs: it is in save_checkpoint (train.py:5)") < said.index("exit status 124")
     assert json.loads(output.read_text())["why"]["odd_ranks"] == [1]
     assert not any(b"save_checkpoint" in file.read_bytes() for file in tmp_path.glob("run.db*"))
 

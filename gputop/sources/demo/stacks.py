@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gputop.analysis.account import Account, Obstacle, explain, job_of, observe_readings
+from gputop.analysis.account import Account, explain, job_of, observe_readings
 from gputop.analysis.diagnosis import Condition, Worker
 from gputop.analysis.stacks import Stack, StackFrame
 from gputop.errors import GputopError
@@ -92,7 +92,7 @@ def simulated_account(pid: int, gpus: Sequence[Gpu]) -> Account:
     seen = observe_readings(job, gpus)
     story = next((_STORIES[word] for word in (job.first.command or "").split() if word in _STORIES), None)
     if story is None:
-        return explain(replace(seen, obstacle=Obstacle(f"PID {pid} is not a Python program.")))
+        return explain(seen).with_obstacle(f"PID {pid} is not a Python program.")
     samples = {worker.process.pid: _samples(story, worker) for worker in seen.workers}
     return explain(replace(seen, samples=samples, seconds=_SAMPLED_S))
 
