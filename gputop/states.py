@@ -67,6 +67,9 @@ LIGHT = _declare(
 )
 BUSY = _declare(State("busy", "Working", "b", "green", "#3c9d55", "#4cb868"))
 PARKED = _declare(State("parked", "Memory is held and nothing runs", "p", "magenta", "#e3c565", "#8f7a30"))
+ALLOCATED = _declare(
+    State("allocated", "Empty, but Slurm has given it to a job", "a", "blue", "#7f9fe0", "#4666b0")
+)
 FREE = _declare(
     State(
         "free",

@@ -13,14 +13,15 @@ from gputop.analysis.heuristics import Scale
 from gputop.analysis.locks import LockWatch
 from gputop.analysis.outages import OutageWatch
 from gputop.analysis.processes import PendingEvent, ProcessWatch
-from gputop.analysis.reasons import Reason
+from gputop.analysis.reasons import Reason, explain_allocation
 from gputop.analysis.xids import describe_xid
 from gputop.formatting.units import format_time
-from gputop.model import ErrorKind, Event, Gpu, Snapshot, changed, error_cause, is_gap
+from gputop.model import Allocation, ErrorKind, Event, Gpu, Snapshot, changed, error_cause, is_gap
 
 _CLOCK_JUMP_S = 2
 _FORGET_S = 3600
 _MOST_ABSENT = 64  # hosts, or GPUs of a host, that are gone before we bother to forget any
+_EMPTY = (states.FREE, states.ALLOCATED)
 _ASLEEP = states.ASLEEP, "powered down; reading it would wake it"
 _LEFT_ALONE = states.UNKNOWN, "it was idle, and is left unread so that it can sleep"
 
@@ -103,8 +104,8 @@ class _GpuAnalyser:
     """The analysis of one GPU: its activity, health, lock and processes. Times are monotonic seconds."""
 
     __slots__ = (
-        "_activity", "_began_earlier", "_cross_check", "_failed_at", "_health", "_interrupted", "_locks",
-        "_processes", "_reason", "_scale", "_short_mark", "_since", "_state", "_unconfirmed",
+        "_activity", "_allocation", "_began_earlier", "_cross_check", "_failed_at", "_health", "_interrupted",
+        "_locks", "_processes", "_reason", "_scale", "_short_mark", "_since", "_state", "_unconfirmed",
     )  # fmt: skip
 
     def __init__(self, short_mark: str) -> None:
@@ -114,6 +115,7 @@ class _GpuAnalyser:
         self._began_earlier = self._interrupted = True
         self._unconfirmed = False
         self._activity: Activity | None = None
+        self._allocation: Allocation | None = None
         self._scale = Scale()
         self._cross_check = CrossCheck(self._scale)
         self._reason = Reason()
@@ -140,7 +142,18 @@ class _GpuAnalyser:
         values["processes"] = self._processes.add(gpu, now, epoch, events)
 
         state, reason, since = self._judge(gpu, now, values)
-        if state != self._state or self._interrupted:
+        is_reallocated = False
+        if allocation := gpu.allocation:
+            if gpu.momentary_state == states.FREE:
+                values["momentary_state"] = states.ALLOCATED
+            if state == states.FREE:
+                state, reason = states.ALLOCATED, explain_allocation(allocation)
+                is_reallocated = self._state == state and allocation != self._allocation
+                was_so_at_first = self._began_earlier and (allocation.since or 0) <= self._since + epoch
+                if self._state == states.FREE and was_so_at_first:
+                    self._state = state  # Slurm answered after our first look, and nothing has happened
+        self._allocation = allocation
+        if state != self._state or self._interrupted or is_reallocated:
             self._change(state, reason, since, now, events)
         self._unconfirmed = values.get("state_unconfirmed", False)
         values["state"] = state
@@ -195,6 +208,8 @@ class _GpuAnalyser:
             return  # a first look was wrong, and nothing has happened
         if before in (states.LOST, states.FAULT, states.HOT, states.UNUSABLE):
             since = now  # whatever the GPU did beneath that state, this one is new
+        elif before in _EMPTY and state in _EMPTY:
+            since = now  # only its owner has changed
         since = max(since, self._since)
         lasted = f"{'at least ' if self._began_earlier else ''}{format_time(since - self._since)}"
         events.append(PendingEvent("state", f"Now {state}, after {lasted} {before}: {reason}", state=state))

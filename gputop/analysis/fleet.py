@@ -17,6 +17,7 @@ _ODD_STATES = {
     states.LOST: "is lost",
     states.FAULT: "has a fault",
     states.PARKED: "is idle",
+    states.ALLOCATED: "is idle",
     states.FREE: "is idle",
 }
 

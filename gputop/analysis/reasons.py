@@ -8,9 +8,10 @@ from gputop.analysis.activity import Activity
 from gputop.analysis.availability import is_mps_server
 from gputop.analysis.heuristics import jobs, video_utilization
 from gputop.analysis.ratings import rating
+from gputop.formatting.jobs import describe_allocation
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading
-from gputop.model import Gpu, changed
+from gputop.model import Allocation, Gpu, changed
 
 # A reason is renewed every few samples, which keeps it readable and cheap. It is renewed at once if a figure
 # that it may quote moves by more than this, so that it never contradicts the row that it stands beside.
@@ -167,6 +168,10 @@ def _free(gpu: Gpu, _: Activity) -> str:
     if gpu.processes:
         return "no compute job, only graphics"
     return "no job, and next to no memory in use" if gpu.processes_listed else "next to no memory in use"
+
+
+def explain_allocation(allocation: Allocation) -> str:
+    return f"{describe_allocation(allocation)} runs nothing on it"
 
 
 def _unknown(gpu: Gpu, _: Activity) -> str:

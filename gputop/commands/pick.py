@@ -10,18 +10,21 @@ from gputop.commands.shared.source import open_source, warmed_up
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import count
-from gputop.formatting.units import format_reading, parse_size
+from gputop.formatting.units import format_reading, parse_gpu_count, parse_size
 from gputop.jobs.launch import RunningCommand
 from gputop.jobs.reservations import Reservations
 from gputop.model import Gpu, Snapshot, changed, gpu_key
 from gputop.selection import runtime_names, select_gpus, visible_gpus
 from gputop.vendors import by_vendor
+from gputop.jobs.slurm_gpus import as_seen_by_own_job, own_job
+from gputop.sources.local import LocalSource
 
 EXAMPLES = """\
   gputop pick -- python train.py                    run on a free GPU
   gputop pick --count 2 --wait -- python train.py   as soon as two are free
   gputop pick --memory 20G --index                  the number of a GPU with that much room
 """
+_SLURM_WAIT_S = 5
 
 
 class _TooFew(GputopError):
@@ -31,7 +34,7 @@ class _TooFew(GputopError):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] [-- COMMAND]"
     parser.add_argument(
-        "--count", metavar="N", type=checked(_parse_count), default=1, help="how many GPUs (default: 1)"
+        "--count", metavar="N", type=checked(parse_gpu_count), default=1, help="how many GPUs (default: 1)"
     )
     parser.add_argument(
         "--memory",
@@ -62,26 +65,25 @@ def run(args: argparse.Namespace) -> int:
         reservations.release()
 
 
-def _parse_count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 5 and int(text) > 0):
-        raise UsageError(f"{text!r} is not a number of GPUs. Give 1 or more.")
-    return int(text)
-
-
 def _pick(args: argparse.Namespace, reservations: Reservations) -> list[Gpu]:
     analyser, has_said = Analyser(), False
     # Every GPU is read, since CUDA_VISIBLE_DEVICES ends at the first entry that names none.
     every_gpu = argparse.Namespace(**vars(args) | {"gpu": None})
-    with open_source(every_gpu, screen_only=True, wake=True) as source:
+    with open_source(every_gpu, screen_only=True, wake=True, slurm_wait_s=_SLURM_WAIT_S) as source:
         for snapshot in warmed_up(source):
             try:
-                return _choose(analyser.add(snapshot), args, reservations)
+                host = analyser.add(changed(snapshot, gpus=as_seen_by_own_job(snapshot.gpus)))
+                chosen = _choose(host, args, reservations)
             except _TooFew as shortage:
                 if not args.wait:
                     raise GputopError(f"{shortage}\n{_advice(args)}") from None
                 if not has_said:
                     warn(f"{shortage} Waiting.")
                 has_said = True
+            else:
+                if isinstance(source, LocalSource) and source.slurm_problem and not own_job():
+                    warn(f"Slurm may have given this GPU to a job. It cannot be asked: {source.slurm_problem}.")
+                return chosen
     raise GputopError("the GPUs could no longer be read. Try again.")
 
 

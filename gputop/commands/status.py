@@ -7,27 +7,38 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.analyser import Analyser
 from gputop.codec import to_json
 from gputop.commands.shared.on_event import event_hook
-from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
+from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, ListFlag, add_flags, checked, warn
 from gputop.commands.shared.source import for_user, open_source, warmed_up
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.terminal import wants_colour
+from gputop.formatting.text import clean
+from gputop.formatting.units import parse_gpu_count
 from gputop.model import Gpu, Snapshot
 from gputop.sources import FleetSource, Source
 
 EXAMPLES = """\
   gputop status                               one line a GPU
   gputop status --json --watch | jq .gpus     one line of JSON each second
-  gputop status --check || echo trouble       for cron, or a Slurm health check
+  gputop status --check || echo trouble       for cron
+  gputop status --check --fail-on lost,fault --expect-gpus 8   for a Slurm health check
   gputop status --ssh 'node[01-16]' --check   a host that is down fails it too
 """
 _FIRST_READINGS_S = 10  # how long a check waits for a GPU's readings
 _LONGEST_CHECK_S = 180  # samples that keep being interrupted never settle a suspicion
+
+
+class Check(NamedTuple):
+    """What `--check` demands of each host."""
+
+    failing: frozenset[str]  # states
+    gpus: int | None  # the least number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +50,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="exit 1 if a GPU is lost, fault, hot or stalled, or gives no readings; "
         "watches a suspected stall until it is sure",
     )
+    parser.add_argument(
+        "--fail-on",
+        metavar="STATE,...",
+        action=ListFlag,
+        type=checked(_check_states),
+        help="with --check, only these states fail it, such as lost,fault",
+    )
+    parser.add_argument(
+        "--expect-gpus",
+        metavar="N",
+        type=checked(parse_gpu_count),
+        help="with --check, a host with fewer GPUs fails it",
+    )
     add_flags(parser, *SOURCE_FLAGS, "--on-event", *FLEET_FLAGS)
 
 
@@ -47,27 +71,51 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--watch never ends, so --check would have no exit status to give. Choose one.")
     if args.on_event and not args.watch:
         raise UsageError("--on-event needs --watch, since one look sees nothing happen. Add it.")
-    return _watch(args) if args.watch else print_status(args, as_json=args.json, check=args.check)
+    if not args.check and (args.fail_on or args.expect_gpus):
+        raise UsageError(f"{'--fail-on' if args.fail_on else '--expect-gpus'} needs --check. Add it.")
+    if args.watch:
+        return _watch(args)
+    failing = frozenset(_states_in(args.fail_on) if args.fail_on else states.PROBLEMS)
+    return print_status(args, as_json=args.json, check=Check(failing, args.expect_gpus) if args.check else None)
 
 
-def print_status(args: argparse.Namespace, *, as_json: bool = False, check: bool = False) -> int:
+def _states_in(text: str) -> list[str]:
+    return [name.strip().lower() for name in text.split(",")]
+
+
+def _check_states(text: str) -> str:
+    for name in _states_in(text):
+        if name not in states.STATES:
+            raise UsageError(f"there is no state {clean(name, 40)!r}. Choose from: {', '.join(states.STATES)}.")
+    return text
+
+
+def print_status(args: argparse.Namespace, *, as_json: bool = False, check: Check | None = None) -> int:
     """Prints each host once. Of `args` it needs only the shared flags."""
     with cleaning_up_on_stop(), open_source(args, screen_only=not as_json) as source:
-        snapshots = _look(source, until_sure=check)
+        snapshots = _look(source, check)
     if args.gpu and not any(snapshot.gpus or snapshot.error for snapshot in snapshots):
         raise UsageError(f"--gpu {args.gpu} names no GPU of these hosts. Correct it, or leave it out.")
     _print([for_user(snapshot, args.user) for snapshot in snapshots], as_json)
     if problem := _problem(source):
         warn(problem)
     down = [snapshot.error is not None for snapshot in snapshots]
-    unwell = any(gpu.state in states.PROBLEMS for snapshot in snapshots for gpu in snapshot.gpus)
-    unread = [
-        (snapshot.host, gpu.index) for snapshot in snapshots for gpu in snapshot.gpus if _is_unread(gpu)
-    ]
-    if check:
-        for host, index in unread:
-            warn(f"GPU {index} of {host} gave no readings in time, so the check fails.")
-    return int(all(down) or (check and (unwell or any(down) or bool(unread))))
+    if check is None:
+        return int(all(down))
+    unwell = any(gpu.state in check.failing for snapshot in snapshots for gpu in snapshot.gpus)
+    shortfalls = [text for snapshot in snapshots for text in _shortfalls(snapshot, check)]
+    for text in shortfalls:
+        warn(f"{text}, so the check fails.")
+    return int(all(down) or any(down) or unwell or bool(shortfalls))
+
+
+def _shortfalls(snapshot: Snapshot, check: Check) -> Iterator[str]:
+    """What fails the check, and does not show as a state."""
+    if snapshot.error is None and len(snapshot.gpus) < (check.gpus or 0):
+        yield f"{snapshot.host} has {len(snapshot.gpus)} of the {check.gpus} GPUs expected"
+    if states.LOST in check.failing:
+        for gpu in filter(_is_unread, snapshot.gpus):
+            yield f"GPU {gpu.index} of {snapshot.host} gave no readings in time"
 
 
 def _is_unread(gpu: Gpu) -> bool:
@@ -77,7 +125,12 @@ def _is_unread(gpu: Gpu) -> bool:
     return is_read and all(reading is None for reading in readings)
 
 
-def _look(source: Source, *, until_sure: bool) -> list[Snapshot]:
+def _is_in_doubt(gpu: Gpu, check: Check, is_early: bool) -> bool:
+    """A suspicion that could not fail the check is not waited for: Slurm gives a health check a minute."""
+    return (gpu.state_unconfirmed and gpu.state in check.failing) or (is_early and _is_unread(gpu))
+
+
+def _look(source: Source, check: Check | None) -> list[Snapshot]:
     """The latest snapshot of every host, by name."""
     analyser, deadline = Analyser(), time.monotonic() + _LONGEST_CHECK_S
     hosts: dict[str, Snapshot] = {}
@@ -89,8 +142,7 @@ def _look(source: Source, *, until_sure: bool) -> list[Snapshot]:
                 continue
             snapshot = hosts[raw.host] = analyser.add(raw)
             is_early = raw.monotonic_s - first_at.setdefault(raw.host, raw.monotonic_s) < _FIRST_READINGS_S
-            in_doubt = any(gpu.state_unconfirmed or (is_early and _is_unread(gpu)) for gpu in snapshot.gpus)
-            if not (until_sure and in_doubt):
+            if not (check and any(_is_in_doubt(gpu, check, is_early) for gpu in snapshot.gpus)):
                 settled.add(raw.host)
         if not batch and not hosts and (problem := _problem(source)):
             raise GputopError(problem)

@@ -83,3 +83,9 @@ def format_watt_hours(joules: float | None) -> str:
 def format_energy(joules: float) -> str:
     """An energy in J and Wh, or only in kWh from 1 kWh up."""
     return format_watt_hours(joules) if joules >= _KWH_J else f"{joules:,.0f} J ({format_watt_hours(joules)})"
+
+
+def parse_gpu_count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 5 and int(text) > 0):
+        raise UsageError(f"{text!r} is not a number of GPUs. Give 1 or more.")
+    return int(text)

@@ -4,8 +4,11 @@ import os
 from collections.abc import Iterable, Sequence
 
 from gputop.formatting.text import clean
-from gputop.model import Gpu
+from gputop.model import Gpu, changed
 from gputop.selection import visible_gpus
+from gputop.sources.local.proc.identity import describe
+from gputop.sources.local.proc.nodes import ProcessNodes
+from gputop.sources.local.slurm.configuration import device_order, slurm_numbers
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -26,6 +29,21 @@ def outside_the_job(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu]) -> str | None:
             f"{', '.join(map(str, sorted(allocated))) or 'none'}."
         )
     return None
+
+
+def as_seen_by_own_job(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
+    """Copies in which what Slurm gave to our own job has no `allocation`, since it is ours to use."""
+    if not own_job() or not any(gpu.allocation for gpu in gpus):
+        return tuple(gpus)
+    node = ProcessNodes().get(os.getpid())
+    own_id = describe(node)["slurm_id"] if node else None
+    listed = _allocated(gpus) if _listed() else set()
+    return tuple(
+        changed(gpu, allocation=None)
+        if gpu.allocation and (gpu.index in listed or (own_id and gpu.allocation.job == own_id))
+        else gpu
+        for gpu in gpus
+    )
 
 
 def ended_jobs_gpus(all_gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -52,10 +70,5 @@ def _listed() -> set[int]:
 
 
 def _with_numbers(gpus: Sequence[Gpu], numbers: set[int]) -> list[Gpu]:
-    """Slurm counts device files, whose order need not be nvidia-smi's. A lost GPU has only its index."""
-    minors = {gpu.minor_number for gpu in gpus}
-    return [
-        gpu
-        for gpu in gpus
-        if gpu.minor_number in numbers or (gpu.minor_number is None and gpu.index in numbers - minors)
-    ]
+    numbered = slurm_numbers(gpus, device_order(os.environ.get("SLURMD_NODENAME", "")))
+    return sorted((numbered[number] for number in numbers & numbered.keys()), key=lambda gpu: gpu.index)

@@ -6,11 +6,10 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from gputop.sources.local.proc import procfs
-from gputop.sources.local.proc.jobs import slurm_job
 from gputop.sources.local.proc.nodes import ProcessNode
 from gputop.sources.local.proc.programs import Role
+from gputop.sources.local.proc.slurm import slurm_step
 
-_STEP = re.compile(rb"slurm[^\n]*/step_(\w+)")
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
 _STARTERS = (Role.LAUNCHER, Role.SERVER)
 _PARTS = (Role.WORKER, Role.LOADER, Role.SERVER_WORKER)
@@ -128,18 +127,13 @@ def _typed_in(lineage: list[ProcessNode]) -> ProcessNode | None:
     return top.parent if top.parent and top.parent.program.role is Role.INTERACTIVE else None
 
 
-def _slurm_job(node: ProcessNode) -> str | None:
-    return slurm_job(node.cgroups, node.environment or {})
-
-
 def _slurm_key(lineage: list[ProcessNode]) -> str | None:
     """A batch job is one job, and so is a step of `srun`. What a person starts inside either is not."""
     node, place = lineage[0], _typed_in(lineage)
-    job = _slurm_job(node)
-    if job is None or (place and _slurm_job(place) == job) or node.variable("SLURM_PTY_PORT"):
+    found, around = slurm_step(node), place and slurm_step(place)
+    if found is None or (around and around.key == found.key) or node.variable("SLURM_PTY_PORT"):
         return None
-    in_cgroup = _STEP.search(node.cgroups)
-    step = in_cgroup[1].decode() if in_cgroup else node.variable("SLURM_STEP_ID")
+    job, step = found.key, found.step
     if step in (None, "batch") or node.variable("ENVIRONMENT") == "BATCH":
         return f"{job}/{node.uid}"
     # Other steps have names, or numbers of ten digits: an interactive allocation, or a login by SSH.

@@ -12,6 +12,7 @@ from gputop.sources.local.proc.labels import label
 from gputop.sources.local.proc.nodes import ProcessNode, ProcessNodes
 from gputop.sources.local.proc.pods import pod_namespace
 from gputop.sources.local.proc.programs import Role
+from gputop.sources.local.proc.slurm import named_by_environment, slurm_step
 
 
 class JobMember(NamedTuple):
@@ -25,7 +26,8 @@ class JobMember(NamedTuple):
 def describe(node: ProcessNode) -> dict[str, Any]:
     """The fields of Process that last as long as the process keeps its name."""
     environment = node.environment or {}
-    job, container = job_and_container(node.cgroups, environment)
+    step = slurm_step(node)
+    job, container = job_and_container(node.cgroups, environment, step.job if step else None)
     return {
         "command": node.command or clean(node.stat.name),
         "label": label(node),
@@ -33,6 +35,7 @@ def describe(node: ProcessNode) -> dict[str, Any]:
         "job": job,
         "container": container,
         "namespace": pod_namespace(node.pid, node.cgroups, environment),
+        **named_by_environment(node, job),
     }
 
 

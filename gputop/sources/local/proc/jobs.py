@@ -16,8 +16,10 @@ _CONTAINERS = (
 )
 
 
-def job_and_container(cgroups: bytes, environment: Mapping[bytes, bytes]) -> tuple[str | None, str | None]:
-    """The outermost owner, and the container inside it. The cgroup wins: anyone can set a variable."""
+def job_and_container(
+    cgroups: bytes, environment: Mapping[bytes, bytes], in_slurm: str | None = None
+) -> tuple[str | None, str | None]:
+    """The outermost owner, and the container inside it. `in_slurm` is its Slurm job, if that is known."""
     container = next(
         (
             f"{runtime}:{found[1].decode()}"
@@ -26,13 +28,14 @@ def job_and_container(cgroups: bytes, environment: Mapping[bytes, bytes]) -> tup
         ),
         None,
     )
-    job = slurm_job(cgroups, environment)
+    job = in_slurm or slurm_job(cgroups, environment)
     if job is None and (pod := pod_name(cgroups, environment)):
         job = f"pod:{pod}"
     return (job, container) if job else (container, None)
 
 
 def slurm_job(cgroups: bytes, environment: Mapping[bytes, bytes]) -> str | None:
+    """The cgroup wins: anyone can set a variable."""
     found = _SLURM.search(cgroups)
     number = found[1] if found else environment.get(b"SLURM_JOB_ID") or environment.get(b"SLURM_JOBID", b"")
     return f"slurm:{number.decode()}" if number.isdigit() and len(number) <= 20 else None

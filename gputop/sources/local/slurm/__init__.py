@@ -1,0 +1,1 @@
+"""Which of this node's GPUs Slurm has given to which job."""
