@@ -29,6 +29,8 @@ StateSaveLocation=/run/state
 SlurmdSpoolDir=/run/spool
 SlurmctldLogFile={folder}/slurmctld.log
 SlurmdLogFile={folder}/slurmd.log
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 JobAcctGatherType=jobacct_gather/none
@@ -58,7 +60,8 @@ mount --bind -o ro "$2" opt/source/gputop
 mount --rbind opt /opt
 for name in hosts passwd group slurm; do mount --bind etc/$name /etc/$name; done
 install -d -o munge -g munge /run/munge
-setpriv --reuid munge --regid munge --init-groups munged --log-file=/run/munge/log --seed-file=/run/munge/seed
+setpriv --reuid munge --regid munge --init-groups sh -ec 'cd /run/munge; mungekey --create --keyfile=key
+  munged --key-file=$PWD/key --log-file=$PWD/log --seed-file=$PWD/seed'
 slurmctld
 slurmd -N gpu1
 echo started
@@ -137,6 +140,14 @@ class Cluster:
     def wait_until_empty(self):
         """Until every job and its epilog have ended."""
         eventually(lambda: not self.run("squeue -h").stdout)
+
+    def restart_slurmd(self):
+        """Returns once the new one has registered."""
+        log = self.folder / "slurmd.log"
+        starts = log.read_text().count("slurmd started on")
+        self.run("slurmd -N gpu1 </dev/null >/dev/null 2>&1")  # it ends the one that runs
+        eventually(lambda: log.read_text().count("slurmd started on") > starts)
+        self.run("scontrol show slurmd")
 
     def output(self, job):
         path = self.home / f"slurm-{job}.out"

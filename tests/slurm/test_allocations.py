@@ -1,0 +1,130 @@
+"""Allocations from made-up answers of Slurm's, in the forms that one real node cannot give."""
+
+import json
+import os
+
+import pytest
+
+from gputop.analysis.analyser import Analyser
+from gputop.model import Allocation, Gpu, Snapshot
+from gputop.sources.local.slurm import client, configuration
+from gputop.sources.local.slurm.client import SlurmClient, SlurmError
+from tests.helpers import gputop
+
+JOB = """\
+JobId=50 ArrayJobId=41 ArrayTaskId=8 JobName=sweep
+   JOB_GRES=gpu:h100:6
+     Nodes=gpu[01-06] CPU_IDs=0-3 Mem=0 GRES=gpu:h100:1(IDX:0)
+     Nodes=gpu[07,09] CPU_IDs=0-3 Mem=0 GRES=nic:1(IDX:0),gpu:a100:1(IDX:1),gpu:h100:2(IDX:3,5)
+   Comment=mine
+     Nodes=gpu07 CPU_IDs=0 Mem=0 GRES=gpu:8(IDX:0-7)
+"""
+SCONTROL = """#!/bin/sh
+case "$*" in
+  *aliases) echo gpu07;;
+  *"node gpu07") printf 'NodeName=gpu07\\n   CPUAlloc=4\\n   Gres=%s\\n   GresUsed=%s\\n' "$GRES" "$GRES_USED";;
+  *"job 41_8") printf %s "$JOB";;
+  *) echo "Node $4 not found"; exit 1;;
+esac
+"""
+SQUEUE = """#!/bin/sh
+[ "$SQUEUE_USERS" ] || echo "${4#--format=}" | sed 's/%A.*/50 41_8 1700000000 ana sweep/'
+"""
+ANAS = Allocation("41_8", "ana", 1_700_000_000)
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """A folder with slurm.conf and two scripts in the place of Slurm's commands."""
+    for name, text in {"scontrol": SCONTROL, "squeue": SQUEUE, "slurm.conf": ""}.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+    monkeypatch.setenv("SQUEUE_USERS", "me")
+    monkeypatch.setenv("JOB", JOB)
+    monkeypatch.delenv("SLURMD_NODENAME", raising=False)
+    return tmp_path
+
+
+def test_a_job_on_several_nodes_has_this_nodes_gpus(slurm):
+    assert SlurmClient().ask().allocations == dict.fromkeys([1, 3, 5], ANAS)
+
+
+def test_a_hidden_job_holds_its_gpu_without_a_name(slurm, monkeypatch):
+    monkeypatch.setenv("GRES_USED", "gpu:h100:3(IDX:1-2,5),shard:0(0/4)")
+    assert SlurmClient().ask().allocations == {1: ANAS, 2: Allocation(), 3: ANAS, 5: ANAS}
+
+
+@pytest.mark.parametrize("variable", [("GRES", "gpu:1g.10gb:7"), ("SLURMD_NODENAME", "login")])
+def test_mig_and_a_host_outside_the_cluster_have_none(slurm, monkeypatch, variable):
+    monkeypatch.setenv(*variable)
+    assert SlurmClient().ask().allocations == {}
+
+
+def test_a_round_has_a_deadline(slurm, monkeypatch):
+    (slurm / "squeue").write_text("#!/bin/sh\nsleep 600\n")
+    monkeypatch.setattr(client, "DEADLINE_S", 0.3)
+    with pytest.raises(SlurmError, match="did not answer"):
+        SlurmClient().ask()
+
+
+@pytest.mark.parametrize(
+    ("text", "order"),
+    [
+        ("Name=gpu File=/dev/nvidia[2-3,6] # File=/dev/nvidia0", [2, 3, 6]),
+        ("NodeName=gpu[1-9] Name=gpu File=/dev/nvidia0\nnodename=gpu[06-08] name=gpu \\\n file=/dev/nvidia1", [1]),
+        ("Name=gpu File=/dev/nvidia1\nName=mps File=/dev/nvidia0", [1]),
+        ("AutoDetect=nvml", [1, 0, 2]),
+        ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-1]", [1, 0]),
+        ("NodeName=gpu07 AutoDetect=off Name=gpu File=/dev/nvidia[0-1]\nAutoDetect=nvml", [0, 1]),
+        ("Name=gpu File=/dev/dri/renderD128", []),
+    ],
+)
+def test_slurm_counts_as_gres_conf_says(slurm, monkeypatch, text, order):
+    (slurm / "gres.conf").write_text(text)
+    for address, minor in (("0000:07:00.0", 1), ("0000:4e:00.0", 0), ("0000:b7:00.0", 2)):
+        (slurm / address).mkdir()
+        (slurm / address / "information").write_text(f"Model: \t\t H100\nDevice Minor: \t {minor}\n")
+    monkeypatch.setattr(configuration, "_DRIVERS_GPUS", str(slurm))
+    assert configuration.device_order("gpu07") == order
+
+
+def test_status_and_pick_follow_the_allocation(slurm, machine):
+    rig = machine("h100", "h100")
+    checked = gputop(rig, "status", "--json", "--check")
+    gpus = json.loads(checked.stdout)["gpus"]
+    assert (checked.returncode, [gpu["state"] for gpu in gpus]) == (0, ["free", "allocated"])
+    assert gpus[1]["allocation"] == {"job": "41_8", "user": "ana", "since": 1_700_000_000}
+    assert "allocated to ana's job 41_8" in gputop(rig, "pick", "--gpu", 1).stderr
+    assert gputop(rig, "pick", "--gpu", 1, "--index", SLURM_JOB_ID="50", SLURM_JOB_GPUS="1").stdout == "1\n"
+
+
+def test_pick_says_when_slurm_cannot_be_asked_and_nothing_is_run_without_slurm(slurm, machine):
+    (slurm / "scontrol").write_text("#!/bin/sh\necho Unable to contact slurm controller >&2; exit 1\n")
+    rig = machine("h100")
+    picked = gputop(rig, "pick", "--index")
+    assert picked.stdout == "0\n" and "Unable to contact" in picked.stderr
+    assert gputop(rig, "pick", "--index", SLURM_CONF=os.devnull).stderr == ""
+
+
+def analysed(*allocations):
+    """An empty GPU's snapshots, a second apart from the time 1000."""
+    analyser = Analyser()
+    idle = dict(utilization=0, memory_used_mib=0, power_w=70, processes_listed=True)
+    return [
+        analyser.add(Snapshot("host", 1000 + second, second, 1, gpus=(Gpu(0, "GPU-0", allocation=one, **idle),)))
+        for second, one in enumerate(allocations)
+    ]
+
+
+def test_the_idle_time_is_each_jobs_own():
+    first, second = Allocation("1", "ana", 1001), Allocation("2", "ben", 1004)
+    snapshots = analysed(None, None, first, first, second, second, None)
+    spells = [(snapshot.gpus[0].state, snapshot.gpus[0].state_since - 1000) for snapshot in snapshots[1:]]
+    assert spells == [("free", 0), *[("allocated", 2)] * 2, *[("allocated", 4)] * 2, ("free", 6)]
+
+
+def test_a_late_first_answer_is_no_event():
+    *_, last = analysed(None, Allocation("1", "ana", 500))
+    assert (last.gpus[0].state, last.gpus[0].state_began_earlier, last.events) == ("allocated", True, ())
