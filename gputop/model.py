@@ -92,6 +92,8 @@ class Process:
     foreign: bool = False
     job: str | None = None  # slurm:ID, docker:ID, podman:ID, containerd:ID or pod:NAME
     namespace: str | None = None  # the Kubernetes namespace of its pod
+    slurm_id: str | None = None  # what squeue shows and scancel takes: `41_8` for a task of an array
+    job_name: str | None = None  # the name of its Slurm job
     container: str | None = None  # the container, where `job` names the Slurm job or pod around it
     label: str | None = None  # what it is, where we recognise it: `notebook maps.ipynb`
     job_key: str | None = None  # opaque, and the same for exactly the processes of one job on this host
@@ -143,6 +145,15 @@ class Lock:
     # The site's power limit, which root kept. Another lock on the GPU stays beneath it, and returns to it.
     baseline_w: float | None = None
     held_back: str | None = None  # the throttle reason that keeps a working card below its locked clock
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """Whom Slurm gave a GPU to. All of it is unknown where Slurm hides other users' jobs."""
+
+    job: str | None = None  # as `Process.slurm_id` has it
+    user: str | None = None
+    since: float | None = None  # when the job started
 
 
 @dataclass(frozen=True)
@@ -246,6 +257,7 @@ class Gpu:
     mig_enabled: bool | None = None
     mig: tuple[MigInstance, ...] = ()
     lock: Lock | None = None
+    allocation: Allocation | None = None
     processes: tuple[Process, ...] = ()
     processes_listed: bool = False  # False: the list could not be read, so an empty one proves nothing
     xids: tuple[int, ...] = ()  # the Xid errors that arrived since the sample before

@@ -39,6 +39,7 @@ def no_real_driver(stand_in_library, monkeypatch, tmp_path):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_library))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("GPUTOP_RUNTIME_DIR", str(tmp_path / "run"))
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "no-slurm.conf"))  # nor may a test ask a real Slurm
     for name in ("CUDA_VISIBLE_DEVICES", "GPUTOP_OPTIONS", "NVRIG_STATE", "SLURM_JOB_ID", "SLURM_JOBID"):
         monkeypatch.delenv(name, raising=False)
 

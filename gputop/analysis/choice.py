@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from gputop import states
 from gputop.analysis.availability import why_unusable
+from gputop.formatting.jobs import describe_allocation
 from gputop.model import Gpu, Snapshot, gpu_key, is_baseline
 
 _EMPTY = (states.FREE, states.ASLEEP)
@@ -28,6 +29,8 @@ def could_hold(gpu: Gpu, memory_mib: float) -> bool:
 
 def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collection[str]) -> str | None:
     """Why this GPU will not do, to follow its number: `busy`, `locked`. None if it will."""
+    if gpu.allocation and gpu.state not in states.PROBLEMS:
+        return f"allocated to {describe_allocation(gpu.allocation)}"
     if gpu.state not in (_EMPTY if memory_mib is None else _SHAREABLE):
         return "in an unknown state" if gpu.state == states.UNKNOWN else gpu.state
     if why_unusable(gpu):  # whatever runs there began before the setting, or only draws

@@ -15,7 +15,7 @@ from gputop.analysis.energy import Energy
 from gputop.analysis.holders import JobChoice, is_held_unseen, is_holder, job_id, slurm_id
 from gputop.analysis.jobs import process_name
 from gputop.formatting.secrets import mask
-from gputop.model import Gpu, Process
+from gputop.model import Allocation, Gpu, Process
 
 _MOST_SHIFTS = 256  # of one GPU, kept in case a change of state is dated back into them
 
@@ -91,6 +91,14 @@ class Usage:
         account = self._accounts[key]
         account.label = account.label or process_name(process)
         account.is_chosen |= self._choice is not None and self._choice.has(process)
+        return account
+
+    def account_of_allocation(self, allocation: Allocation) -> _Account:
+        """The account of a job that Slurm gave a GPU to. Its processes have the same one."""
+        if allocation.user is None:
+            return self.unknown
+        account = self._account(allocation.user, allocation.job if self._by_job else None)
+        account.is_chosen |= self._choice is not None and self._choice.has_slurm_id(allocation.job)
         return account
 
     def add_memory(self, host: str) -> None:
@@ -183,6 +191,8 @@ class GpuUsage:
         return {} if used is None else self._counted if used.method == "counter" else self._sampled
 
     def _holder_of_empty(self, gpu: Gpu) -> _Account:
+        if gpu.allocation:
+            return self._usage.account_of_allocation(gpu.allocation)
         return self._usage.unknown if is_held_unseen(gpu) else self._usage.nobody
 
     def _is_named_late(self, before: dict[int, _Account]) -> bool:

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         args.vendor = args.vendor or config_file.values.vendor
     with (
         event_hook(args.on_event, on_screen=True) as hook,
-        open_source(args, screen_only=not args.record) as source,
+        open_source(args, screen_only=not args.record, slurm_wait_s=0) as source,
         _recorder(args.record) as recorder,
     ):
         prepare = _preparer(recorder, hook, args.user)

@@ -12,12 +12,13 @@ from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading, parse_gpu_count, parse_size
 from gputop.jobs.launch import RunningCommand
+from gputop.jobs.own_job import own_job
 from gputop.jobs.reservations import Reservations
+from gputop.jobs.slurm_gpus import as_seen_by_own_job
 from gputop.model import Gpu, Snapshot, changed, gpu_key
 from gputop.selection import runtime_names, select_gpus, visible_gpus
-from gputop.vendors import by_vendor
-from gputop.jobs.slurm_gpus import as_seen_by_own_job, own_job
 from gputop.sources.local import LocalSource
+from gputop.vendors import by_vendor
 
 EXAMPLES = """\
   gputop pick -- python train.py                    run on a free GPU
@@ -82,7 +83,9 @@ def _pick(args: argparse.Namespace, reservations: Reservations) -> list[Gpu]:
                 has_said = True
             else:
                 if isinstance(source, LocalSource) and source.slurm_problem and not own_job():
-                    warn(f"Slurm may have given this GPU to a job. It cannot be asked: {source.slurm_problem}.")
+                    warn(
+                        f"Slurm may have given this GPU to a job. It cannot be asked: {source.slurm_problem}."
+                    )
                 return chosen
     raise GputopError("the GPUs could no longer be read. Try again.")
 

@@ -7,7 +7,14 @@ import threading
 from collections.abc import Iterator
 
 from gputop.commands.shared.on_event import event_hook
-from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, checked, warn
+from gputop.commands.shared.options import (
+    FLEET_FLAGS,
+    SOURCE_FLAGS,
+    add_flags,
+    checked,
+    warn,
+    with_job_fields,
+)
 from gputop.commands.shared.source import analysed, open_source
 from gputop.commands.shared.stopping import on_stop
 from gputop.errors import GputopError, UsageError
@@ -31,7 +38,9 @@ _LAST_SAMPLE_S = 0.08  # lets in the sample that is due just as the time is up
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="the recording to create, or to append to")
+    parser.add_argument(
+        "file", metavar="FILE", type=with_job_fields, help="the recording to create, or to append to"
+    )
     parser.add_argument(
         "--duration", metavar="TIME", type=checked(parse_time), help="stop after this long: 90, 10m, 2h or 7d"
     )

@@ -12,7 +12,7 @@ from gputop.analysis.budgets import budget_status, judged
 from gputop.analysis.summary import Summary, summary_json
 from gputop.commands.shared.budget_flags import add_budget_flags
 from gputop.commands.shared.clock_flags import add_clock_flags
-from gputop.commands.shared.options import add_flags, checked, warn
+from gputop.commands.shared.options import add_flags, checked, warn, with_job_fields
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.terminal import say, stderr_width
 from gputop.formatting.units import parse_time
@@ -38,7 +38,9 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND"
-    parser.add_argument("--output", metavar="FILE.json", help="also write the summary as JSON")
+    parser.add_argument(
+        "--output", metavar="FILE.json", type=with_job_fields, help="also write the summary as JSON"
+    )
     parser.add_argument(
         "--stall-timeout",
         metavar="TIME",
@@ -75,7 +77,9 @@ def run(args: argparse.Namespace) -> int:
             record=recorder.add if recorder else None,
         )
         with holding.watching() if holding else contextlib.nullcontext():
-            outcome = measured.run(args.command, warn, at_end=_ignore_signals)
+            outcome = measured.run(
+                args.command, warn, at_end=_ignore_signals, on_term=lambda so_far: _write_so_far(args, so_far)
+            )
         summary = outcome.summary if args.gpu else _of_the_command(outcome)
         summary = judged(_with_proofs(summary, holding.proofs if holding else []), args.budgets)
         paces = outcome.memory_paces
@@ -92,6 +96,20 @@ def run(args: argparse.Namespace) -> int:
     if holding:
         holding.conclude(summary.exit_status or 0)
     return summary.exit_status or budget_status(summary.budgets)
+
+
+def _write_so_far(args: argparse.Namespace, outcome: "Outcome") -> None:
+    """KILL may follow TERM, and leave no time for the summary."""
+    summary = outcome.summary if args.gpu else _of_the_command(outcome)
+    if args.output is not None:
+        from gputop.output.report_files import can_be_rewritten
+
+        if can_be_rewritten(args.output):  # a pipe's reader expects one summary
+            try:
+                _write(args.output, summary, None)
+            except GputopError as error:  # the command goes on, and the final summary may fare better
+                warn(str(error))
+    say("\n".join(["", *run_lines(summary, stderr_width(), "", outcome.timeout_was_blind)]))
 
 
 def _check_usage(args: argparse.Namespace) -> None:
@@ -124,7 +142,14 @@ def _open_recorder(path: str) -> "Recorder":
 
 def _ignore_signals() -> None:
     """What is left is short, and a second Ctrl-C must not lose the summary."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+    for number in (
+        signal.SIGINT,
+        signal.SIGTERM,
+        signal.SIGHUP,
+        signal.SIGQUIT,
+        signal.SIGUSR1,
+        signal.SIGUSR2,
+    ):
         signal.signal(number, signal.SIG_IGN)
 
 

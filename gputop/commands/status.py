@@ -76,7 +76,9 @@ def run(args: argparse.Namespace) -> int:
     if args.watch:
         return _watch(args)
     failing = frozenset(_states_in(args.fail_on) if args.fail_on else states.PROBLEMS)
-    return print_status(args, as_json=args.json, check=Check(failing, args.expect_gpus) if args.check else None)
+    return print_status(
+        args, as_json=args.json, check=Check(failing, args.expect_gpus) if args.check else None
+    )
 
 
 def _states_in(text: str) -> list[str]:
@@ -86,7 +88,9 @@ def _states_in(text: str) -> list[str]:
 def _check_states(text: str) -> str:
     for name in _states_in(text):
         if name not in states.STATES:
-            raise UsageError(f"there is no state {clean(name, 40)!r}. Choose from: {', '.join(states.STATES)}.")
+            raise UsageError(
+                f"there is no state {clean(name, 40)!r}. Choose from: {', '.join(states.STATES)}."
+            )
     return text
 
 

@@ -8,7 +8,7 @@ import signal
 
 from gputop.analysis.search import Search
 from gputop.commands.shared.consent import check_allocation, confirm_others, with_privilege
-from gputop.commands.shared.options import add_flags, checked, warn
+from gputop.commands.shared.options import add_flags, checked, warn, with_job_fields
 from gputop.commands.shared.stopping import on_stop
 from gputop.control.client.controller import ControllerClient
 from gputop.errors import GputopError, UsageError
@@ -54,7 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1,
         help="runs at each setting (default: 1)",
     )
-    parser.add_argument("--output", metavar="FILE.json", help="also write the results as JSON")
+    parser.add_argument(
+        "--output", metavar="FILE.json", type=with_job_fields, help="also write the results as JSON"
+    )
     add_flags(parser, "--gpu", "--vendor", "--sudo", "--force")
 
 

@@ -1,5 +1,6 @@
 """Slurm's jobs in words."""
 
+from gputop.formatting.units import format_time
 from gputop.model import Allocation, Process
 
 
@@ -13,3 +14,8 @@ def describe_allocation(allocation: Allocation) -> str:
     if allocation.job is None:
         return "a job that Slurm hides"
     return f"{allocation.user}'s job {allocation.job}" if allocation.user else f"job {allocation.job}"
+
+
+def jobs_age(allocation: Allocation, now: float) -> str:
+    """Such as `began 2h ago`. Empty if that is unknown."""
+    return "" if allocation.since is None else f"began {format_time(max(0, now - allocation.since))} ago"

@@ -1,5 +1,6 @@
 """Runs a user's command as `timeout` does: with our terminal, our signals and its own exit status."""
 
+import contextlib
 import errno
 import math
 import os
@@ -12,6 +13,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from gputop.errors import GputopError, UsageError
+from gputop.jobs.own_job import own_job
+from gputop.jobs.witness import SignalWitness
+from gputop.jobs.witness_process import may_be_slurm
 from gputop.model import Gpu
 from gputop.selection import runtime_names, visible_gpus
 from gputop.vendors import vendor_of
@@ -20,6 +24,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _FROM_KEYS = ("SIGINT", "SIGQUIT")
 _SI_KERNEL = 0x80
+_QUICK_END_S = 0.2
 _NUDGE_S = 0.5  # a signal that came just before we slept has its handler run by then
 
 
@@ -64,11 +69,18 @@ class RunningCommand:
     """A started command. Until `wait` has seen it end, signals meant to end us go to it instead.
 
     Create it and wait for it on the main thread. `received` is the last such signal, if any.
+    `on_term` is called, once, if the command is still running a moment after we got TERM.
     """
 
     def __init__(
-        self, command: Sequence[str], gpus: Sequence[Gpu] | None = None, spawn: Spawner = spawn_directly
+        self,
+        command: Sequence[str],
+        gpus: Sequence[Gpu] | None = None,
+        spawn: Spawner = spawn_directly,
+        on_term: Callable[[], None] | None = None,
     ) -> None:
+        self._on_term = on_term
+        self._witness: SignalWitness | None = None
         self.received: int | None = None
         self._process: Child | None = None
         self._status = 0
@@ -85,6 +97,9 @@ class RunningCommand:
         threading.Thread(target=self._reap, args=(process,), name="gputop-job", daemon=True).start()
         if early:
             self.signal(early)
+        if own_job() and self._handlers:
+            with contextlib.suppress(OSError):  # without a witness, every signal is passed on
+                self._witness = SignalWitness(self._handlers)
 
     def wait(self, timeout: float | None = None) -> int | None:
         """The exit status, 128+N after signal N, or None if it still runs after `timeout` seconds."""
@@ -94,6 +109,9 @@ class RunningCommand:
             self._ended.wait(timeout)
         if self._process is None or not self._ended.is_set():
             return None
+        if witness := self._witness:
+            self._witness = None
+            witness.close()
         self._release_signals()
         return 128 - self._status if self._status < 0 else self._status
 
@@ -127,16 +145,24 @@ class RunningCommand:
             while not over.is_set():
                 info = signal.sigwaitinfo({*self._handlers, signal.SIGURG})
                 if info.si_signo != signal.SIGURG:
-                    self._relay(info.si_signo, from_terminal=info.si_code == _SI_KERNEL)
+                    from_slurm = bool(self._witness) and may_be_slurm(info.si_pid, info.si_uid)
+                    self._relay(info.si_signo, info.si_code == _SI_KERNEL, from_slurm)
         finally:
             over.set()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def _relay(self, number: int, from_terminal: bool) -> None:
+    def _relay(self, number: int, from_terminal: bool, may_be_from_slurm: bool = True) -> None:
         self.received = number
         # The terminal has sent Ctrl-C to the command too, and many programs take a second one as "abort".
-        if not (from_terminal and signal.Signals(number).name in _FROM_KEYS):
+        has_it = from_terminal and signal.Signals(number).name in _FROM_KEYS
+        if self._witness and may_be_from_slurm and not has_it:
+            has_it = self._witness.also_reached(self.pid, number)
+        if not has_it:
             self.signal(number)
+        if number == signal.SIGTERM and self._process and (on_term := self._on_term):
+            self._on_term = None
+            if not self._ended.wait(_QUICK_END_S):
+                on_term()
 
     def _catch_signals(self) -> None:
         if threading.current_thread() is not threading.main_thread():

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from gputop.formatting.text import clean
+from gputop.jobs.own_job import own_job as own_job
 from gputop.model import Gpu, changed
 from gputop.selection import visible_gpus
 from gputop.sources.local.proc.identity import describe
@@ -11,11 +12,6 @@ from gputop.sources.local.proc.nodes import ProcessNodes
 from gputop.sources.local.slurm.configuration import device_order, slurm_numbers
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
-
-
-def own_job() -> str | None:
-    """The ID of the Slurm job that this process runs in."""
-    return os.environ.get("SLURM_JOB_ID") or os.environ.get("SLURM_JOBID")
 
 
 def outside_the_job(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu]) -> str | None:

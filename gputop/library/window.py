@@ -10,6 +10,7 @@ from gputop.errors import GputopError, NoGpuError, UsageError
 from gputop.measuring.meter import Meter
 from gputop.model import Snapshot
 from gputop.selection import cuda_gpus, visible_gpus
+from gputop.sources import SLURM_WAIT_S
 from gputop.sources.local import LocalSource, list_gpus
 
 _ACTIVITY_SPAN_S = 0.12  # the driver computes SM activity from two samples over 0.1 s apart
@@ -17,7 +18,7 @@ _ACTIVITY_SPAN_S = 0.12  # the driver computes SM activity from two samples over
 
 def snapshot() -> Snapshot:
     """Every GPU of this host and its processes, now: what `gputop status --json` prints."""
-    with LocalSource() as source:
+    with LocalSource(slurm_wait_s=SLURM_WAIT_S) as source:
         source.sample()
         time.sleep(_ACTIVITY_SPAN_S)
         return Analyser().add(source.sample())

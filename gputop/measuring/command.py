@@ -1,6 +1,7 @@
 """Runs a user's command with a meter on its GPUs."""
 
 import os
+import signal
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -92,19 +93,33 @@ class CommandRun:
         command: Sequence[str],
         warn: Callable[[str], None],
         at_end: Callable[[], None] = lambda: None,
+        on_term: Callable[[Outcome], None] | None = None,
     ) -> Outcome:
-        """Runs the command to its end. `at_end` is called just then, when signals are ours again."""
+        """Runs the command to its end. `at_end` is called just then, when signals are ours again.
+
+        If the command outlives a TERM, `on_term` gets the outcome so far, which has no exit status.
+        """
+
+        def tell_so_far() -> None:
+            if on_term:
+                on_term(self._outcome(start_time, round(time.monotonic() - began, 4), None, signal.SIGTERM))
+
         try:
             start_time, began = time.time(), time.monotonic()
             spawn = self._explainer.spawn if self._explainer else spawn_directly
-            job = RunningCommand(command, self._confine_to, spawn)
+            job = RunningCommand(command, self._confine_to, spawn, tell_so_far)
             self._family.root = job.pid
             status = self._supervise(job, self._stall_timeout, warn) if self._stall_timeout else job.wait()
             duration_s = round(time.monotonic() - began, 4)
             at_end()
         finally:
             self._meter.stop(work_has_ended=True)
-        gpus = (gpu for gpu in self._summariser.summary().gpus if not self._only or gpu.index in self._only)
+        return self._outcome(start_time, duration_s, status, job.received)
+
+    def _outcome(
+        self, start_time: float, duration_s: float, status: int | None, received: int | None
+    ) -> Outcome:
+        gpus = (gpu for gpu in self._meter.summary().gpus if not self._only or gpu.index in self._only)
         return Outcome(
             summary=Summary(
                 start_time=start_time,
@@ -113,7 +128,7 @@ class CommandRun:
                 gpus=tuple(map(mask_summary, gpus)),
             ),
             before=self._meter.first,
-            interrupted_by=job.received,
+            interrupted_by=received,
             problem=self._meter.problem,
             timeout_was_blind=bool(self._stall_timeout) and not self._stall.has_seen_the_job,
             memory_paces=self._meter.memory_paces,

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.summary import Summariser
+from gputop.analysis.summary import Summariser, Summary
 from gputop.errors import GputopError
 from gputop.formatting.crash import crash_report
 from gputop.measuring.pace import MEMORY_INTERVAL_S, memory_warning, sampling_warning
@@ -47,6 +47,7 @@ class Meter:
         self._summariser, self._listeners, self._analyser = summariser, listeners, Analyser()
         self._interval, self._detailed = interval, detailed
         self._pid = os.getpid()
+        self._adding = threading.Lock()
         self._stopping = threading.Event()
         self._work_has_ended = False
         memory_interval = MEMORY_INTERVAL_S if detailed else None
@@ -76,6 +77,11 @@ class Meter:
     def inherited(self) -> bool:
         """Whether this is a forked child's copy, which has no thread and must leave the driver alone."""
         return os.getpid() != self._pid
+
+    def summary(self) -> Summary:
+        """The figures so far. Any thread may ask, at any time."""
+        with self._adding:
+            return self._summariser.summary()
 
     def stop(self, *, work_has_ended: bool = False) -> None:
         """Takes the last sample. If the work has ended, the GPU is idle, so it stays out of the means."""
@@ -128,7 +134,8 @@ class Meter:
 
     def _add(self, snapshot: Snapshot, weight: float) -> Snapshot:
         snapshot = self._analyser.add(snapshot)
-        self._summariser.add(snapshot, weight)
+        with self._adding:
+            self._summariser.add(snapshot, weight)
         for listener in self._listeners:
             listener(snapshot)
         return snapshot

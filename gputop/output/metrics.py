@@ -29,6 +29,8 @@ _MEANINGS = {
     names.THROTTLED: "1 while the clock is held down for this reason",
     names.LAST_XID: "When this Xid error last arrived",
     names.LOCK: "Present while gputop has changed a setting. The status is held, kept or left_behind",
+    names.ALLOCATION: "Present while Slurm has given the GPU to a job, with the job's ID and user",
+    names.ALLOCATION_SINCE: "When the job that Slurm gave the GPU to started",
     names.PROCESSES: "Number of processes on the GPU, by user and job",
     names.PROCESS_MEMORY: "GPU memory that processes hold, by user and job",
     names.MIG_INFO: "The MIG instance's name and UUID",
@@ -113,6 +115,9 @@ def _put_state(page: _MetricFamilies, gpu: Gpu, labels: _Labels) -> None:
         page.put(names.STATE, state == present, labels, state=state)
     earlier = "true" if gpu.state_began_earlier else None
     page.put(names.STATE_SINCE, gpu.state_since, labels, state=present, began_earlier=earlier)
+    if given := gpu.allocation:
+        page.put(names.ALLOCATION, 1, labels, slurm_id=_short(given.job), user=_short(given.user))
+        page.put(names.ALLOCATION_SINCE, given.since, labels)
     if gpu.lock:
         page.put(names.LOCK, 1, labels, status=gpu.lock.status, user=_short(gpu.lock.user))
         page.put_fields(names.LOCK_METRICS, gpu.lock, labels)
@@ -135,8 +140,11 @@ def _put_readings(page: _MetricFamilies, gpu: Gpu, labels: _Labels) -> None:
 def _put_owners(page: _MetricFamilies, processes: Iterable[Process], labels: _Labels) -> None:
     """Adds series for the users and jobs that hold most memory, and one for all the rest."""
     held: dict[tuple[str | None, ...], list[float | None]] = defaultdict(list)
+    slurm_ids: dict[tuple[str | None, ...], str | None] = {}
     for process in processes:
-        held[_short(process.user), _short(process.job), _short(process.namespace)].append(process.memory_mib)
+        parts = process.user, process.job, process.namespace
+        held[owner := tuple(map(_short, parts))].append(process.memory_mib)
+        slurm_ids[owner] = _short(process.slurm_id) or slurm_ids.get(owner)
     ranked = sorted(held, key=lambda owner: -sum(filter(None, held[owner])))
     for owner in ranked[_MOST_OWNERS:]:
         sizes = held.pop(owner)
@@ -144,6 +152,7 @@ def _put_owners(page: _MetricFamilies, processes: Iterable[Process], labels: _La
     for (user, job, namespace), sizes in held.items():
         # Not `namespace`, which Prometheus sets to the exporter's own under Kubernetes.
         owner_labels = labels | {"user": user, "job_id": job, "job_namespace": namespace}
+        owner_labels["slurm_id"] = slurm_ids.get((user, job, namespace))
         page.put(names.PROCESSES, len(sizes), owner_labels)
         if None not in sizes:  # a part would pass for the whole
             memory = round(sum(filter(None, sizes)) * names.MIB)

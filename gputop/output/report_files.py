@@ -102,6 +102,11 @@ def check_result_file(path: str, recording: str | None = None) -> None:
     check_output("--output", path)
 
 
+def can_be_rewritten(path: str) -> bool:
+    """Whether a later `output_file` replaces what an earlier one wrote."""
+    return path != "-" and not _is_stdout(path) and (os.path.isfile(path) or not os.path.exists(path))
+
+
 def write_result_file(path: str, line: str) -> None:
     with output_file(path, private=False) as file:
         print(line, file=file)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from gputop import states
+from gputop.formatting.jobs import jobs_age
 from gputop.formatting.locks import describe_lock, describe_throttle
 from gputop.formatting.text import model_name, short_name
 from gputop.formatting.units import UNKNOWN, format_reading, format_time
@@ -82,12 +83,18 @@ def _notes(snapshot: Snapshot, colour: bool) -> list[str]:
     for gpu in snapshot.gpus:
         if gpu.state not in _PLAIN_TO_SEE and gpu.reason:
             state = f"{_paint(gpu.state, gpu.state, colour)} {state_age(gpu, snapshot.time)}".rstrip()
-            notes.append(f"GPU {gpu.index} {state}: {gpu.reason}")
+            notes.append(f"GPU {gpu.index} {state}: {gpu.reason}{_jobs_age(gpu, snapshot.time)}")
         if gpu.lock:
             notes.append(f"GPU {gpu.index} lock: {_lock(gpu.lock, gpu.index)}")
     if any(map(lists_only_some, snapshot.gpus)):
         notes.append("Other users' processes may be missing. Root, outside a container, sees them all.")
     return notes
+
+
+def _jobs_age(gpu: Gpu, now: float) -> str:
+    """One look cannot tell how long an allocated GPU has been idle, but the job's age bounds it."""
+    began = gpu.state == states.ALLOCATED and gpu.allocation and jobs_age(gpu.allocation, now)
+    return f", and {began}" if began else ""
 
 
 def state_age(gpu: Gpu, now: float) -> str:

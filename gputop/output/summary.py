@@ -49,8 +49,13 @@ def run_lines(summary: Summary, width: int, memory_note: str, timeout_was_blind:
             f"The command ended while the GPU was full (GPU {', '.join(full)}), so it may have run out."
         )
     notes.append(memory_note)
+    ending = (
+        "so far: it runs on after TERM"
+        if summary.exit_status is None
+        else f"exit status {summary.exit_status}"
+    )
     return [
-        f"Duration       {format_duration(summary.duration_s)}, exit status {summary.exit_status}",
+        f"Duration       {format_duration(summary.duration_s)}, {ending}",
         "",
         *summary_lines(summary, width),
         "",

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _Source = TypeVar("_Source", bound="Source")
 
+SLURM_WAIT_S = 1.5  # how long a first snapshot waits for Slurm's controller
+
 
 class Source(ABC):
     """A stream of snapshots, for one reader. Several hosts' snapshots may be interleaved."""

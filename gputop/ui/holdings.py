@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gputop.analysis.neighbours import affected, others_processes, unlisted_user
 from gputop.control.settings import UNCHANGED, Settings
-from gputop.jobs.slurm_gpus import outside_the_job, own_job
+from gputop.jobs.own_job import own_job
+from gputop.jobs.slurm_gpus import outside_the_job
 from gputop.model import Gpu, Lock, Process, Snapshot, changed, gpu_key
 from gputop.ui.node import Node
 

@@ -55,7 +55,7 @@ def test_its_figures_are_possible_and_complete_for_days():
         assert all(gpu.memory_used_mib + 480 <= gpu.memory_total_mib for gpu in snapshot.gpus)
     gpu = Analyser().add(snapshot).gpus[0]
     unknown = {name for name, value in dataclasses.asdict(gpu).items() if value is None}
-    unknown.discard("momentary_state")
+    unknown -= {"momentary_state", "allocation"}
     assert unknown == {
         "error",
         "error_kind",

@@ -80,7 +80,7 @@ def snippets():
 
 
 class Cluster:
-    """The node `gpu1`, whose host name is `host1`. `files` go into /etc/slurm, and `settings` into slurm.conf."""
+    """The node `gpu1`, on the host `host1`. `files` go into /etc/slurm, and `settings` into slurm.conf."""
 
     def __init__(self, rig, settings="", files=None):
         self.rig, self.folder = rig, rig.folder / "cluster"
@@ -172,7 +172,7 @@ class Cluster:
             _write(etc / "slurm" / name, text)
 
     def _install(self):
-        """gputop in /opt/gputop. Its command sets the rig's variables, as Slurm gives its hooks none of ours."""
+        """gputop in /opt/gputop. Its command sets the rig's variables, which Slurm's hooks would lack."""
         opt = self.folder / "opt"
         subprocess.run([PYTHON, "-m", "venv", "--without-pip", opt / "gputop"], check=True)
         (opt / "packages").mkdir()

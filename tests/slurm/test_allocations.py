@@ -22,7 +22,7 @@ JobId=50 ArrayJobId=41 ArrayTaskId=8 JobName=sweep
 SCONTROL = """#!/bin/sh
 case "$*" in
   *aliases) echo gpu07;;
-  *"node gpu07") printf 'NodeName=gpu07\\n   CPUAlloc=4\\n   Gres=%s\\n   GresUsed=%s\\n' "$GRES" "$GRES_USED";;
+  *"node gpu07") printf '   CPUAlloc=4\\n   Gres=%s\\n   GresUsed=%s\\n' "$GRES" "$GRES_USED";;
   *"job 41_8") printf %s "$JOB";;
   *) echo "Node $4 not found"; exit 1;;
 esac
@@ -73,7 +73,10 @@ def test_a_round_has_a_deadline(slurm, monkeypatch):
     ("text", "order"),
     [
         ("Name=gpu File=/dev/nvidia[2-3,6] # File=/dev/nvidia0", [2, 3, 6]),
-        ("NodeName=gpu[1-9] Name=gpu File=/dev/nvidia0\nnodename=gpu[06-08] name=gpu \\\n file=/dev/nvidia1", [1]),
+        (
+            "NodeName=gpu[1-9] Name=gpu File=nvidia0\nnodename=gpu[06-08] name=gpu \\\n file=nvidia1",
+            [1],
+        ),
         ("Name=gpu File=/dev/nvidia1\nName=mps File=/dev/nvidia0", [1]),
         ("AutoDetect=nvml", [1, 0, 2]),
         ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-1]", [1, 0]),
@@ -113,7 +116,9 @@ def analysed(*allocations):
     analyser = Analyser()
     idle = dict(utilization=0, memory_used_mib=0, power_w=70, processes_listed=True)
     return [
-        analyser.add(Snapshot("host", 1000 + second, second, 1, gpus=(Gpu(0, "GPU-0", allocation=one, **idle),)))
+        analyser.add(
+            Snapshot("host", 1000 + second, second, 1, gpus=(Gpu(0, "GPU-0", allocation=one, **idle),))
+        )
         for second, one in enumerate(allocations)
     ]
 

@@ -24,7 +24,8 @@ if os.environ.get("SLURM_NTASKS") == "2":
 print("ready", flush=True)
 while True:
     info = signal.sigwaitinfo(heard)
-    print(signal.Signals(info.si_signo).name, "gputop" if info.si_pid == os.getppid() else "slurm", flush=True)
+    sender = "gputop" if info.si_pid == os.getppid() else "slurm"
+    print(signal.Signals(info.si_signo).name, sender, flush=True)
 """
 FORWARDING_S = 1  # longer than gputop takes to pass a signal on
 DOCUMENTED = ("sleep 600", "#SBATCH", "srun", "Epilog=", "--after-job", "--fail-on")
@@ -54,6 +55,10 @@ def cluster(running_cluster):
     yield running_cluster
     running_cluster.run("scancel --full --signal=KILL --partition=gpu")
     running_cluster.wait_until_empty()
+    for gpu in running_cluster.gpus("root"):  # the stand-in driver does not notice a death
+        running_cluster.rig.load(gpu["index"], "idle")
+        for process in gpu["processes"]:
+            running_cluster.rig.process(gpu["index"], process["pid"], 0, kinds=0)
 
 
 def signals(cluster, job):
@@ -76,7 +81,7 @@ def test_an_idle_allocation_is_shown_and_left_to_its_job(cluster):
     assert refused.returncode == 1 and f"GPU 3 allocated to ana's job {job}" in refused.stderr
     assert cluster.run(f"SLURM_JOB_ID={job} gputop pick --gpu 3 --index", "ana").stdout == "3\n"
     with Terminal(cluster.command("exec gputop", "ben"), os.environ, 120, 30) as screen:
-        screen.see(r"3 +allocated")
+        screen.see(rf"3 +allocated.* ana {job}")
         screen.type("q")
         screen.finish()
     cluster.run("gputop record idle.db --interval 0.1 --duration 1")
@@ -98,10 +103,8 @@ def test_an_arrays_tasks_have_the_ids_that_cancel_only_them(cluster):
     assert (last["job"], last["user"], last["job_name"][:5]) == (f"slurm:{array}", "ana", "sweep")
     assert first["job_key"] != last["job_key"]
     assert f" {array}_8 " in cluster.run("gputop ps", "ben").stdout
-    cluster.run(f"scancel --full --signal=INT {last['slurm_id']}", "ana")
+    cluster.run(f"scancel {last['slurm_id']}", "ana")
     eventually(lambda: cluster.run("squeue -ho %i").stdout == f"{array}_7\n")
-    cluster.run(f"scancel --full --signal=INT {first['slurm_id']}", "ana")  # INT takes it off the driver
-    cluster.wait_until_empty()
 
 
 def test_each_signal_arrives_once_and_a_summary_survives_the_kill(cluster):
@@ -145,7 +148,9 @@ def test_the_epilog_undoes_the_jobs_locks_and_leaves_roots_cap(cluster):
     as_a_user("ben", "--gpu 2 --clock 1200")
     cluster.run(f"scancel {job}")
     cluster.wait_until_empty()
-    locks = [(gpu["lock"]["user"], gpu["lock"]["clock_max_mhz"], gpu["power_limit_w"]) for gpu in cluster.gpus()]
+    locks = [
+        (gpu["lock"]["user"], gpu["lock"]["clock_max_mhz"], gpu["power_limit_w"]) for gpu in cluster.gpus()
+    ]
     cluster.run("gputop unlock --gpu all --force; gputop unlock")
     assert locks == [("ana", 1410, 300), ("root", None, 500), ("ben", 1200, 500), ("root", None, 500)]
 
@@ -161,8 +166,6 @@ def test_the_health_check_drains_for_a_gpu_and_not_for_a_deadlock(cluster, clean
     cleanup.callback(cluster.run, "scontrol update NodeName=gpu1 State=RESUME", check=False)
     cleanup.callback(rig.set, ALL, gpus=4)
     cleanup.callback(rig.heal)
-    cleanup.callback(rig.load, 0, "idle")
-    cleanup.callback(rig.process, 0, 1, 0, kinds=0)
     rig.load(0, "hung")
     rig.process(0, 1, 30_000, sm=99)
     assert cluster.gpus()[0]["state"] == "stalled"

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from gputop import vendors
 from gputop.errors import UsageError
 from gputop.formatting.units import parse_interval
+from gputop.jobs.own_job import own_job
 from gputop.selection import check_list
 
 _Value = TypeVar("_Value")
@@ -41,6 +43,13 @@ class ListFlag(argparse.Action):
             text = f"{getattr(namespace, self.dest)},{text}"
         given.add(self.dest)
         setattr(namespace, self.dest, text)
+
+
+def with_job_fields(name: str) -> str:
+    """A file's name. In a Slurm job, %j is the job's number and %t the task's, as in `srun --output`."""
+    if not (job := own_job()):
+        return name
+    return name.replace("%j", job).replace("%t", os.environ.get("SLURM_PROCID") or "0")
 
 
 def _check_command(text: str) -> str:
@@ -76,7 +85,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--remote-command": {"metavar": "TEXT", "help": "how to start gputop on those hosts (default: gputop)"},
     "--prometheus": {"metavar": "URL", "help": "watch the nodes that this Prometheus server scrapes"},
-    "--record": {"metavar": "FILE", "help": "also record to FILE, for replay and report"},
+    "--record": {
+        "metavar": "FILE",
+        "type": with_job_fields,
+        "help": "also record to FILE, for replay and report",
+    },
     "--on-event": {
         "metavar": "COMMAND",
         "type": checked(_check_command),

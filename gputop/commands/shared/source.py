@@ -7,13 +7,19 @@ from collections.abc import Iterable, Iterator
 from gputop.analysis.analyser import Analyser
 from gputop.errors import UsageError
 from gputop.model import Snapshot, changed
-from gputop.sources import HostSource, Source
+from gputop.sources import SLURM_WAIT_S, HostSource, Source
 
 _DEFAULT_INTERVAL_S = 1.0
 _COUNTER_SPAN_S = 0.102  # the driver gives activity only between two readings over 0.1 s apart
 
 
-def open_source(args: argparse.Namespace, *, screen_only: bool = False, wake: bool = False) -> Source:
+def open_source(
+    args: argparse.Namespace,
+    *,
+    screen_only: bool = False,
+    wake: bool = False,
+    slurm_wait_s: float = SLURM_WAIT_S,
+) -> Source:
     """The source that the flags ask for. Only that one is imported, since start-up time counts."""
     _check_flags(args)
     interval = args.interval or _DEFAULT_INTERVAL_S
@@ -46,6 +52,7 @@ def open_source(args: argparse.Namespace, *, screen_only: bool = False, wake: bo
         wake=wake,
         vendor=args.vendor,
         host="later" if screen_only else "now",
+        slurm_wait_s=slurm_wait_s,
     )
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from gputop.control import journal
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
+from gputop.imports import import_late
 from gputop.model import Gpu, Process, Snapshot, build
 from gputop.selection import check_list, names_a_uuid, select_gpus
 from gputop.sources import HostSource, ProcessDetails
@@ -20,6 +21,7 @@ from gputop.sources.local.proc.processes import UPDATES_PER_S, ProcessTracker
 from gputop.sources.local.proc.procfs import clock_jump_s
 from gputop.sources.local.proc.signals import send_signal
 from gputop.sources.local.reader import SILENT_S, GpuReader, read_all
+from gputop.sources.local.slurm.configuration import configuration_folder
 from gputop.sources.local.threads import ThreadGroup
 from gputop.sources.local.vendors import open_backends
 from gputop.sources.local.worker import GpuWorker
@@ -27,6 +29,7 @@ from gputop.vendors import AUTO
 
 if TYPE_CHECKING:
     from gputop.control.client.interface import Control
+    from gputop.sources.local.slurm.watch import AllocationWatch
 
 _LEAST_PATIENCE_S = 0.5
 _FIRST_READING_S = 0.25
@@ -54,6 +57,8 @@ class LocalSource(HostSource):
     `Process.memory_peak_mib` are then the most seen since the snapshot before.
 
     `host` says when to begin reading the host's CPU and RAM; "later" is after the stream's first snapshot.
+
+    With `slurm_wait_s`, Slurm is asked for its allocations, and the first snapshot waits that long for them.
     """
 
     def __init__(
@@ -68,6 +73,7 @@ class LocalSource(HostSource):
         vendor: str | None = None,
         memory_interval: float | None = None,
         host: Literal["now", "later", "never"] = "now",
+        slurm_wait_s: float | None = None,
     ) -> None:
         for seconds in (interval, memory_interval):
             if seconds is not None and not 0 < seconds < math.inf:
@@ -79,7 +85,11 @@ class LocalSource(HostSource):
         self._closed = self._threads.wakeup()
         self._sampling = threading.Lock()
         self._readers: dict[Device, GpuReader] = {}
+        self._slurm: AllocationWatch | None = None
         try:
+            if slurm_wait_s is not None and configuration_folder():
+                watch = import_late("gputop.sources.local.slurm.watch")  # few hosts need to pay for it
+                self._slurm = watch.AllocationWatch(self._threads, slurm_wait_s)
             options = ReadOptions(
                 gpm=gpm, energy=energy, fresh_shares=fresh_shares, wake=wake, vendor=vendor or AUTO
             )
@@ -136,8 +146,15 @@ class LocalSource(HostSource):
         peaks = {index: reader.worker.peaks for index, reader in self._current_readers().items()}
         return {index: pace for index, own in peaks.items() if own and (pace := own.pace())}
 
+    @property
+    def slurm_problem(self) -> str | None:
+        """Why Slurm's allocations could not be read, on a host that has Slurm."""
+        return self._slurm.problem if self._slurm else None
+
     def close(self) -> None:
         self._threads.stop()
+        if self._slurm:
+            self._slurm.close()
 
     def viewer(self) -> str:
         from gputop.control.users import caller
@@ -174,6 +191,8 @@ class LocalSource(HostSource):
     def _sample(self, patience_s: float, most_names: int | None = None) -> Snapshot:
         if os.getpid() != self._pid:
             raise GputopError("this GPU monitor was started before a fork. Start another in this process.")
+        if self._slurm:
+            self._slurm.wait()
         with self._sampling:
             readers = self._current_readers()
             # The first reading is a long one, and a snapshot's time must be that of its energy counters.
@@ -194,6 +213,8 @@ class LocalSource(HostSource):
                 self._gpu(index, reading, *peak, host, locks)
                 for index, reading, peak in zip(readers, readings, peaks, strict=True)
             )
+            if self._slurm:
+                gpus = self._slurm.add_to(gpus)
         values = {"host": self._name, "time": wall_time, "monotonic_s": began, "interval_s": self._interval}
         for backend in self._backends:
             values = backend.versions | values

@@ -151,6 +151,7 @@ def group(
     job: str | None,
     namespace: str | None = None,
     *,
+    slurm_id: str | None = None,
     mig_uuid: str | None = None,
     memory_mib: float | None = None,
 ) -> Process:
@@ -162,6 +163,7 @@ def group(
         foreign=True,
         job=job,
         namespace=namespace,
+        slurm_id=slurm_id,
         mig_uuid=mig_uuid,
         memory_mib=memory_mib,
     )

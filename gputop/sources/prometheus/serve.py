@@ -9,6 +9,7 @@ from gputop.analysis.thresholds import XID_S
 from gputop.analysis.xids import describe_xid
 from gputop.model import (
     THROTTLE_REASONS,
+    Allocation,
     ErrorKind,
     Event,
     Gpu,
@@ -37,10 +38,11 @@ _OVERVIEW_FIELDS = ("utilization", "memory_used_mib", "power_w", "temperature_c"
 _OVERVIEW = (
     *(name for name, metric in names.GPU_METRICS.items() if metric.field in _OVERVIEW_FIELDS),
     *(names.HOST_INFO, names.SAMPLER_UP, names.STATE_SINCE, names.LAST_XID, names.LOCK, names.PROCESS_MEMORY),
+    names.ALLOCATION,
 )
 _EVERYTHING = {
     *(*names.HOST_METRICS, *names.GPU_METRICS, *names.FLAG_METRICS, *names.LOCK_METRICS, *names.MIG_METRICS),
-    *(names.SAMPLED_AT, names.THROTTLED, names.PROCESSES, names.MIG_INFO),
+    *(names.SAMPLED_AT, names.THROTTLED, names.PROCESSES, names.MIG_INFO, names.ALLOCATION_SINCE),
 }
 _SIZE = "gputop_gpu_memory_total_bytes"
 _MOST_HOLDERS = 1024
@@ -63,7 +65,7 @@ class ServeExporter(Exporter):
     details = _EVERYTHING.difference(_OVERVIEW)
     labels = (
         *("driver", "cuda", "state", "began_earlier", "reason", "xid", "status", "user", "job_id"),
-        *("job_namespace", "mig", "mig_uuid", "profile"),
+        *("job_namespace", "slurm_id", "mig", "mig_uuid", "profile"),
     )
 
     def is_suspect(self, cards: TargetSamples) -> bool:
@@ -134,6 +136,11 @@ def _read(gpu: Gpu, card: GpuSamples) -> Gpu:
     elif state == states.LOST:
         values["reason"] = values["error"] = "it does not answer its exporter"
         values["sampled_at"] = None
+    if given := _by_owner(card, names.ALLOCATION):
+        labels, start = given[-1][0], card.figures.get(names.ALLOCATION_SINCE, 0)
+        values["allocation"] = Allocation(
+            label(labels, "slurm_id"), label(labels, "user"), start if 0 < start < LAST_TIME else None
+        )
     if names.LOCK in card.labelled:
         values["lock"] = _lock(card)
     if names.SAMPLED_AT in card.figures:
@@ -198,5 +205,5 @@ def _groups(card: GpuSamples) -> tuple[Process, ...]:
         for labels, value in _by_owner(card, name):
             owner = label(labels, "user"), label(labels, "job_id"), label(labels, "job_namespace")
             memory_mib = _MEMORY.read(value) if name == names.PROCESS_MEMORY else None
-            groups[owner] = group(*owner, memory_mib=memory_mib)
+            groups[owner] = group(*owner, slurm_id=label(labels, "slurm_id"), memory_mib=memory_mib)
     return tuple(groups.values())

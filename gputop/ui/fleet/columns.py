@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.fleet import OddMember
+from gputop.formatting.jobs import job_text
 from gputop.formatting.text import count, model_name, short_command
 from gputop.formatting.units import format_power
 from gputop.model import Gpu, error_cause
@@ -60,7 +61,7 @@ def work(row: Row, gpus: Sequence[Gpu] | None = None) -> str:
     held: dict[str, float] = {}
     for gpu in row.snapshot.gpus if gpus is None else gpus:
         for process in row.processes(gpu):
-            what = process.job or " ".join(short_command(process.command or "").split()[:3])
+            what = job_text(process) or " ".join(short_command(process.command or "").split()[:3])
             name = f"{process.user or ''} {what}".strip()
             held[name] = held.get(name, 0) + (process.memory_mib or 0)
     return ", ".join(filter(None, sorted(held, key=lambda name: -held[name])))
