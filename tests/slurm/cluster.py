@@ -58,7 +58,10 @@ for n in $(seq 0 7); do mknod /run/dev/nvidia$n c 1 3; done
 mount --bind -o ro "$1" opt/packages
 mount --bind -o ro "$2" opt/source/gputop
 mount --rbind opt /opt
-for name in hosts passwd group slurm; do mount --bind etc/$name /etc/$name; done
+cp -a /etc /run/etc  # a whole copy, since a `useradd` outside would undo a mount on /etc/passwd
+rm -rf /run/etc/slurm
+cp -a --remove-destination etc/* /run/etc
+mount --bind /run/etc /etc
 install -d -o munge -g munge /run/munge
 setpriv --reuid munge --regid munge --init-groups sh -ec 'cd /run/munge; mungekey --create --keyfile=key
   munged --key-file=$PWD/key --log-file=$PWD/log --seed-file=$PWD/seed'
