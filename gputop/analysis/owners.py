@@ -1,6 +1,7 @@
 """A GPU's memory by owner, now and in the past. An owner is a job."""
 
 import bisect
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from gputop.model import Gpu, Process
 
 MOST_OWNERS = 5  # that have a band of their own on one GPU
 _MOST_KEPT = 8
-_THINNING = ((300, 1), (900, 10), (3600, 30), (24 * 3600 + 600, 600))  # up to this age, seconds in a bucket
+_THINNING = ((300, 2), (900, 10), (3600, 30), (24 * 3600 + 600, 600))  # up to this age, seconds in a bucket
 _AT, _LISTED = operator.attrgetter("at"), operator.attrgetter("listed_mib")
 _USUAL_INTERVAL_S = 1.0
 _MOST_CHANGES = 1200
@@ -113,21 +114,21 @@ class SplitTrack:
             self._thin(now)
 
     def _thin(self, now: float) -> None:
-        buckets: dict[tuple[int, int], list[SplitChange]] = {}
-        for change in self.changes:
-            size = next((size for age, size in _THINNING if now - change.at <= age), 0)
-            buckets.setdefault((size, int(change.at // size) if size else 0), []).append(change)
-        self.changes = [
-            change
-            for (size, _), bucket in buckets.items()
-            for change in (peak_and_last(bucket) if size > 1 else bucket[-1:])
-        ]
+        rest, kept = self.changes, list[SplitChange]()
+        for age_s, bucket_s in _THINNING:
+            cut = bisect.bisect_left(rest, now - age_s, key=_AT)
+            rest, kept = rest[:cut], fullest_of_runs(rest[cut:], bucket_s) + kept
+        self.changes = rest[-1:] + kept
 
 
-def peak_and_last(changes: Sequence[SplitChange]) -> list[SplitChange]:
-    """What stands for a run of changes: the fullest, and the one that held on afterwards."""
-    peak = max(reversed(changes), key=lambda change: change.split.listed_mib)
-    return [peak] if peak is changes[-1] else [peak, changes[-1]]
+def fullest_of_runs(changes: Sequence[SplitChange], bucket_s: float) -> list[SplitChange]:
+    """For each `bucket_s` seconds the fullest split, and the one that held on afterwards."""
+    kept = []
+    for _, bucket in itertools.groupby(changes, lambda change: change.at // bucket_s):
+        run = list(bucket)
+        peak = max(reversed(run), key=lambda change: change.split.listed_mib)
+        kept += [peak] if peak is run[-1] else [peak, run[-1]]
+    return kept
 
 
 def split_columns(

@@ -5,9 +5,12 @@ from html import escape
 from typing import Any
 
 from gputop import states
+from gputop.analysis.owners import bands
+from gputop.formatting.secrets import mask
 from gputop.formatting.text import clean
 from gputop.model import Gpu, quantities
 from gputop.output.report import Report
+from gputop.output.report_owners import OwnerTrack
 from gputop.output.report_track import CHARTED, Point, Track
 
 
@@ -43,11 +46,29 @@ def _track_data(report: Report, track: Track) -> dict[str, Any]:
             [round(since - start, 3), round(since + length - start, 3), states.named(state).name]
             for length, since, state in track.spans()
         ],
+        "owners": track.owners and _owner_data(track.owners, start),
         "lines": {
             field: [_point_data(point, start) for point in points]
             for field in CHARTED
             if (points := track.points(field))
         },
+    }
+
+
+def _owner_data(track: OwnerTrack, start: float) -> dict[str, Any] | None:
+    """A point is [time] for a break, or its time and the MiB of each owner, the others and the unexplained."""
+    owners = track.owners()
+    if not owners:
+        return None
+    keys = [owner.key for owner in owners]
+    return {
+        "total": track.total_mib,
+        "keys": keys,
+        "names": [escape(clean(mask(str(owner)), 60), quote=False) for owner in owners],
+        "points": [
+            [round(at - start, 3), *(() if used is None else map(round, bands(split, keys, used)))]
+            for at, used, split in track.points()
+        ],
     }
 
 

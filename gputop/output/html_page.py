@@ -32,7 +32,7 @@ def load_plotly() -> str:
 
 
 def page(report: Report, plotly: str) -> Iterator[str]:
-    scripts = (plotly, _asset("html_page.js"))
+    scripts = (plotly, _asset("html_page.js"), _asset("html_owners.js"))
     # Should any text slip through as markup, the browser still runs and fetches nothing else.
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
     allowed = " ".join(f"'sha256-{digest}'" for digest in hashes)
@@ -53,6 +53,8 @@ def page(report: Report, plotly: str) -> Iterator[str]:
 {_usage(report)}
 <section><h2>Over time <small>Drag to zoom, double-click to see it all, click a GPU to hide it.</small></h2>
 <div id="chart"></div><noscript>The charts need JavaScript.</noscript></section>
+<section id="owners" hidden><h2>Memory by owner, MiB <select aria-label="GPU"></select>
+<small>It follows the zoom above.</small></h2><div id="owner-chart"></div></section>
 {_problems(report)}{_gpus(report)}{_processes(report)}{_events(report)}
 <footer>{"".join(f"<p>{escape(note)}</p>" for note in _notes(report))}</footer>
 </main>
@@ -147,7 +149,7 @@ def _processes(report: Report) -> str:
             escape(report.label(gpu.host, gpu.index)),
             format_pid(process.pid),
             escape(process.user or UNKNOWN),
-            f"<code>{shortened(short_command(process.command or UNKNOWN))}</code>",
+            f"<code>{shortened(process.label or short_command(process.command or UNKNOWN))}</code>",
         )
         for gpu, process in found[:_PROCESSES_SHOWN]
     )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gputop import states
 from gputop.model import Gpu, Snapshot, is_gap, state_age_s
+from gputop.output.report_owners import OwnerTrack
 
 CHARTED = (
     "memory_used_mib",
@@ -49,6 +50,7 @@ class Track:
     def __init__(self, host: str, index: int, most_points: int) -> None:
         self.host, self.index, self._most_points = host, index, most_points
         self.stretch_s = 0.0  # a power of two, so that all GPUs' stretches line up
+        self.owners: OwnerTrack | None = None  # from the first sample that lists a process
         self._points: list[list[Point]] = [[] for _ in CHARTED]
         self._times: list[float] = []
         self._rows: list[tuple[float | None, ...]] = []  # the samples of the present stretch
@@ -60,9 +62,13 @@ class Track:
         self._state, self._since, self._now = "", 0.0, 0.0
 
     def add(self, gpu: Gpu, snapshot: Snapshot, now: float, sharers: int) -> None:
+        after_gap = self._snapshot is not None and is_gap(self._snapshot, snapshot)
+        if self.owners or gpu.processes:
+            self.owners = self.owners or OwnerTrack()
+            self.owners.add(gpu, now, after_gap, sharers)
         if self._snapshot is None:
             self._state, self._since = gpu.state, now
-        elif is_gap(self._snapshot, snapshot):
+        elif after_gap:
             _keep_longest(self._gaps, Span(now - self._now, self._now, "gap"), _SPANS // sharers)
             self._change(gpu.state, self._now, sharers)
             self._since = now

@@ -59,7 +59,7 @@ class Decoder:
         remembered = functools.lru_cache(_REMEMBERED_ROWS)
         self.host_status = remembered(self._host_status)
         self.gpu_status = remembered(self._gpu_status)
-        self._process = remembered(self._process_facts)
+        self.process_facts = remembered(self._process_facts)
 
     def snapshots(self, first: int, last: int, hosts: dict[str, Processes]) -> Iterator[tuple[int, Snapshot]]:
         """Rows `first` to `last`, numbered. It holds no lock on the file while it yields."""
@@ -130,7 +130,7 @@ class Decoder:
         names = self._names["process_sample"]
         touched = set()
         for row in rows:
-            gpu_id, facts = self._process(row[-2])
+            gpu_id, facts = self.process_facts(row[-2])
             touched.add(gpu_id)
             running = processes.running.setdefault(gpu_id, {})
             if row[-1]:

@@ -1,20 +1,24 @@
 """A recording's charts up to one moment. It is read a stretch at a time, and only where someone looks."""
 
 import itertools
+import math
 import time
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
 from gputop.analysis.energy import Energy
 from gputop.analysis.history import SPANS_S, History
+from gputop.analysis.owners import MemorySplit, SplitChange, fullest_of_runs, memory_split, split_columns
 from gputop.model import Gpu, Process, gpu_key
+from gputop.recording.splits import read_splits
 from gputop.recording.stretch import BUCKET_S, STRETCH_S, Points, Stretch, summed_up
 from gputop.recording.timeline import SNAPSHOTS, Moment, Timeline
 
 _STRETCHES_KEPT = SPANS_S[-1] // STRETCH_S + 10
 _PROCESS_POINTS = 120
+_LONGEST_EXACT_SPAN_S, _SPLIT_BUCKET_S = 3600, 150  # longer charts of owners are thinned to this
 _READING_S = 0.04  # for each picture, so that keys never wait; the rest goes to the backlog
 
 
@@ -29,8 +33,10 @@ class Past(History):
         self._energy: dict[int, dict[str, Energy]] = {}  # of each finished stretch, by GPU
         self._occupied: list[int] = []  # the stretches that have snapshots, once someone asks
         self._process_points: dict[tuple[Any, ...], list[tuple[int, float, float]]] = {}
+        self._splits: dict[int, list[SplitChange]] = {}  # by stretch, for one GPU at a time
+        self._splits_of: tuple[int, bool] | None = None  # that GPU, and whether they are thinned
         self._seen_last = timeline.last
-        self._backlog: dict[int, None] = {}
+        self._backlog: dict[tuple[Callable[[int], object], int], None] = {}
         self._allowance_s = _READING_S
 
     def move_to(self, moment: Moment) -> None:
@@ -38,15 +44,16 @@ class Past(History):
         if self._seen_last != self._timeline.last:
             self._seen_last, self._process_points, self._occupied = self._timeline.last, {}, []
             self._stretches = {n: stretch for n, stretch in self._stretches.items() if stretch.finished}
+            self._splits = {n: changes for n, changes in self._splits.items() if n in self._stretches}
 
     def catch_up(self) -> bool:
         """Reads for a short while. True once all that was asked for is there."""
         self._allowance_s = _READING_S
-        for number in list(self._backlog):
+        for read, number in list(self._backlog):
             if self._allowance_s <= 0:
                 return False
-            del self._backlog[number]
-            self._stretch(number)
+            del self._backlog[read, number]
+            read(number)
         return True
 
     def series(self, gpu: Gpu, quantity: str, span_s: float, columns: int) -> list[float | None]:
@@ -65,6 +72,24 @@ class Past(History):
                 stop += 1
             series.append(summed_up(values[start:stop], quantity))
         return series
+
+    def splits(self, gpu: Gpu, span_s: float, columns: int) -> Sequence[MemorySplit | None]:
+        if columns < 1:
+            return []
+        now, step = self._moment.position_s, span_s / columns
+        start = (now // step - columns + 1) * step
+        if self._splits_of != (wanted := (gpu.index, span_s > _LONGEST_EXACT_SPAN_S)):
+            self._splits_of, self._splits = wanted, {}
+        numbers = range(int(now // STRETCH_S), max(int(start // STRETCH_S), 0) - 1, -1)
+        if len(self._splits) > 2 * len(numbers) + 2:
+            self._splits = {number: self._splits[number] for number in numbers if number in self._splits}
+        stretches = list(map(self._stretch_of_splits, numbers))
+        read = list(itertools.takewhile(lambda changes: changes is not None, stretches))
+        changes = sorted((one for part in read for one in part or () if one.at < now), key=itemgetter(0))
+        changes.append(SplitChange(now, memory_split(gpu.processes)))
+        known_from = -math.inf if len(read) == len(numbers) else (numbers[0] + 1 - len(read)) * STRETCH_S
+        splits = split_columns(changes, start, step, columns)
+        return [split if start + n * step >= known_from else None for n, split in enumerate(splits)]
 
     def energy_j(self, gpu: Gpu) -> float | None:
         key, current = gpu_key(gpu), int(self._moment.position_s // STRETCH_S)
@@ -110,10 +135,7 @@ class Past(History):
     def _stretch(self, number: int) -> Stretch | None:
         if number in self._stretches:
             return self._stretches[number]
-        if self._allowance_s <= 0:
-            if not self._backlog:
-                self._on_backlog()
-            self._backlog[number] = None
+        if self._put_off(self._stretch, number):
             return None
         began = time.monotonic()
         if len(self._stretches) >= _STRETCHES_KEPT:
@@ -124,6 +146,23 @@ class Past(History):
             self._energy[number] = stretch.energies(self._timeline.last)
         self._allowance_s -= time.monotonic() - began
         return stretch
+
+    def _stretch_of_splits(self, number: int) -> list[SplitChange] | None:
+        if number not in self._splits and self._splits_of and not self._put_off(self._stretch_of_splits, number):
+            began, (index, thinned) = time.monotonic(), self._splits_of
+            changes = read_splits(self._timeline, self._moment.host, index, number)
+            self._splits[number] = fullest_of_runs(changes, _SPLIT_BUCKET_S) if thinned else changes
+            self._allowance_s -= time.monotonic() - began
+        return self._splits.get(number)
+
+    def _put_off(self, read: Callable[[int], object], number: int) -> bool:
+        """Whether this picture's time for reading is used up, in which case the stretch joins the backlog."""
+        if self._allowance_s > 0:
+            return False
+        if not self._backlog:
+            self._on_backlog()
+        self._backlog[read, number] = None
+        return True
 
     def _read_process(self, *key: object) -> list[tuple[int, float, float]]:
         """Each change of its memory: the row, the position and the MiB."""

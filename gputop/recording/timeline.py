@@ -107,9 +107,12 @@ class Timeline:
         ends = [build(Snapshot, status(row) | {"monotonic_s": clock}) for clock, row in (earlier, later)]
         return math.nan if is_gap(*ends) else later[0] - earlier[0]
 
+    def whole_before(self, row: int, host: str) -> Moment | None:
+        """The host's last snapshot that lists all its processes, up to and with that row."""
+        return self._find("snapshot.id <= ? AND host = ? AND all_processes ORDER BY snapshot.id DESC", row, host)
+
     def snapshot(self, moment: Moment) -> Snapshot:
-        whole = "snapshot.id <= ? AND host = ? AND all_processes ORDER BY snapshot.id DESC"
-        start = self._find(whole, moment.row, moment.host) or moment
+        start = self.whole_before(moment.row, moment.host) or moment
         rows = self.query(
             f"SELECT snapshot.id FROM {SNAPSHOTS} WHERE snapshot.id >= ? AND snapshot.id < ? "
             "AND host = ? AND process_count ORDER BY 1",

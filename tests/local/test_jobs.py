@@ -1,7 +1,10 @@
 """Jobs and containers, from cgroup paths as each runtime writes them."""
 
+import os
+
 import pytest
 
+from gputop.sources.local.proc import pods
 from gputop.sources.local.proc.jobs import job_and_container
 
 ID = "3f2a9c81d07e" + "5b" * 26
@@ -42,3 +45,21 @@ SYSTEMD_POD = (
 )
 def test_the_owner_is_found(cgroups, environment, expected):
     assert job_and_container(cgroups.encode() + b"\n", environment) == expected
+
+
+def test_a_pod_on_the_hosts_network_is_not_named_after_its_node(monkeypatch):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    environment = {b"KUBERNETES_SERVICE_HOST": b"10.0.0.1", b"HOSTNAME": os.uname().nodename.encode()}
+    assert job_and_container(SYSTEMD_POD.encode(), environment)[0] == "pod:8dbc5577"
+    assert job_and_container(b"0::/", environment)[0] is None
+
+
+def test_the_kubelets_folder_names_a_pod_and_its_namespace(monkeypatch, tmp_path):
+    cgroups, environment = SYSTEMD_POD.encode(), {b"HOSTNAME": b"node", b"POD_NAMESPACE": b"vision"}
+    monkeypatch.setattr(pods, "_LOGS", str(tmp_path))
+    assert pods.pod_namespace(0, cgroups, environment) == "vision"
+    assert pods.pod_namespace(0, cgroups, {b"POD_NAMESPACE": b"\x1b[2J"}) is None
+    assert pods.pod_namespace(0, b"0::/", environment) is None
+    (tmp_path / f"nlp_llm-0_{POD}").mkdir()
+    assert job_and_container(cgroups, environment)[0] == "pod:llm-0"
+    assert pods.pod_namespace(0, cgroups, environment) == "nlp"
