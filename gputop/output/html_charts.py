@@ -56,7 +56,7 @@ def _track_data(report: Report, track: Track) -> dict[str, Any]:
 
 
 def _owner_data(track: OwnerTrack, start: float) -> dict[str, Any] | None:
-    """A point is [time] for a break, or its time and the MiB of each owner, the others and the unexplained."""
+    """A point is [time] for a break, or its time and the MiB of each band: owners, others, unexplained."""
     owners = track.owners()
     if not owners:
         return None

@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Sequence
 
-from gputop import states
+from gputop.analysis.diagnosis import diagnose
 from gputop.analysis.jobs import Job, Placement, idle_s, stray_contexts, without_python
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading, format_time
 from gputop.model import Process, Snapshot
 
-_HALTED = {"stopped": "stopped", "disk_sleep": "blocked on I/O", "zombie": "zombie", "ended": "ended"}
+_HALTED = {"stopped": "stopped", "disk_sleep": "blocked on disk", "zombie": "zombie", "ended": "ended"}
 
 
 def number_ranges(numbers: Sequence[int]) -> str:
@@ -71,25 +71,6 @@ def strays_of(member: Sequence[Placement], job: Job) -> str | None:
     return f"stray {mib} on GPU {number_ranges(sorted(one.gpu.index for one in found))}"
 
 
-def job_trouble(job: Job, now: float) -> str | None:
-    """Which ranks are halted, or wait on a stalled GPU, and which are idle meanwhile."""
-    homes = [member[0] for member in job.members]
-    noun = "rank" if job.first.rank is not None else "process"
-    for word in _HALTED.values():
-        if found := [home.process for home in homes if halted(home.process) == word]:
-            return word if len(found) == len(homes) else f"{_which(found)} {word}"
-    waiting = [home for home in homes if home.gpu.state == states.STALLED and not home.process.idle_since]
-    if not waiting or job.first.kind == "graphics":
-        return None
-    if len(waiting) == len(homes):
-        return states.STALLED
-    text = f"{len(waiting)} of {count(len(homes), noun)} {'wait' if waiting[1:] else 'waits'}"
-    idle = [home.process for home in homes if idle_s([home.process], now)]
-    return f"{text}; {_which(idle)} {'are' if idle[1:] else 'is'} idle" if idle else text
-
-
-def _which(processes: Sequence[Process]) -> str:
-    ranks = sorted({process.rank for process in processes if process.rank is not None})
-    if len(ranks) < len(processes):
-        return count(len(processes), "process") if processes[1:] else f"PID {processes[0].pid}"
-    return f"rank{'s' * (len(ranks) > 1)} {number_ranges(ranks)}"
+def job_trouble(job: Job, snapshot: Snapshot) -> str | None:
+    diagnosis = diagnose(job, snapshot.gpus)
+    return diagnosis.text if diagnosis.is_trouble else None

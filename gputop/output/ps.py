@@ -105,7 +105,7 @@ def _job(job: Job, snapshot: Snapshot) -> _Row:
         "CPU+": _figure(job.host_total("tree_cpu_percent"), "%"),
         "TIME": _time(max(filter(None, ages), default=None)),
         "COMMAND": job.name or words.unnamed(job.first),
-        "remark": words.job_trouble(job, snapshot.time),
+        "remark": words.job_trouble(job, snapshot),
     }
 
 

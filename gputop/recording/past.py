@@ -148,7 +148,11 @@ class Past(History):
         return stretch
 
     def _stretch_of_splits(self, number: int) -> list[SplitChange] | None:
-        if number not in self._splits and self._splits_of and not self._put_off(self._stretch_of_splits, number):
+        if (
+            number not in self._splits
+            and self._splits_of
+            and not self._put_off(self._stretch_of_splits, number)
+        ):
             began, (index, thinned) = time.monotonic(), self._splits_of
             changes = read_splits(self._timeline, self._moment.host, index, number)
             self._splits[number] = fullest_of_runs(changes, _SPLIT_BUCKET_S) if thinned else changes

@@ -109,7 +109,9 @@ class Timeline:
 
     def whole_before(self, row: int, host: str) -> Moment | None:
         """The host's last snapshot that lists all its processes, up to and with that row."""
-        return self._find("snapshot.id <= ? AND host = ? AND all_processes ORDER BY snapshot.id DESC", row, host)
+        return self._find(
+            "snapshot.id <= ? AND host = ? AND all_processes ORDER BY snapshot.id DESC", row, host
+        )
 
     def snapshot(self, moment: Moment) -> Snapshot:
         start = self.whole_before(moment.row, moment.host) or moment

@@ -10,7 +10,7 @@ _ON_THE_HOST = ("cpu_percent", "tree_cpu_percent", "ram_mib")
 
 
 class TreeRow(Placement):
-    """A job, or one process on all its GPUs. Its `process` has the totals, so columns read it as any other."""
+    """A job, or one process on all its GPUs. Its `process` has the totals, for the columns to read."""
 
     job: Job
     placements: Sequence[Placement]  # all that it stands for

@@ -78,11 +78,18 @@ def test_a_mig_instance_fills_by_itself():
 
 def test_a_commands_summary_says_who_else_held_how_much_at_a_peak_between_samples():
     feed, summariser = Feed(), Summariser(owns=lambda process: process.user == "ana")
-    spike = holding((changed(ANA, memory_peak_mib=50_000), 20_000), (BO, 30_000)) | {"memory_spike_mib": 80_000}
-    for readings in (holding((BO, 60_000)), holding((ANA, 20_000), (BO, 30_000)), spike, holding((BO, 30_000))):
+    spike = holding((changed(ANA, memory_peak_mib=50_000), 20_000), (BO, 30_000)) | {
+        "memory_spike_mib": 80_000
+    }
+    for readings in (
+        holding((BO, 60_000)),
+        holding((ANA, 20_000), (BO, 30_000)),
+        spike,
+        holding((BO, 30_000)),
+    ):
         feed.add(readings)
         summariser.add(feed.snapshot)
-    text = " ".join(run_lines(changed(summariser.summary(), exit_status=1), 200, *RUN_ARGUMENTS))
+    text = " ".join(run_lines(changed(summariser.summary(), exit_status=1), 200, 0.02, False))
     assert "At the peak  bo's notebook x.ipynb (PID 12) held 30,000 MiB" in text
     assert "ended while the GPU was full" in text
     assert "ana's train.py (PID 11) holds 50,000 MiB" in feed.texts("memory_full")[0]
@@ -94,7 +101,9 @@ def test_the_history_keeps_who_held_each_peak_for_a_day():
         feed.add(holding((ANA, 1000 + step), (BO, 50_000 if step == 99 else 10), unlisted=500))
         history.add(feed.snapshot)
     gpu = feed.snapshot.gpus[0]
-    columns = zip(history.splits(gpu, 86_400, 50), history.series(gpu, "memory_used_mib", 86_400, 50), strict=True)
+    columns = zip(
+        history.splits(gpu, 86_400, 50), history.series(gpu, "memory_used_mib", 86_400, 50), strict=True
+    )
     stacks = [bands(split, ["a"], used) for split, used in columns if used]
     assert max(stacks, key=sum) == [1099, 50_000, 500]
     assert stacks[-1] == [4999, 10, 500]

@@ -61,13 +61,17 @@ def test_ranks_that_were_started_by_hand_meet_at_their_rendezvous():
     assert grouped(first, second, elsewhere, node(TRAIN, uid=7, RANK=1, **RENDEZVOUS)) == "aabc"
     assert grouped(first, repeat) == "ab"
     agents = twice(shell, "torchrun --nnodes 2 train.py")
-    assert grouped(*(node(TRAIN, agents[n], RANK=n, LOCAL_WORLD_SIZE=1, **RENDEZVOUS) for n in (0, 1))) == "aa"
+    assert (
+        grouped(*(node(TRAIN, agents[n], RANK=n, LOCAL_WORLD_SIZE=1, **RENDEZVOUS) for n in (0, 1))) == "aa"
+    )
     assert grouped(first, node(TRAIN, node("bash", RANK=1, **RENDEZVOUS))) == "ab"  # typed in a pod
 
 
 def test_a_slurm_batch_job_is_one_job_but_for_what_a_person_starts_in_it():
     script = node("/bin/bash /var/spool/slurmd/job41/slurm_script", SLURM_JOB_ID=41, ENVIRONMENT="BATCH")
-    step = node(TRAIN, node("slurmstepd: [41.0]", uid=0), SLURM_JOB_ID=41, SLURM_STEP_ID=0, ENVIRONMENT="BATCH")
+    step = node(
+        TRAIN, node("slurmstepd: [41.0]", uid=0), SLURM_JOB_ID=41, SLURM_STEP_ID=0, ENVIRONMENT="BATCH"
+    )
     assert grouped(*twice(script), step, node(TRAIN, SLURM_JOB_ID=42)) == "aaab"
     jupyter = node("python /bin/jupyter-lab", script)
     kernel, other = twice(jupyter, KERNEL)
@@ -108,9 +112,13 @@ def test_the_cpu_of_children_and_a_stop_are_seen(machine, source, cleanup):
     rig = machine("h100")
     rig.process(0, parent.pid, 100)
     local = source(rig)
-    process = local.process(parent.pid, until=lambda one: (one.tree_cpu_percent or 0) > (one.cpu_percent or 0))
+    process = local.process(
+        parent.pid, until=lambda one: (one.tree_cpu_percent or 0) > (one.cpu_percent or 0)
+    )
     assert (process.status, process.loaders) == ("sleeping", 0)
     child.suspend()
-    assert [member.process.pid for member in job_members(child.pid, [parent.pid])] == sorted([parent.pid, child.pid])
+    assert [member.process.pid for member in job_members(child.pid, [parent.pid])] == sorted(
+        [parent.pid, child.pid]
+    )
     rig.process(0, child.pid, 100)
     assert local.process(child.pid, until=lambda one: one.status == "stopped").job_key == process.job_key

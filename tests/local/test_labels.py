@@ -17,22 +17,34 @@ CACHED = "/hf/hub/models--Qwen--Qwen3-8B/snapshots/9c925d64"
 @pytest.mark.parametrize(
     ("commands", "expected"),
     [
-        ([f"{PYTHON} /opt/env/bin/vllm serve meta/Llama-70B --port 8000", "VLLM::EngineCore"], "vllm Llama-70B :8000"),
+        (
+            [f"{PYTHON} /opt/env/bin/vllm serve meta/Llama-70B --port 8000", "VLLM::EngineCore"],
+            "vllm Llama-70B :8000",
+        ),
         (["vllm serve --port=81 --model /m/phi/", "VLLM::EngineCore", "VLLM::Worker_TP1"], "vllm phi :81"),
         ([f"{PYTHON} -m vllm.entrypoints.openai.api_server --model {CACHED}", SPAWNED], "vllm Qwen3-8B"),
         (["vllm serve --config serve.yaml", "VLLM::EngineCore"], "vllm"),
         (["VLLM::APIServer_0", "VLLM::EngineCore"], "vllm EngineCore"),
-        (["python -m sglang.launch_server --model-path a/b --port 3", "sglang::scheduler_TP0"], "sglang b :3"),
+        (
+            ["python -m sglang.launch_server --model-path a/b --port 3", "sglang::scheduler_TP0"],
+            "sglang b :3",
+        ),
         (["./llama-server -m /m/tiny.gguf --port 8080 --api-key sk-1"], "llama.cpp tiny.gguf :8080"),
         (["llama-server -hf ggml-org/gemma --alias chat"], "llama.cpp chat"),
         (["vllm serve 'https://me:hunter2@host/phi?token=abc'"], "vllm phi"),
         (["raylet", "ray::Trainer.fit"], "ray Trainer.fit"),
         (["raylet", "ray::serve --api-key=sk-1"], "ray serve --api-key=***"),
-        ([f"{PYTHON} /bin/torchrun --nproc-per-node 2 t.py", f"{PYTHON} -u src/t.py --lr 3"], "torchrun t.py"),
+        (
+            [f"{PYTHON} /bin/torchrun --nproc-per-node 2 t.py", f"{PYTHON} -u src/t.py --lr 3"],
+            "torchrun t.py",
+        ),
         (["python -m torch.distributed.run -m pkg.train", "python -u -m pkg.train"], "torchrun pkg.train"),
         (["torchrun t.py", "trainer::0"], "torchrun t.py"),
         (["python /bin/accelerate launch t.py", "python -X dev t.py"], "accelerate t.py"),
-        (["python /bin/deepspeed t.py", "python -m deepspeed.launcher.launch t.py", "python t.py"], "deepspeed t.py"),
+        (
+            ["python /bin/deepspeed t.py", "python -m deepspeed.launcher.launch t.py", "python t.py"],
+            "deepspeed t.py",
+        ),
         (["python train.py", SPAWNED], "train.py"),
         ([f"{PYTHON} -Xfrozen_modules=off -m ipykernel_launcher --f=/run/kernel-v3.json"], "notebook"),
         (["python train.py --like vllm serve x"], None),
@@ -42,7 +54,7 @@ CACHED = "/hf/hub/models--Qwen--Qwen3-8B/snapshots/9c925d64"
         (["python"], None),
         ([""], None),
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("hidden", [False, True])
 def test_the_command_lines_give_the_label(commands, expected, hidden):
     assert label(chain(*commands, hidden=hidden)) == expected
@@ -72,7 +84,10 @@ def test_ollamas_model_is_found_by_its_digest_and_no_link_is_followed(tmp_path):
     assert label(runner) == "ollama llama3:8b :11500"
     manifest("bo/mine/v2", "sha256:ab")
     assert label(runner) == "ollama bo/mine:v2 or llama3:8b :11500"
-    assert label(node("llama-server --model /gone/blobs/sha256-ab --port 40123", node("ollama serve"))) == "ollama"
+    assert (
+        label(node("llama-server --model /gone/blobs/sha256-ab --port 40123", node("ollama serve")))
+        == "ollama"
+    )
 
 
 def test_a_rank_is_given_only_where_it_is_certain():

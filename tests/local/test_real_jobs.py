@@ -66,7 +66,9 @@ def test_three_ranks_and_their_loaders_are_one_job(machine, cleanup, tmp_path):
     rig.process(0, pids[2], 520)
 
     rows = [row for row in ps(rig) if row["memory_mib"] == 30_000]
-    assert [(row["gpu_index"], row["pid"], row["rank"]) for row in rows] == [(n, pids[n], n) for n in range(3)]
+    assert [(row["gpu_index"], row["pid"], row["rank"]) for row in rows] == [
+        (n, pids[n], n) for n in range(3)
+    ]
     shared = {(row["label"], row["parent_pid"], row["loaders"], row["job_key"]) for row in rows}
     assert shared == {("torchrun train.py", launcher.pid, 2, rows[0]["job_key"])}
     eventually(lambda: any((row["tree_cpu_percent"] or 0) > row["cpu_percent"] for row in ps(rig)))
@@ -87,11 +89,15 @@ def test_each_notebook_is_named_and_is_a_job_of_its_own_even_under_slurm(machine
     env = {"PATH": os.defpath, "HOME": str(tmp_path), "JUPYTER_TOKEN": "t0ken", "SLURM_JOB_ID": "41"}
     command = [real_jobs.program("jupyter-server"), "--ip=127.0.0.1", "--port=0", "--allow-root"]
     server = real_jobs.start(cleanup, command, env=env, cwd=tmp_path, stderr=subprocess.DEVNULL)
-    (socket,) = eventually(lambda: [c for c in psutil.Process(server.pid).net_connections() if c.status == "LISTEN"])
+    (socket,) = eventually(
+        lambda: [c for c in psutil.Process(server.pid).net_connections() if c.status == "LISTEN"]
+    )
 
-    def post(path, **body):
-        url = f"http://127.0.0.1:{socket.laddr.port}/api/{path}?token=t0ken"
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, json.dumps(body).encode()).close()
+    def post(route, **body):
+        url = f"http://127.0.0.1:{socket.laddr.port}/api/{route}?token=t0ken"
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            url, json.dumps(body).encode()
+        ).close()
 
     post("sessions", path="attn_maps.ipynb", name="attn_maps.ipynb", type="notebook", kernel={})
     post("kernels")
@@ -99,14 +105,22 @@ def test_each_notebook_is_named_and_is_a_job_of_its_own_even_under_slurm(machine
     for kernel in psutil.Process(server.pid).children():
         rig.process(0, kernel.pid, 40_000)
     rows = ps(rig)
-    assert sorted(row["label"] for row in rows) == ["notebook attn_maps.ipynb", f"notebook in {tmp_path.name}/"]
+    assert sorted(row["label"] for row in rows) == [
+        "notebook attn_maps.ipynb",
+        f"notebook in {tmp_path.name}/",
+    ]
     assert [row["job"] for row in rows] == ["slurm:41"] * 2
     assert rows[0]["job_key"] != rows[1]["job_key"]
 
 
 def test_a_renamed_worker_keeps_its_server_its_pod_and_its_variables(machine, source, cleanup, tmp_path):
     (script := tmp_path / "vllm").write_text(RENAMES)
-    env = {"KUBERNETES_SERVICE_HOST": "x", "HOSTNAME": "llm-0", "POD_NAMESPACE": "nlp", "CUDA_VISIBLE_DEVICES": "3"}
+    env = {
+        "KUBERNETES_SERVICE_HOST": "x",
+        "HOSTNAME": "llm-0",
+        "POD_NAMESPACE": "nlp",
+        "CUDA_VISIBLE_DEVICES": "3",
+    }
     command = [real_jobs.program("python"), script, "serve", "meta/Llama-3.1-70B", "--port", "8000"]
     server = real_jobs.start(cleanup, command, env=env, stdout=subprocess.PIPE)
     with server.stdout:

@@ -70,5 +70,6 @@ def _cell(levels: Sequence[int], marks: Sequence[OwnerMark], floor: int, lettere
 
 def _joined(cells: Sequence[Run]) -> Line:
     return [
-        ("".join([text for text, _ in run]), pen) for pen, run in itertools.groupby(cells, lambda cell: cell[1])
+        ("".join([text for text, _ in run]), pen)
+        for pen, run in itertools.groupby(cells, lambda cell: cell[1])
     ]
