@@ -54,8 +54,8 @@ class History:
             quantity, _edges(int(self._latest.monotonic_s // step), step, columns, tier.bucket_s)
         )
 
-    def splits(self, gpu: Gpu, span_s: float, columns: int) -> list[MemorySplit]:
-        """Who held the memory, in the columns of `series`."""
+    def splits(self, gpu: Gpu, span_s: float, columns: int) -> Sequence[MemorySplit | None]:
+        """Who held the memory, in the columns of `series`. None where that has yet to be read."""
         track = self._gpus.get(gpu_key(gpu))
         if track is None or self._latest is None or columns < 1:
             return [MemorySplit()] * columns

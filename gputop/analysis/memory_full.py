@@ -125,9 +125,7 @@ class _MemoryWatch:
         split = memory_split(look.processes, _EVERYONE)
         alone = bool(split.owners) and is_full(split.mib[0] + _SLACK * total_mib, total_mib)
         leap_mib = limits.FULL_LEAP_SHARE * total_mib
-        # One leap since the sample before says more than all that happened in the last minute.
-        earlier = self._before if _grower(split, self._before)[0] > leap_mib else self._older
-        grown_mib, grower = _grower(split, earlier)
+        grower, grown_mib, since = self._growth(split, leap_mib)
         is_starting = alone and grown_mib > leap_mib and split.owners[0].title.startswith(_PREALLOCATE)
         if self._full is None or is_starting:
             self._server = split.owners[0].key if alone else None
@@ -136,16 +134,28 @@ class _MemoryWatch:
         text = f"{self._subject} is {min(used_mib / total_mib, 1):.0%} full: "
         text += _holders(split, used_mib - split.listed_mib, leap_mib)
         if grower:
-            span = format_time(max(round(look.at - earlier.at), 1))
+            span = format_time(max(round(look.at - since), 1))
             text += f". {grower} grew by {format_reading(grown_mib, 'MiB')} in {span}"
         return [Filled(text, grower)]
 
+    def _growth(self, split: MemorySplit, leap_mib: float) -> tuple[Owner | None, float, float]:
+        """Who grew, by how many MiB, and since when.
 
-def _grower(split: MemorySplit, earlier: _Look) -> tuple[float, Owner | None]:
-    """The most MiB that an owner has gained since then, and who."""
-    then = memory_split(earlier.processes, _EVERYONE).by_key()
-    gains = [(mib - then.get(one.key, 0), one) for one, mib in zip(split.owners, split.mib, strict=True)]
-    return max((gain for gain in gains if gain[0] > 0), key=lambda gain: gain[0], default=(0, None))
+        A leap since the sample before says more about who filled it than all of the last minute does.
+        """
+        lately, earlier = _gains(split, self._before), _gains(split, self._older)
+        gains = lately if max(lately.values(), default=0) > leap_mib else earlier
+        grower = max(gains, key=gains.__getitem__, default=None)
+        if grower is None or gains[grower] <= 0:
+            return None, 0, 0
+        if gains is lately and earlier[grower] < lately[grower] + leap_mib:
+            return grower, lately[grower], self._before.at
+        return grower, earlier[grower], self._older.at
+
+
+def _gains(split: MemorySplit, since: _Look) -> dict[Owner, float]:
+    then = memory_split(since.processes, _EVERYONE).by_key()
+    return {owner: mib - then.get(owner.key, 0) for owner, mib in zip(split.owners, split.mib, strict=True)}
 
 
 def _holders(split: MemorySplit, unexplained_mib: float, least_mib: float) -> str:

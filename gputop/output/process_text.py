@@ -7,7 +7,7 @@ from gputop.analysis.diagnosis import diagnose
 from gputop.analysis.jobs import Job, Placement, idle_s, stray_contexts, without_python
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading, format_time
-from gputop.model import Process, Snapshot
+from gputop.model import GROUP, Process, Snapshot
 
 _HALTED = {"stopped": "stopped", "disk_sleep": "blocked on disk", "zombie": "zombie", "ended": "ended"}
 
@@ -20,6 +20,8 @@ def number_ranges(numbers: Sequence[int]) -> str:
 
 def unnamed(process: Process) -> str:
     """What stands for a command that is not known."""
+    if process.kind == GROUP:
+        return f"(all of {process.job or 'this user'})"
     return "(other PID namespace?)" if process.foreign else "(command unknown)"
 
 

@@ -88,6 +88,8 @@ class Inks(dict[str, Style]):
         for word in pen.split():
             if word in _ATTRIBUTES:
                 style += Style.parse(word)
+            elif word.startswith("on-"):
+                style += Style.from_color(bgcolor=Color.parse(self._variables[f"pen-{word[3:]}"]).rich_color)
             elif not word.endswith("%"):
                 colour = Color.parse(self._variables[f"pen-{word}"])
             elif colour and colour.ansi is None:

@@ -36,6 +36,7 @@ def top_row(job: Job, folded: Container[str]) -> TreeRow:
         sm_percent=job.sm_percent,
         start_time=min(filter(None, (member[0].process.start_time for member in job.members)), default=None),
         rank=None,
+        memory_peak_mib=None,  # its processes had theirs at different times
     )
     row = TreeRow(placements[0].gpu, process, job, placements, "▸ " if job.key in folded else "▾ ")
     row.is_job = True

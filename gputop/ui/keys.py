@@ -111,7 +111,8 @@ TAG = _key("tag", "space", "tag", "Tag the selected process, for a signal", chan
 SIGNAL = _key(
     "signal", "K,f9", "signal", "Signal the tagged or selected processes", "signal", 3, changes=True
 )
-FIND = _key("find", "/", "find", "Find by user, PID, command, job, container or pod", "find", 2)
+JOBS = _key("jobs", "t,f5", "toggle_tree", "Jobs as a tree, or the flat list. Enter folds a job", "jobs", 3)
+FIND = _key("find", "/", "find", "Find by user, PID, label, command, job, container or pod", "find", 2)
 LISTING = (
     _key("next_sort", "s", "next_sort", "Sort by the next column"),
     _key("reverse_sort", "S", "reverse_sort", "Reverse the order"),

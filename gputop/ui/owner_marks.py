@@ -57,7 +57,7 @@ class OwnerMarks:
             keys = [owner.key for owner in banded_owners(gpu, self._splits[gpu_key(gpu)])]
             for key in keys:
                 neighbours.setdefault(key, set()).update(keys)
-        before, marks = self._marks, {}
+        before, marks = self._marks, dict[str, OwnerMark]()
         uses: Counter[OwnerMark] = Counter()
         for key in sorted(neighbours, key=lambda key: key not in before):  # those that have a mark go first
             taken = {marks.get(other) for other in neighbours[key]}

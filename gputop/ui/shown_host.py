@@ -12,6 +12,7 @@ from gputop.formatting.units import format_time
 from gputop.model import Gpu, Snapshot, gpu_key
 from gputop.sources import HostSource
 from gputop.ui.node import Node
+from gputop.ui.owner_marks import OwnerMarks
 from gputop.ui.process_list import ProcessList
 from gputop.ui.widgets.process_columns import SORTABLE
 from gputop.ui.widgets.traces import Window
@@ -42,6 +43,7 @@ class ShownHost:
         self.only_selected_gpu = False
         self.paused: Node | None = None
         self._config_file = config_file
+        self._marks = OwnerMarks()
         self._gpu_key: str | None = None
         self._digits = ("", 0.0)
         self._listed_from: tuple[object, ...] = ()
@@ -73,6 +75,11 @@ class ShownHost:
         return Window(self.node.history, self.span_s)
 
     @property
+    def marks(self) -> OwnerMarks:
+        self._marks.update(self.snapshot.gpus)
+        return self._marks
+
+    @property
     def descending(self) -> bool:
         return SORTABLE[self.config.sort].largest_first != self.config.sort_reversed
 
@@ -90,7 +97,8 @@ class ShownHost:
         only_gpu = self.gpu if self.only_selected_gpu else None
         sort_key = SORTABLE[self.config.sort].sort_key
         assert sort_key
-        wanted = (gpus, only_gpu, processes.query, processes.only_user, sort_key, self.descending)
+        filters = (only_gpu, processes.query, processes.only_user)
+        wanted = (gpus, filters, processes.tree, processes.folded, sort_key, self.descending)
         if wanted != self._listed_from or gpus is not self._listed_from[0]:
             self._listed_from = wanted
             processes.update(gpus, only_gpu, sort_key, self.descending)

@@ -1,10 +1,12 @@
 """The question before a signal. Its list is fixed when it opens, so moving rows cannot change it."""
 
+import signal
 from collections.abc import Sequence
 
 from textual.app import ComposeResult
 from textual.widgets import Checkbox
 
+from gputop.analysis.jobs import title
 from gputop.errors import GputopError
 from gputop.formatting.text import count
 from gputop.model import Gpu, Process
@@ -17,12 +19,20 @@ from gputop.ui.screens.page import Scroller
 from gputop.ui.widgets.tick_box import TickBox
 
 _OTHER_ROWS = 10  # of the box, besides the list
-_SIGNALS = (("TERM", 15, "asks it to end"), ("INT", 2, "as Ctrl-C does"), ("KILL", 9, "ends it at once"))
-
-
-def _job(process: Process) -> str | None:
-    """Only Slurm or a container proves it: two unrelated servers can have one command line."""
-    return process.job
+_MEANINGS = {
+    "TERM": "asks it to end",
+    "INT": "as Ctrl-C does",
+    "KILL": "ends it at once",
+    "USR1": "ends it, unless handled",
+    "USR2": "ends it, unless handled",
+    "STOP": "pauses; it keeps its memory",
+    "CONT": "continues after STOP",
+}
+_SIGNALS = [
+    (name, number, meaning)
+    for name, meaning in _MEANINGS.items()
+    if (number := getattr(signal, f"SIG{name}", None))  # the demo also runs where some are missing
+]
 
 
 class SignalQuestion(Question):
@@ -34,10 +44,11 @@ class SignalQuestion(Question):
     ) -> None:
         super().__init__()
         self._source, self._user, self._chosen = source, user, list(chosen)
-        jobs, pids = {job for job in map(_job, chosen) if job}, {process.pid for process in chosen}
-        mates = {p.pid: p for gpu in gpus for p in gpu.processes if _job(p) in jobs and p.pid not in pids}
+        jobs, pids = {p.job_key: title(p) for p in chosen if p.job_key}, {process.pid for process in chosen}
+        mates = {p.pid: p for gpu in gpus for p in gpu.processes if p.job_key in jobs and p.pid not in pids}
         self._mates = list(mates.values())
-        more = f"{count(len(mates), 'more GPU process')} of {clip(', '.join(sorted(jobs)), 80)}"
+        names = sorted({jobs[mate.job_key or ""] for mate in self._mates})
+        more = f"{count(len(mates), 'more GPU process')} of {clip(', '.join(names), 80)}"
         self._whole_job = TickBox(f"The whole job: {more}")
         self._whole_job.can_focus, self._whole_job.display = False, bool(mates)
         self._signal = 0

@@ -9,6 +9,7 @@ from gputop import states
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, clip
 from gputop.ui.locking import lock_sentence
+from gputop.ui.process_list import processes_of
 from gputop.ui.screens.host_page import HostPage
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets.columns import Column
@@ -29,7 +30,7 @@ class Dashboard(HostPage):
     BINDINGS = keys.bindings(
         *keys.CHOOSE_GPU,
         *(keys.DETAILS, keys.GPU_DETAILS, keys.EVENTS, *keys.LOCKS, keys.TAG, keys.SIGNAL, keys.FIND),
-        *(*keys.LISTING, keys.VIEW, *keys.SPAN, keys.PAUSE, keys.CLEAR, keys.SETTINGS),
+        *(keys.JOBS, *keys.LISTING, keys.VIEW, *keys.SPAN, keys.PAUSE, keys.CLEAR, keys.SETTINGS),
     )
     DEFAULT_CSS = """
     Dashboard.-narrow .if-wide { display: none; }
@@ -64,7 +65,9 @@ class Dashboard(HostPage):
         """The GPUs come first, then the processes, and the charts get what is left, up to a share."""
         height, host = self.app.size.height, self.host
         rows = height - _OTHER_ROWS - self.app.bar_rows - 2 * _TABLE_FRAME
-        wanted = (host.processes.total // 4 + 1) * 4  # in steps, so that the charts do not jump
+        wanted = (
+            max(host.processes.total, len(host.processes.entries)) // 4 + 1
+        ) * 4  # in steps, so that the charts do not jump
         least = min(wanted, _LEAST_PROCESS_ROWS)
         cramped = self._gpus.rows_wanted() + least > rows
         rows += 2 * cramped
@@ -131,6 +134,10 @@ class Dashboard(HostPage):
         processes.only_user = self.host.user if processes.only_user is None else None
         self.redraw()
 
+    def action_toggle_tree(self) -> None:
+        self.host.processes.tree ^= True
+        self.redraw()
+
     def action_toggle_gpu_filter(self) -> None:
         self.host.only_selected_gpu ^= True
         self.redraw()
@@ -176,7 +183,9 @@ class Dashboard(HostPage):
     def action_show_process(self) -> None:
         from gputop.ui.screens.process_details import ProcessPage
 
-        if chosen := self.host.processes.selected:
+        if self.host.processes.toggle_fold():
+            self.redraw()
+        elif chosen := self.host.processes.selected:
             self.app.push_screen(ProcessPage(self.host, chosen))
         else:
             self.app.say("Select a process first, with the up and down keys. g shows the GPU's details.")
@@ -204,5 +213,5 @@ class Dashboard(HostPage):
 
     def action_signal(self) -> None:
         processes = self.host.processes
-        selected = [processes.selected.process] if processes.selected else []
+        selected = processes_of(processes.selected) if processes.selected else []
         self.ask_to_signal(list(processes.tagged.values()) or selected)

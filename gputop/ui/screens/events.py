@@ -14,7 +14,7 @@ from gputop.ui.screens.host_page import HostPage
 from gputop.ui.screens.page import Scroller
 from gputop.ui.widgets.panel import TextPanel
 
-_PENS = {"xid": theme.ALARM, "lock": theme.LOCKED, "process_end": "yellow"}
+_PENS = {"xid": theme.ALARM, "memory_full": theme.WARNING, "lock": theme.LOCKED, "process_end": "yellow"}
 
 
 class EventsPage(HostPage):

@@ -16,6 +16,7 @@ from gputop.ui.screens.page import Scroller
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets import traces
 from gputop.ui.widgets.line_charts import odd_inside, time_chart
+from gputop.ui.widgets.owner_list import owner_lines
 from gputop.ui.widgets.panel import Panel, TextPanel
 
 _FIGURE_WIDTH = _NAME_WIDTH = 34
@@ -73,6 +74,7 @@ class GpuPage(HostPage):
         self._about = TextPanel(self._about_lines, "GPU", classes="padded")
         with Scroller():
             yield self._about
+            yield TextPanel(self._owner_lines, "Memory by owner", classes="padded")
             with Vertical(id="history", classes="boxed") as history:
                 history.border_title = "History"
                 for number, row in enumerate(_CHART_ROWS):
@@ -95,6 +97,10 @@ class GpuPage(HostPage):
 
     def _about_lines(self, width: int) -> list[Line]:
         return self._facts(self.host.gpu, width) if self.host.gpu else []
+
+    def _owner_lines(self, width: int) -> list[Line]:
+        gpu, lettered = self.host.gpu, theme.uses_letters(self.app)
+        return owner_lines(gpu, self.host.marks, self.host.snapshot, width, lettered) if gpu else []
 
     def _figure_lines(self, width: int) -> list[Line]:
         gpu = self.host.gpu
@@ -121,7 +127,6 @@ class GpuPage(HostPage):
             ("Remap pending", _yes_no(gpu.remap_pending)),
             ("Remap failed", _yes_no(gpu.remap_failed)),
             ("Energy since start", format_reading(energy_j and energy_j / 3600, "Wh", 1)),
-            ("Unlisted memory", format_reading(_unlisted_mib(gpu), "MiB")),
         ]
         known = [
             [(f"{label:<19}", theme.FAINT), (value, theme.PLAIN)]
@@ -160,16 +165,3 @@ def _throttling(gpu: Gpu) -> str:
 
 def _yes_no(flag: bool | None) -> str:
     return UNKNOWN if flag is None else "yes" if flag else "no"
-
-
-def _unlisted_mib(gpu: Gpu) -> float | None:
-    """Memory in use that no listed process accounts for."""
-    held = [process.memory_mib for process in gpu.processes if process.memory_mib is not None]
-    if (
-        gpu.memory_used_mib is None
-        or gpu.memory_shared
-        or not gpu.processes_listed
-        or len(held) < len(gpu.processes)
-    ):
-        return None
-    return max(0, gpu.memory_used_mib - sum(held))

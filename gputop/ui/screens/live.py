@@ -19,6 +19,7 @@ from gputop.ui.shown_host import ShownHost
 if TYPE_CHECKING:
     from gputop.control.client.interface import Control
 
+_URGENT = {"xid": theme.ALARM, "memory_full": theme.WARNING}  # events that are shown as they happen
 _READ_ONLY = "This dashboard was started with --read-only."
 
 
@@ -67,6 +68,6 @@ class LiveDashboard(Dashboard):
         self._locking.presets.add(snapshot)
         self.app.notifier.watch(snapshot, self.host.user)
         for event in snapshot.events:
-            if event.kind == "xid":
-                self.app.say(f"GPU {event.gpu_index}: {event.text}", theme.ALARM)
+            if event.kind in _URGENT:
+                self.app.say(f"GPU {event.gpu_index}: {event.text}", _URGENT[event.kind])
         self.app.redraw()

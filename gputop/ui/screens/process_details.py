@@ -6,14 +6,16 @@ import time
 from textual.app import ComposeResult
 
 from gputop.analysis.choice import room_mib
+from gputop.analysis.jobs import Job, Placement, job_key, jobs
 from gputop.errors import GputopError
 from gputop.formatting.text import count
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_time
 from gputop.model import Process, Snapshot
+from gputop.output import process_text as words
 from gputop.sources import ProcessDetails
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, entry
-from gputop.ui.process_list import Entry, entries_of, fitted_name, name_of, place_of
+from gputop.ui.process_list import entries_of, fitted_name, is_same, name_of, place_of
 from gputop.ui.screens.host_page import HostPage
 from gputop.ui.screens.page import Scroller
 from gputop.ui.shown_host import ShownHost
@@ -31,12 +33,12 @@ class ProcessChart(Panel):
 
     DEFAULT_CSS = "ProcessChart { height: 1fr; min-height: 10; max-height: 26; border: round $pen-frame; }"
 
-    def __init__(self, host: ShownHost, chosen: Entry) -> None:
+    def __init__(self, host: ShownHost, chosen: Placement) -> None:
         super().__init__()
         self._host, self._entry = host, chosen
         self._changes: list[tuple[float, float]] = []
 
-    def follow(self, found: Entry) -> None:
+    def follow(self, found: Placement) -> None:
         """Once the process has gone this is no longer called, and its last chart stays."""
         self._entry, self._changes = found, self._host.node.history.process_memory(*found)
 
@@ -60,10 +62,11 @@ class ProcessChart(Panel):
 class ProcessPage(HostPage):
     BINDINGS = keys.bindings(keys.SIGNAL, keys.BACK, keys.closing(keys.DETAILS))
 
-    def __init__(self, host: ShownHost, chosen: Entry) -> None:
+    def __init__(self, host: ShownHost, chosen: Placement) -> None:
         super().__init__(host)
         self._entry, self._everywhere = chosen, [chosen]
         self._listed = True
+        self._job: Job | None = None
         self._details = ProcessDetails()
         self._problem: str | None = _FOREIGN if chosen.process.foreign else None
         self._next_look = 0.0
@@ -85,8 +88,10 @@ class ProcessPage(HostPage):
             self._listed = bool(everywhere)
             self.refresh_bindings()
         self._everywhere = everywhere or [self._entry]
-        self._entry = next(filter(self._entry.is_same, everywhere), self._everywhere[0])
+        self._entry = next((one for one in everywhere if is_same(one, self._entry)), self._everywhere[0])
         if self._listed:
+            key = job_key(self._entry.process)
+            self._job = next(job for job in jobs(self.host.snapshot.gpus) if job.key == key)
             self._look()
             self._chart.follow(self._entry)
         process = self._entry.process
@@ -106,10 +111,14 @@ class ProcessPage(HostPage):
         ours = self._entry.process
         return process.pid == ours.pid and ours.start_time in (None, process.start_time)
 
-    def _memory(self, found: Entry, host: Snapshot, width: int) -> list[Line]:
+    def _memory(self, found: Placement, host: Snapshot, width: int) -> list[Line]:
         process = found.process
         held, peak = format_reading(process.memory_mib, "MiB"), format_reading(process.memory_peak_mib, "MiB")
         text = f"{held}, peak {peak}, SM {format_reading(process.sm_percent, '%')}"
+        if idle := words.idle_time([process], host.time):
+            text += f", idle {idle}"
+        if (job := self._job) and (stray := words.strays(job).get((found.gpu.index, process.pid))):
+            text += f", {stray}"
         lines = entry(f"GPU {place_of(found)}", text, width, theme.STRONG)
         if self._listed and (rate := process.memory_growth_mib_s):
             lines += entry("", _growth(found, host, rate), width, theme.WARNING)
@@ -117,12 +126,14 @@ class ProcessPage(HostPage):
 
     def _facts(self) -> list[tuple[str, str | None]]:
         process, details = self._entry.process, self._details
+        job = ", ".join(filter(None, (process.job, process.container, *_in_its_job(process, self._job))))
+        usage = _usage(process.cpu_percent, process.ram_mib)
         facts = [
             ("Command", details.command or process.command),
             ("User", process.user),
-            *[("Job", ", ".join(filter(None, (process.job, process.container))))] * bool(process.job),
+            *[("Job", job)] * bool(job),
             ("Started", _started(process, self.host.node.snapshot)),
-            ("CPU and RAM", _usage(process.cpu_percent, process.ram_mib)),
+            ("CPU and RAM", ", ".join(filter(None, (usage, words.halted(process))))),
         ]
         if self._problem:
             facts.append(("Note", self._problem))
@@ -154,6 +165,19 @@ class ProcessPage(HostPage):
             self._details, self._problem = result, None
 
 
+def _in_its_job(process: Process, job: Job | None) -> list[str | None]:
+    mates = None
+    if job and job.members[1:]:
+        mates = f"one of {len(job.members)} processes on GPU {words.number_ranges(job.gpu_indices)}"
+    namespace = process.namespace and f"namespace {process.namespace}"
+    return [
+        namespace,
+        None if process.rank is None else f"rank {process.rank}",
+        mates,
+        words.loaders(process),
+    ]
+
+
 def _started(process: Process, host: Snapshot) -> str | None:
     if process.start_time is None:
         return None
@@ -166,7 +190,7 @@ def _usage(cpu_percent: float | None, ram_mib: float | None) -> str:
     return f"{cpu}, {format_reading(ram_mib, 'MiB')}"
 
 
-def _growth(found: Entry, host: Snapshot, mib_s: float) -> str:
+def _growth(found: Placement, host: Snapshot, mib_s: float) -> str:
     gpu, process = found
     seconds, period = next((period for period in _PERIODS if mib_s * period[0] >= 10), _PERIODS[-1])
     text = f"↗ growing by {mib_s * seconds:,.0f} MiB {period}"

@@ -3,19 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gputop.analysis.choice import room_mib
 from gputop.formatting.units import format_time
 from gputop.model import Gpu
 from gputop.ui import theme
 from gputop.ui.lines import Line, Run, crop, line_width
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets import traces
-from gputop.ui.widgets.graphs import Curve, area, curves
+from gputop.ui.widgets.graphs import Curve, curves
 from gputop.ui.widgets.panel import Panel
 from gputop.ui.widgets.traces import Trace
 
 SCALE_WIDTH = 4
-_LEGEND_WIDTH = 17
 _LEAST_WIDTH_FOR_SIDE_LEGEND = 48
 _MARKS = "*+o"
 
@@ -48,7 +46,7 @@ def with_axes(plot: Plot, span_s: float, width: int) -> list[Line]:
 
 def curve_marks(app: Any) -> Sequence[str | None]:
     """What each curve of a chart is drawn with. None is braille."""
-    return _MARKS if app.no_color or app.ascii_only else [None] * len(_MARKS)
+    return _MARKS if theme.uses_letters(app) else [None] * len(_MARKS)
 
 
 class Chart(Panel):
@@ -70,6 +68,9 @@ class Chart(Panel):
     def plot(self, gpu: Gpu, width: int, height: int) -> Plot:
         raise NotImplementedError
 
+    def legend_width(self, width: int) -> int:
+        return 17
+
     def inputs(self) -> object:
         return self.host.picture()
 
@@ -78,14 +79,15 @@ class Chart(Panel):
             return []
         legend = self.legend(gpu)
         beside = width >= _LEAST_WIDTH_FOR_SIDE_LEGEND
-        width -= _LEGEND_WIDTH + 3 if beside else 1
+        legend_width = self.legend_width(width)
+        width -= legend_width + 3 if beside else 1
         plot = self.plot(gpu, max(width - SCALE_WIDTH, 1), max(height - 1 - (not beside), 1))
         self.set_titles([self.heading(gpu)], note=[(plot.unit, theme.FAINT)] if plot.unit else None)
         lines = with_axes(plot, self.host.span_s, width)
         if not beside:
             return [_legend_row(legend, width), *lines]
         for y, (label, reading) in enumerate(legend[: len(lines)]):
-            label = crop(label, 0, _LEGEND_WIDTH - len(reading))
+            label = crop(label, 0, legend_width - len(reading))
             lines[y] = [*crop(lines[y], 0, width + 2), *label, (reading, theme.STRONG)]
         return lines
 
@@ -97,32 +99,6 @@ def _legend_row(legend: list[tuple[Line, str]], width: int) -> Line:
         if reading and line_width(row + item) <= width + 1:
             row += item
     return row
-
-
-class MemoryChart(Chart):
-    """Memory in use, against all that there is."""
-
-    def heading(self, gpu: Gpu) -> Run:
-        return f"Memory, GPU {gpu.index}", f"bold {theme.MEMORY}"
-
-    def legend(self, gpu: Gpu) -> list[tuple[Line, str]]:
-        memory = traces.MEMORY
-        known = [value for value in self.host.window.read(gpu, memory, 8)[0] if value is not None]
-        rows = {
-            "free": room_mib(gpu, self.host.snapshot),
-            "peak": max(known, default=None),
-            "total": gpu.memory_total_mib,
-        }
-        return [
-            ([("⣿ ", memory.pen), ("used", theme.PLAIN)], memory.reading(gpu, gpu.memory_used_mib)),
-            *(([(f"  {name}", theme.FAINT)], memory.reading(gpu, mib)) for name, mib in rows.items()),
-        ]
-
-    def plot(self, gpu: Gpu, width: int, height: int) -> Plot:
-        values, top = self.host.window.read(gpu, traces.MEMORY, width)
-        rows = area(values, top, height)
-        shaded = [[(row, theme.shaded(theme.MEMORY, 1 - y / height))] for y, row in enumerate(rows)]
-        return Plot(shaded, top and top / 1024, "GiB" + ", shared" * gpu.memory_shared)
 
 
 class CurveChart(Chart):

@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.choice import room_mib
+from gputop.analysis.memory_full import is_full
+from gputop.analysis.owners import bands
 from gputop.formatting.text import model_name
 from gputop.model import Gpu, Snapshot, is_baseline, quantities
 from gputop.output.status import state_age
 from gputop.ui import theme
 from gputop.ui.lines import Line, Run
+from gputop.ui.owner_marks import OwnerMarks
 from gputop.ui.widgets import traces
 from gputop.ui.widgets.columns import BLANK, MISSING, Column, figure
-from gputop.ui.widgets.graphs import bar
+from gputop.ui.widgets.stacks import stacked_bar
 
-_NEARLY_FULL = 0.95
 _STATES_WITHOUT_AGE = (*states.WORKING, states.FREE, states.UNKNOWN)  # the line below the table gives theirs
 _LOCK_WORDS = {"held": "lock", "kept": "kept", "left_behind": "left"}
 _THROTTLE_WORDS = {
@@ -31,6 +33,8 @@ class GpuRow(NamedTuple):
     host: Snapshot
     window: traces.Window
     selected: bool
+    marks: OwnerMarks
+    lettered: bool
 
 
 def _number(row: GpuRow, width: int) -> Run:
@@ -61,7 +65,8 @@ def _memory_bar(row: GpuRow, width: int) -> Run | Line:
         return "shared", theme.MEMORY
     if used is None or not total:
         return BLANK
-    return bar(used / total, width, "red" if used > _NEARLY_FULL * total else theme.MEMORY)
+    held = row.marks.of_gpu(row.gpu)
+    return stacked_bar(bands(held.split, held.keys, used), held.marks, total, width, row.lettered)
 
 
 def _gib(mib: float) -> str:
@@ -71,7 +76,7 @@ def _gib(mib: float) -> str:
 def _memory(row: GpuRow, _: int) -> Line:
     used, total = row.gpu.memory_used_mib, row.gpu.memory_total_mib
     return [
-        MISSING if used is None else (_gib(used), theme.STRONG),
+        MISSING if used is None else (_gib(used), theme.ALARM if is_full(used, total) else theme.STRONG),
         BLANK if total is None else (f"/{_gib(total)}", theme.FAINT),
     ]
 
@@ -151,7 +156,8 @@ GPU_COLUMNS: list[Column[GpuRow]] = [
     _reading("dram", "DRAM", "dram_activity", 4, 17),
     Column("activity", "activity", 8, 8, _activity, "SM activity over time, or else utilisation",
            left=True, gap=2, most=24, needs=_has("utilization")),
-    Column("memory_bar", "MEMORY", 7, 7, _memory_bar, "Memory in use, against all there is",
+    Column("memory_bar", "MEMORY", 7, 7, _memory_bar,
+           "Memory by owner, in the colours of their rows. Grey or +: small jobs. ░ or ?: no listed process",
            left=True, gap=2, most=40, needs=_has("memory_used_mib")),
     Column("memory", "GiB", 9, 2, _memory, "Used and total memory, as nvidia-smi counts them"),
     Column("free", "FREE", 5, 6, _free, "GiB that a new job could have", needs=_has("memory_total_mib")),

@@ -75,7 +75,9 @@ class GpuTable(Panel):
         columns = _layout(self._host.config.gpu_columns, frozenset(self._reported), each - gutter)
         window, lines = self._host.window, []
         for gpu in snapshot.gpus:
-            row = GpuRow(gpu, snapshot, window, gpu is selected)
+            row = GpuRow(
+                gpu, snapshot, window, gpu is selected, self._host.marks, theme.uses_letters(self.app)
+            )
             lines += [_silent_row(row, columns, each) if gpu.error else row_line(columns, row)]
             lines += _instance_rows(row, columns)
         cursor = next(n for n, gpu in enumerate(owners) if gpu is selected)

@@ -1,6 +1,5 @@
-"""Sparklines, bars, areas and lines. Scales are fixed, and a missing value is a gap."""
+"""Sparklines, bars and lines. Scales are fixed, and a missing value is a gap."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,23 +8,19 @@ from gputop.ui.lines import Line
 
 Values = Sequence[float | None]
 _BLOCKS = "▁▂▃▄▅▆▇"  # never a full block, which would run into the row above
-_DOTS = "⣀⣤⣶⣿"
 _BRAILLE = 0x2800
 _BITS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # a cell's left and right dots, from the bottom
 _BAR_STEPS = 5
 
 
-def area(values: Values, top: float | None, height: int, rising: str = _DOTS) -> list[str]:
-    """Rows from the top down. A known zero is a thin line, so that it differs from a gap."""
-    if not top:
-        return [" " * len(values)] * height
-    scale = len(rising) * height / top
-    levels = "".join(["\0" if value is None else chr(max(1, int(value * scale + 0.5))) for value in values])
-    return [levels.translate(_glyphs(rising, row)) for row in reversed(range(height))]
-
-
 def sparkline(values: Values, top: float | None) -> str:
-    return area(values, top, 1, _BLOCKS)[0]
+    """A known zero is a thin line, so that it differs from a gap."""
+    if not top:
+        return " " * len(values)
+    scale, highest = len(_BLOCKS) / top, len(_BLOCKS) - 1
+    return "".join(
+        [" " if v is None else _BLOCKS[max(0, min(int(v * scale - 0.5), highest))] for v in values]
+    )
 
 
 def bar(share: float, width: int, pen: str) -> Line:
@@ -75,17 +70,3 @@ def _curve_row(row: dict[int, tuple[int, Curve]], width: int) -> Line:
         text += " " * (x - at) + (curve.mark or chr(_BRAILLE + dots))
         at = x + 1
     return [*line, (text + " " * (width - at), pen)]
-
-
-class _Glyphs(dict[int, str]):
-    """What one row of a chart shows for each level."""
-
-    def __init__(self, rising: str, row: int) -> None:
-        self._rising, self._floor = rising, len(rising) * row
-
-    def __missing__(self, level: int) -> str:
-        glyph = self[level] = (" " + self._rising)[max(0, min(level - self._floor, len(self._rising)))]
-        return glyph
-
-
-_glyphs = functools.cache(_Glyphs)

@@ -16,13 +16,13 @@ from gputop.ui.widgets import traces
 from gputop.ui.widgets.charts import (
     SCALE_WIDTH,
     CurveChart,
-    MemoryChart,
     Plot,
     TrafficChart,
     curve_marks,
     with_axes,
 )
 from gputop.ui.widgets.graphs import Curve, curves
+from gputop.ui.widgets.memory_chart import MemoryChart
 from gputop.ui.widgets.panel import Panel
 
 _LEAST_CELL_WIDTH, _LEAST_CELL_HEIGHT = 13, 3

@@ -5,29 +5,54 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gputop import states
+from gputop.analysis.jobs import Placement, idle_s, process_name
+from gputop.formatting.text import short_command
 from gputop.formatting.units import format_pid, format_time
 from gputop.model import Gpu, Process, Snapshot
+from gputop.output import process_text as words
 from gputop.output.status import state_age
 from gputop.ui import theme
-from gputop.ui.lines import Line, Run, cut, text_width
-from gputop.ui.process_list import Entry, fitted_name, name_of, place_of
+from gputop.ui.job_tree import TreeRow
+from gputop.ui.lines import Line, Run, clip, cut, line_width, text_width
+from gputop.ui.process_list import fitted_name, is_job, name_of, place_of, placements_of
 from gputop.ui.widgets.columns import BLANK, MISSING, Column, figure
 
 _KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}
+_LEAST_NAME = 20  # cells that a name keeps, however much there is to remark on
 
 
 class ProcessRow(NamedTuple):
-    gpu: Gpu
-    process: Process
+    """What a row's cells are drawn from."""
+
+    entry: Placement
     host: Snapshot
     mine: bool
     on_selected_gpu: bool
     tagged: bool
     shift: int  # how far the command is scrolled
+    mark: Run  # of its band of memory
+    stray: str | None
+    has_idle_column: bool
 
     @property
-    def idle(self) -> bool:
-        return self.gpu.state == states.PARKED and self.process.kind != "graphics"
+    def gpu(self) -> Gpu:
+        return self.entry.gpu
+
+    @property
+    def process(self) -> Process:
+        return self.entry.process
+
+    @property
+    def idle(self) -> str | None:
+        """For how long, or "" if that is unknown. None unless it is idle. A desktop at rest is no news."""
+        if self.process.kind == "graphics" or (self.stray and not isinstance(self.entry, TreeRow)):
+            return None
+        if self.process.idle_since is None and all(
+            g.state == states.PARKED for g, _ in placements_of(self.entry)
+        ):
+            return state_age(self.gpu, self.host.time)  # a source that knows nothing of each process's work
+        idle = words.idle_time([self.process], self.host.time)
+        return "" if idle is None and self.gpu.state == states.PARKED and not is_job(self.entry) else idle
 
 
 def _text(value: str | None, pen: str = theme.PLAIN) -> Run:
@@ -38,12 +63,20 @@ def _place(row: ProcessRow, width: int) -> Line:
     return [
         ("▌" if row.on_selected_gpu else " ", theme.ACCENT),
         ("●" if row.tagged else " ", theme.WARNING),
-        (place_of(Entry(row.gpu, row.process)).rjust(width - 2), theme.PLAIN),
+        (clip(place_of(row.entry), width - 2).rjust(width - 2), theme.PLAIN),
     ]
+
+
+def _pid(row: ProcessRow, _: int) -> Run:
+    return BLANK if is_job(row.entry) else _text(format_pid(row.process.pid))
 
 
 def _user(row: ProcessRow, _: int) -> Run:
     return _text(row.process.user, theme.MINE if row.mine else theme.PLAIN)
+
+
+def _rank(row: ProcessRow, _: int) -> Run:
+    return BLANK if row.process.rank is None else figure(row.process.rank)
 
 
 def _memory(row: ProcessRow, _: int) -> Line:
@@ -52,30 +85,68 @@ def _memory(row: ProcessRow, _: int) -> Line:
 
 
 def _age(row: ProcessRow, _: int) -> Run:
-    started, host = row.process.start_time, row.host
-    return _text(None if started is None else format_time(host.time - host.clock_jump_s - started))
+    age_s = words.age_s(row.process, row.host)
+    return _text(None if age_s is None else format_time(age_s))
 
 
-def _remark(row: ProcessRow) -> Run:
-    age = state_age(row.gpu, row.host.time)
-    if row.gpu.state == states.STALLED and row.process.kind != "graphics":
-        return f" stalled {age}".rstrip(), theme.state_pen(states.STALLED)
-    return (f" idle {age}".rstrip(), theme.state_pen(states.PARKED)) if row.idle else BLANK
+def _idle(row: ProcessRow, _: int) -> Run:
+    return row.idle or "", theme.state_pen(states.PARKED)
+
+
+def _remarks(row: ProcessRow) -> list[Run]:
+    """The most pressing first."""
+    entry, process, stalled = row.entry, row.process, theme.state_pen(states.STALLED)
+    idle = None if row.idle is None or (row.idle and row.has_idle_column) else f"idle {row.idle}".rstrip()
+    remarks: list[tuple[str | None, str]]
+    if isinstance(entry, TreeRow) and entry.is_job:
+        remarks = [(words.job_trouble(entry.job, row.host), stalled)]
+    elif halted := words.halted(process):
+        remarks, idle = [(halted, theme.WARNING)], None
+    elif row.gpu.state == states.STALLED and process.kind != "graphics" and not process.idle_since:
+        remarks = [(f"stalled {state_age(row.gpu, row.host.time)}".rstrip(), stalled)]
+    elif isinstance(entry, TreeRow) and not entry.prefix:
+        remarks = [(words.job_trouble(entry.job, row.host), "yellow")]
+    else:
+        remarks = []
+    remarks += [(row.stray, "yellow"), (idle, theme.state_pen(states.PARKED))]
+    if isinstance(entry, TreeRow) and not entry.is_job:
+        remarks.append((words.loaders(process), theme.FAINT))
+    return [(f"  {text}", pen) for text, pen in remarks if text]
+
+
+def _name(row: ProcessRow) -> str:
+    entry, process = row.entry, row.process
+    if row.shift:
+        return short_command(process.command) if process.command else name_of(process)
+    if isinstance(entry, TreeRow) and entry.prefix:
+        return (entry.job.name or name_of(process)) if entry.is_job else words.member_name(process, entry.job)
+    return name_of(process)
 
 
 def _command(row: ProcessRow, width: int) -> Line:
-    name, remark = name_of(row.process), _remark(row)
-    room = max(width - len(remark[0]), 1)
-    text = cut(name, row.shift, row.shift + room) if row.shift else fitted_name(name, room)
+    prefix = row.entry.prefix if isinstance(row.entry, TreeRow) else ""
+    start = [row.mark, (" ", theme.PLAIN)] if is_job(row.entry) or not prefix else [("  ", theme.PLAIN)]
+    start.append((prefix, theme.ACCENT if is_job(row.entry) else theme.FRAME))
+    name, remarks, width = _name(row), _remarks(row), width - line_width(start)
+    spare = max(width - min(text_width(name), _LEAST_NAME, width // 2), 0)
+    while len(remarks) > 1 and line_width(remarks) > spare:
+        remarks.pop()
+    if line_width(remarks) > spare:
+        remarks = [(clip(remarks[0][0], spare), remarks[0][1])]
+    room = max(width - line_width(remarks), 0)
+    if row.shift:
+        text = cut(name, row.shift, row.shift + room)
+    else:  # a label says the most important thing first
+        text = clip(name, room) if row.process.label else fitted_name(name, room)
     pen = theme.FAINT if not row.process.command else theme.STRONG if row.mine else theme.PLAIN
-    return [(text + " " * (room - text_width(text)), pen), remark]
+    return [*start, (text + " " * (room - text_width(text)), pen), *remarks]
 
 
-def _by(field: str) -> Callable[[Entry], Any]:
+def _by(field: str) -> Callable[[Placement], Any]:
     return operator.attrgetter(f"process.{field}")
 
 
-def _has(field: str) -> Callable[[Entry], bool]:
+def _has(field: str) -> Callable[[Placement], bool]:
     return lambda entry: getattr(entry.process, field) is not None
 
 
@@ -89,18 +160,20 @@ def _reading(
     return Column(name, heading, width, rank, cell, help, needs=needs, sort_key=_by(field))
 
 
-# `needs` and `sort_key` are given an Entry.
+# `needs` and `sort_key` are given a Placement.
 # fmt: off
 PROCESS_COLUMNS: list[Column[ProcessRow]] = [
     Column("gpu", "GPU", 5, 3, _place, "Its GPU, or GPU:instance. ▌ marks the selected GPU's, and ● is a tag",
            gap=0, sort_key=operator.attrgetter("gpu.index"), largest_first=False),
-    Column("pid", "PID", 7, 2, lambda row, _: _text(format_pid(row.process.pid)), "Its process ID",
+    Column("pid", "PID", 7, 2, _pid, "Its process ID",
            sort_key=_by("pid"), largest_first=False),
     Column("user", "USER", 8, 4, _user, "Its owner. Your own rows are bright, and idle ones dim",
            left=True, gap=2, most=12, sort_key=_by("user"), largest_first=False),
     Column("job", "JOB", 13, 9, lambda row, _: _text(row.process.job), "Its Slurm job, container or pod",
            left=True, most=20, needs=_has("job"), sort_key=_by("job"), largest_first=False),
-    Column("type", "TYPE", 4, 12, lambda row, _: _text(_KINDS.get(row.process.kind or "")),
+    Column("rank", "RANK", 4, 5, _rank, "Its rank in a distributed job",
+           needs=_has("rank"), sort_key=_by("rank"), largest_first=False),
+    Column("type", "TYPE", 4, 13, lambda row, _: _text(_KINDS.get(row.process.kind or "")),
            "Compute, graphics or MPS", needs=lambda entry: entry.process.kind not in (None, "compute")),
     Column("memory", "MiB ", 7, 1, _memory,
            "GPU memory that it holds. ↗: it grows steadily, and Enter shows when the GPU will be full",
@@ -108,11 +181,21 @@ PROCESS_COLUMNS: list[Column[ProcessRow]] = [
     _reading("peak", "PEAK", "memory_peak_mib", 6, 8, "Its most GPU memory, since gputop started"),
     _reading("sm", "SM", "sm_percent", 4, 6, "Share of time in which its kernels ran", "%"),
     _reading("cpu", "CPU", "cpu_percent", 5, 10, "CPU use; 100% is one core", "%"),
-    _reading("ram", "RAM MiB", "ram_mib", 8, 11, "Resident host memory"),
+    Column("tree_cpu", "CPU+", 5, 11, lambda row, _: figure(row.process.tree_cpu_percent, "%"),
+           "CPU use with its children, such as data loaders",
+           needs=lambda entry: (entry.process.tree_cpu_percent or 0) > (entry.process.cpu_percent or 0),
+           sort_key=_by("tree_cpu_percent")),
+    _reading("ram", "RAM MiB", "ram_mib", 8, 12, "Resident host memory"),
     Column("time", "TIME", 6, 7, _age, "Its age",
            sort_key=lambda entry: entry.process.start_time and -entry.process.start_time),
-    Column("command", "COMMAND", 48, 0, _command, "< and > scroll it; Enter shows all of it",
-           left=True, gap=2, most=4096, sort_key=_by("command"), largest_first=False),
+    Column("idle", "IDLE", 6, 14, _idle,
+           "For how long it has run nothing on the GPU. ≥: since before we looked",
+           needs=lambda entry: idle_s([entry.process], entry.gpu.sampled_at or 0),
+           sort_key=lambda entry: entry.process.idle_since and -entry.process.idle_since),
+    Column("command", "COMMAND", 48, 0, _command,
+           "What it is, after the colour of its memory. > scrolls the command itself; Enter shows all of it",
+           left=True, gap=2, most=4096,
+           sort_key=lambda entry: process_name(entry.process), largest_first=False),
 ]
 # fmt: on
 SORTABLE = {column.name: column for column in PROCESS_COLUMNS if column.sort_key}

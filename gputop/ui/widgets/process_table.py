@@ -7,12 +7,16 @@ from dataclasses import replace
 from textual import events
 
 from gputop import states
+from gputop.analysis.jobs import Placement, group, job_key
+from gputop.analysis.thresholds import STRAY_MIB
 from gputop.analysis.users import totals_by_user
 from gputop.formatting.text import count
 from gputop.model import Gpu, Snapshot
+from gputop.output.process_text import strays, strays_of
 from gputop.ui import theme
+from gputop.ui.job_tree import TreeRow
 from gputop.ui.lines import Line, line_width
-from gputop.ui.process_list import Entry, name_of
+from gputop.ui.process_list import entries_of, name_of, placements_of
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets.columns import (
     Column,
@@ -28,17 +32,23 @@ from gputop.ui.widgets.panel import TITLE_MARGIN, Panel, scrolled
 from gputop.ui.widgets.process_columns import PROCESS_COLUMNS, SORTABLE, ProcessRow
 
 _SCROLL_STEP = 16
+_TREE_WIDTH = 72  # of the command, which there has more remarks beside it
+_RANKS_IN_A_TREE = {"tree_cpu": 6, "peak": 15}
 _UNDIMMED = (theme.PLAIN, theme.STRONG)
 
 
 @functools.lru_cache(maxsize=4)
 def _layout(
-    names: tuple[str, ...], reported: frozenset[str], sorted_by: str, descending: bool, width: int
+    names: tuple[str, ...], reported: frozenset[str], sorted_by: str, descending: bool, width: int, tree: bool
 ) -> list[Column[ProcessRow]]:
     columns = []
     for column in chosen(PROCESS_COLUMNS, names):
         if column.name == "command":
-            column = replace(column, width=min(column.width, width * 3 // 8))
+            column = replace(
+                column, width=min(_TREE_WIDTH, width // 2) if tree else min(column.width, width // 3)
+            )
+        elif tree:
+            column = replace(column, rank=_RANKS_IN_A_TREE.get(column.name, column.rank))
         if column.name == sorted_by:
             columns.append(replace(column, heading=column.heading.rstrip() + "▴▾"[descending], rank=1))
         elif column.name in reported:
@@ -62,7 +72,7 @@ class ProcessTable(Panel):
     def rows(self) -> int:
         return max(self.size.height - 1, 0)
 
-    def _visible(self) -> list[Entry]:
+    def _visible(self) -> Sequence[Placement]:
         return self._processes.entries[self._top : self._top + self.rows]
 
     def sortable(self) -> list[str]:
@@ -77,7 +87,7 @@ class ProcessTable(Panel):
             self._host.select_process(max(0, min(start + step, len(entries) - 1)))
 
     def scroll_commands(self, direction: int) -> None:
-        longest = max((len(name_of(process)) for _, process in self._visible()), default=0)
+        longest = max((len(process.command or name_of(process)) for _, process in self._visible()), default=0)
         self._shift = max(0, min(self._shift + direction * _SCROLL_STEP, longest - _SCROLL_STEP))
 
     def draw(self, width: int, height: int) -> list[Line]:
@@ -86,30 +96,57 @@ class ProcessTable(Panel):
         self._top = scrolled(self._top, processes.cursor, self.rows, len(processes.entries))
         visible = self._visible()
         if host.source:
-            host.source.prefer([process.pid for _, process in visible])
+            host.source.prefer([process.pid for entry in visible for _, process in placements_of(entry)])
         self._reported.look_at(PROCESS_COLUMNS, visible)
         columns = self._columns = _layout(
-            config.process_columns, frozenset(self._reported), config.sort, host.descending, width
+            config.process_columns,
+            frozenset(self._reported),
+            config.sort,
+            host.descending,
+            width,
+            processes.tree,
         )
         self._set_titles(snapshot)
         lines = [headings(columns, config.sort)]
-        for number, (gpu, process) in enumerate(visible, self._top):
-            mine = host.user is not None and process.user == host.user
-            marked = gpu is selected and len(snapshot.gpus) > 1
+        has_idle = any(column.name == "idle" for column in columns)
+        stray = self._strays(visible)
+        for number, entry in enumerate(visible, self._top):
+            placements = placements_of(entry)
             row = ProcessRow(
-                gpu, process, snapshot, mine, marked, process.pid in processes.tagged, self._shift
+                entry,
+                snapshot,
+                mine=host.user is not None and entry.process.user == host.user,
+                on_selected_gpu=len(snapshot.gpus) > 1 and any(gpu is selected for gpu, _ in placements),
+                tagged=all(process.pid in processes.tagged for _, process in placements),
+                shift=self._shift,
+                mark=host.marks.of_process(entry.process).run(1, theme.uses_letters(self.app)),
+                stray=stray[number - self._top],
+                has_idle_column=has_idle,
             )
             line = row_line(columns, row)
             if number == processes.cursor:
                 line = highlighted(line, width)
-            elif row.idle:
+            elif row.idle is not None:
                 line = [(text, theme.FAINT if pen in _UNDIMMED else pen) for text, pen in line]
             lines.append(line)
         return lines if visible else [*lines, [(f"  {self._why_empty(snapshot)}", theme.FAINT)]]
 
+    def _strays(self, visible: Sequence[Placement]) -> list[str | None]:
+        """A remark for each row that has a stray context."""
+        if self._processes.tree:
+            rows = [row for row in visible if isinstance(row, TreeRow)]
+            return [None if row.is_job else strays_of(row.placements, row.job) for row in rows]
+        keys = {job_key(p) for _, p in visible if p.job_key and (p.memory_mib or 0) <= STRAY_MIB}
+        everyone = entries_of(self._host.snapshot.gpus) if keys else []
+        jobs = group(entry for entry in everyone if entry.process.job_key in keys)
+        found = {place: text for job in jobs for place, text in strays(job).items()}
+        return [found.get((gpu.index, process.pid)) for gpu, process in visible]
+
     def _set_titles(self, snapshot: Snapshot) -> None:
-        processes, shown, gpu = self._processes, len(self._processes.entries), self._host.gpu
+        processes, shown, gpu = self._processes, self._processes.matching, self._host.gpu
         counted = f"{shown:,} of " * (shown != processes.total) + count(processes.total, "process")
+        if processes.tree:
+            counted = f"{count(processes.jobs, 'job')}, {counted}"
         known = processes.total or (snapshot.gpus and all(gpu.processes_listed for gpu in snapshot.gpus))
         notes = [
             f"user {processes.only_user}" if processes.only_user is not None else "",
@@ -119,7 +156,7 @@ class ProcessTable(Panel):
         ]
         title = [(counted if known else "Processes", theme.ACCENT)]
         title += [(f"  {note}", theme.WARNING) for note in notes if note]
-        if shown > self.rows > 0:
+        if len(processes.entries) > self.rows > 0:
             title.append((f"  {self._top + 1}-{self._top + self.rows}", theme.FAINT))
         totals: Line = []
         for total in self._totals(snapshot):
