@@ -48,20 +48,17 @@ class History:
         track = self._gpus.get(gpu_key(gpu))
         if track is None or self._latest is None or columns < 1:
             return [None] * columns
-        tier = next((tier for tier in track.tiers if tier.span_s >= span_s), track.tiers[-1])
-        step = span_s / columns
-        return tier.columns(
-            quantity, _edges(int(self._latest.monotonic_s // step), step, columns, tier.bucket_s)
-        )
+        tier, edges = track.layout(self._latest.monotonic_s, span_s, columns)
+        return tier.columns(quantity, edges)
 
     def splits(self, gpu: Gpu, span_s: float, columns: int) -> Sequence[MemorySplit | None]:
         """Who held the memory, in the columns of `series`. None where that has yet to be read."""
         track = self._gpus.get(gpu_key(gpu))
         if track is None or self._latest is None or columns < 1:
             return [MemorySplit()] * columns
-        step = span_s / columns
-        start = (self._latest.monotonic_s // step - columns + 1) * step
-        return split_columns(track.splits.changes, start, step, columns)
+        tier, edges = track.layout(self._latest.monotonic_s, span_s, columns)
+        times = ((start * tier.bucket_s, stop * tier.bucket_s) for start, stop in edges)
+        return split_columns(track.splits.changes, times)
 
     def energy_j(self, gpu: Gpu) -> float | None:
         """What the GPU has used while we watched."""
@@ -144,6 +141,12 @@ class _GpuTrack:
         self.tiers = [_Tier(*tier) for tier in _TIERS]
         self.energy = Energy()
         self.splits = SplitTrack()
+
+    def layout(self, now: float, span_s: float, columns: int) -> tuple[_Tier, list[tuple[int, int]]]:
+        """The tier that covers this span, and the buckets of each column."""
+        tier = next((tier for tier in self.tiers if tier.span_s >= span_s), self.tiers[-1])
+        step = span_s / columns
+        return tier, _edges(int(now // step), step, columns, tier.bucket_s)
 
     def add(self, gpu: Gpu, now: float, continuous: bool) -> None:
         readings = [getattr(gpu, name) for name in CHARTED]

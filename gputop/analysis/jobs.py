@@ -9,7 +9,7 @@ from gputop.analysis import thresholds as limits
 from gputop.formatting.text import clean, count, short_command
 from gputop.model import Gpu, Process
 
-_PYTHON = re.compile(r"python[\d.]*( -[uOBIE]+)*( -m)? (?!-)(\S*/)?")
+_PYTHON = re.compile(r"python[\d.]*( -[uiOBIE]+)*( -m)? (?!-)(\S*/)?")
 _LONGEST_TITLE = 60
 
 

@@ -41,6 +41,9 @@ class MemorySplit(NamedTuple):
         return {owner.key: mib for owner, mib in zip(self.owners, self.mib, strict=True)}
 
 
+_NOBODY = MemorySplit()
+
+
 class SplitChange(NamedTuple):
     """A split, and the time from which it held."""
 
@@ -132,15 +135,14 @@ def fullest_of_runs(changes: Sequence[SplitChange], bucket_s: float) -> list[Spl
 
 
 def split_columns(
-    changes: Sequence[SplitChange], start: float, step: float, columns: int
+    changes: Sequence[SplitChange], columns: Iterable[tuple[float, float]]
 ) -> list[MemorySplit]:
-    """The fullest split in each of `columns` stretches of `step` seconds, as the chart keeps peaks."""
-    edges = [bisect.bisect_left(changes, start + n * step, key=_AT) for n in range(columns)]
+    """The fullest split from each start up to each end, as the chart of memory in use keeps peaks."""
     splits = []
-    for column, (first, stop) in enumerate(zip(edges, [*edges[1:], len(changes)], strict=True)):
+    for start, end in columns:
+        first, stop = (bisect.bisect_left(changes, edge, key=_AT) for edge in (start, end))
         # The one from before counts unless it was replaced by the column's first sample.
-        if first and (first == stop or changes[first].at - (start + column * step) > _USUAL_INTERVAL_S):
+        if first and (first == stop or changes[first].at - start >= _USUAL_INTERVAL_S):
             first -= 1
-        inside = (change.split for change in changes[first:stop])
-        splits.append(max(inside, key=_LISTED, default=MemorySplit()))
+        splits.append(max((change.split for change in changes[first:stop]), key=_LISTED, default=_NOBODY))
     return splits

@@ -88,7 +88,7 @@ class Past(History):
         changes = sorted((one for part in read for one in part or () if one.at < now), key=itemgetter(0))
         changes.append(SplitChange(now, memory_split(gpu.processes)))
         known_from = -math.inf if len(read) == len(numbers) else (numbers[0] + 1 - len(read)) * STRETCH_S
-        splits = split_columns(changes, start, step, columns)
+        splits = split_columns(changes, ((start + n * step, start + (n + 1) * step) for n in range(columns)))
         return [split if start + n * step >= known_from else None for n, split in enumerate(splits)]
 
     def energy_j(self, gpu: Gpu) -> float | None:

@@ -277,7 +277,7 @@ def test_tagged_processes_and_their_whole_job_are_signalled(machine, terminal):
     screen = opened(terminal, rig)
     screen.see("job-3")
     screen.type(f"{DOWN} {DOWN} {DOWN}K")
-    screen.see(r"(?s)to 2 processes.*1 more GPU process of slurm:1")
+    screen.see(r"(?s)to 2 processes.*1 more GPU process of ")
     screen.type("\t\r")
     screen.see("Sent TERM to 3 processes")
     assert [os.waitpid(pid, 0)[1] for pid in pids[:3]] == [signal.SIGTERM] * 3

@@ -37,7 +37,7 @@ def test_the_figures_on_screen_are_the_drivers(machine, terminal):
     screen = terminal(rig, size=(200, 60))
     watts = round(rig.get(0, "watts"))
     screen.see(rf"0 +busy +96% .* 6\.5/24\.0 .* {watts}W +450W .* 68°C +54% +3105")
-    screen.see(rf"{pid} +\w+ .* 5120 +5120 +90% +\d+% +\d+ +\d+s +python train\.py")
+    screen.see(rf"{pid} +\w+ .* 5120 +5120 +90% +\d+% +\d+ +\d+s +■ python train\.py")
     screen.see(r"(?s)3 processes.*C\+G +1024 .*MPS +512 ")
     screen.see(r"RTX 4090 .*CPU +\d+% +RAM +\d+% .*load \d.*driver 580\.159\.04 +CUDA 13\.0")
     rig.set(0, temp=75)

@@ -3,6 +3,7 @@
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
+from gputop.analysis.owners import unexplained_mib
 from gputop.formatting.text import short_name
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading
 from gputop.model import THROTTLE_REASONS, Gpu, gpu_key, quantities
@@ -127,6 +128,7 @@ class GpuPage(HostPage):
             ("Remap pending", _yes_no(gpu.remap_pending)),
             ("Remap failed", _yes_no(gpu.remap_failed)),
             ("Energy since start", format_reading(energy_j and energy_j / 3600, "Wh", 1)),
+            ("Unlisted memory", format_reading(_unlisted_mib(gpu), "MiB")),
         ]
         known = [
             [(f"{label:<19}", theme.FAINT), (value, theme.PLAIN)]
@@ -165,3 +167,9 @@ def _throttling(gpu: Gpu) -> str:
 
 def _yes_no(flag: bool | None) -> str:
     return UNKNOWN if flag is None else "yes" if flag else "no"
+
+
+def _unlisted_mib(gpu: Gpu) -> float | None:
+    """Memory in use that no listed process accounts for, where the list is whole."""
+    is_whole = gpu.processes_listed and all(process.memory_mib is not None for process in gpu.processes)
+    return unexplained_mib(gpu) if is_whole and not gpu.memory_shared else None

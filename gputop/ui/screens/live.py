@@ -19,7 +19,6 @@ from gputop.ui.shown_host import ShownHost
 if TYPE_CHECKING:
     from gputop.control.client.interface import Control
 
-_URGENT = {"xid": theme.ALARM, "memory_full": theme.WARNING}  # events that are shown as they happen
 _READ_ONLY = "This dashboard was started with --read-only."
 
 
@@ -68,6 +67,8 @@ class LiveDashboard(Dashboard):
         self._locking.presets.add(snapshot)
         self.app.notifier.watch(snapshot, self.host.user)
         for event in snapshot.events:
-            if event.kind in _URGENT:
-                self.app.say(f"GPU {event.gpu_index}: {event.text}", _URGENT[event.kind])
+            if event.kind == "xid":
+                self.app.say(f"GPU {event.gpu_index}: {event.text}", theme.ALARM)
+            elif event.kind == "memory_full":
+                self.app.say(f"Memory is full on GPU {event.gpu_index}. e says who holds it.", theme.WARNING)
         self.app.redraw()

@@ -17,6 +17,8 @@ _NARROWEST_LEGEND, _WIDEST_LEGEND = 20, 32
 class MemoryChart(Chart):
     """Those who hold memory now each have a band. Small jobs, and those that have ended, share one."""
 
+    DEFAULT_CSS = "MemoryChart { width: 1.25fr; }"
+
     def heading(self, gpu: Gpu) -> Run:
         return f"Memory, GPU {gpu.index}", f"bold {theme.MEMORY}"
 

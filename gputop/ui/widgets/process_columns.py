@@ -137,7 +137,7 @@ def _command(row: ProcessRow, width: int) -> Line:
     if row.shift:
         text = cut(name, row.shift, row.shift + room)
     else:  # a label says the most important thing first
-        text = clip(name, room) if row.process.label else fitted_name(name, room)
+        text = clip(name, room) if name == row.process.label else fitted_name(name, room)
     pen = theme.FAINT if not row.process.command else theme.STRONG if row.mine else theme.PLAIN
     return [*start, (text + " " * (room - text_width(text)), pen), *remarks]
 
