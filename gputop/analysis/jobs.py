@@ -118,8 +118,9 @@ def process_name(process: Process) -> str | None:
     label, command = process.label, process.command
     if not (label and command):
         return label or (command and short_command(command))
-    script, space, arguments = without_python(command).partition(" ")
-    return label + space + arguments if label.endswith(f" {script}") else label
+    script = label.rpartition(" ")[2]
+    found = script.endswith(".py") and re.search(rf"(?:^|[ /]){re.escape(script)}( .*)", command)
+    return label + found[1] if found else label
 
 
 def title(process: Process) -> str:

@@ -89,7 +89,7 @@ def test_a_commands_summary_says_who_else_held_how_much_at_a_peak_between_sample
     ):
         feed.add(readings)
         summariser.add(feed.snapshot)
-    text = " ".join(run_lines(changed(summariser.summary(), exit_status=1), 200, 0.02, False))
+    text = " ".join(run_lines(changed(summariser.summary(), exit_status=1), 200, "", False))
     assert "At the peak  bo's notebook x.ipynb (PID 12) held 30,000 MiB" in text
     assert "ended while the GPU was full" in text
     assert "ana's train.py (PID 11) holds 50,000 MiB" in feed.texts("memory_full")[0]

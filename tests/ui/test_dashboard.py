@@ -59,7 +59,7 @@ def test_eight_states_and_seven_processes_fit_in_80_by_24(machine, terminal):
     ("scene", "pattern"),
     [
         ("wsl", r"\d+ +\w+ +– +– .*python train\.py"),
-        ("unified", r"(?s)shared +6\.8/.*GiB, shared.*used 6\.8"),
+        ("unified", r"(?s)shared +6\.8/.*GiB, shared.*train\.py 5\.1"),
         ("mig", r"(?s)0:4 MIG 1g\.10gb .* 6\.4/9\.8.* 1 +free.*0:4 +\d+ .*6600 .*shard 4"),
         ("container", r"4190001 +– +61000 .*other PID namespace"),
         ("lost", r"(?s)1 lost.*2 +lost .*fallen off the bus.*3 +busy"),
