@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from gputop.analysis.budgets import budget_status, judged
 from gputop.analysis.holders import JobChoice
-from gputop.analysis.summary import Summariser, Summary, mask_summary
+from gputop.analysis.summariser import Summariser
+from gputop.analysis.summary import Summary, mask_summary
 from gputop.analysis.usage import Usage
 from gputop.commands.shared.budget_flags import add_budget_flags
 from gputop.commands.shared.file_flags import add_file_flags, only_gpus, open_named_file, with_progress

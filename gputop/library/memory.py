@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from gputop.analysis.summary import Summariser
+from gputop.analysis.summariser import Summariser
 from gputop.errors import GputopError
 from gputop.library.arguments import seconds
 from gputop.library.warning import OneWarning

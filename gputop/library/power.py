@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from gputop.analysis.accumulators import Mean
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.summary import Summariser
+from gputop.analysis.summariser import Summariser
 from gputop.errors import GputopError, UsageError
 from gputop.library.arguments import seconds, whole_number
 from gputop.model import Snapshot

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterable
 
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.summary import Summariser, Summary
+from gputop.analysis.summariser import Summariser
+from gputop.analysis.summary import Summary
 from gputop.errors import GputopError, NoGpuError, UsageError
 from gputop.measuring.meter import Meter
 from gputop.model import Snapshot

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from gputop.analysis.stall import JobStall
-from gputop.analysis.summary import Summariser, Summary, mask_summary
+from gputop.analysis.summariser import Summariser
+from gputop.analysis.summary import Summary, mask_summary
 from gputop.formatting.units import format_time
 from gputop.jobs.family import ProcessFamily
 from gputop.jobs.launch import RunningCommand, spawn_directly

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.summary import Summariser, Summary
+from gputop.analysis.summariser import Summariser
+from gputop.analysis.summary import Summary
 from gputop.errors import GputopError
 from gputop.formatting.crash import crash_report
 from gputop.measuring.pace import MEMORY_INTERVAL_S, memory_warning, sampling_warning

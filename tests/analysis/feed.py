@@ -3,7 +3,7 @@
 import itertools
 
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.summary import Summariser
+from gputop.analysis.summariser import Summariser
 from gputop.model import Gpu, Process, Snapshot
 
 EPOCH = 1_766_000_000.0

@@ -3,7 +3,7 @@
 import pytest
 
 from gputop.analysis.history import History
-from gputop.analysis.summary import Summariser
+from gputop.analysis.summariser import Summariser
 from gputop.model import Gpu, Snapshot
 from gputop.recording.past import Past
 from gputop.recording.reader import Recording

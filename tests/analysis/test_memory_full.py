@@ -4,7 +4,7 @@ import pytest
 
 from gputop.analysis.history import History
 from gputop.analysis.owners import bands
-from gputop.analysis.summary import Summariser
+from gputop.analysis.summariser import Summariser
 from gputop.model import MigInstance, Process, changed
 from gputop.output.summary import run_lines
 from tests.analysis.feed import EPOCH, IDLE, TRAINING, Feed

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from gputop.analysis.summary import Summariser
+from gputop.analysis.summariser import Summariser
 from gputop.recording.files import open_file
 
 

@@ -8,7 +8,7 @@ import pytest
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.clock_totals import ClockTotals
 from gputop.analysis.search import Search, Trial
-from gputop.analysis.summary import Summariser
+from gputop.analysis.summariser import Summariser
 from gputop.measuring.lock_proof import LockProof
 from gputop.model import Gpu, Lock, Snapshot
 from tests.control.support import holding, locks, started, state

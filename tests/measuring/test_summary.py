@@ -5,7 +5,8 @@ import random
 import pytest
 
 from gputop.analysis.accumulators import MAX_PROCESSES
-from gputop.analysis.summary import Summariser, summary_json
+from gputop.analysis.summariser import Summariser
+from gputop.analysis.summary import summary_json
 from gputop.model import Gpu, Process, Snapshot
 from gputop.output.summary import summary_lines
 

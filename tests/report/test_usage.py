@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from gputop.analysis.summary import Summariser
+from gputop.analysis.summariser import Summariser
 from gputop.analysis.usage import Usage
 from gputop.commands import main
 from gputop.model import Gpu, Process, Snapshot, changed
