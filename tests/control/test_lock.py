@@ -165,6 +165,16 @@ def test_in_a_terminal_it_takes_a_typed_yes(machine, terminal, answer, status, c
     assert (screen.finish(), state(rig)[0]) == (status, clock)
 
 
+def test_a_yes_that_was_typed_before_the_question_is_no_answer(machine, terminal):
+    rig = machine("h100")
+    rig.process(0, NO_SUCH_PID, 1000)
+    screen = terminal(rig, "lock", *CLOCK, "--keep", wrapper=("sh", "-c", 'read _; exec "$@"', "sh"))
+    screen.type("start\ryes\r")
+    screen.see("Type yes")
+    screen.type("no\r")
+    assert (screen.finish(), rig.writes()) == (1, [])
+
+
 @pytest.mark.system
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 def test_under_sudo_the_person_is_the_holder_and_is_warned(machine):

@@ -70,6 +70,9 @@ def _can_ask() -> bool:
 
 
 def _ask(question: str) -> str:
+    import termios  # only on Unix, and the demo runs anywhere
+
+    termios.tcflush(0, termios.TCIFLUSH)  # what was typed before the question is no answer to it
     print(question, end="", file=sys.stderr, flush=True)
     answer = os.read(0, 1024)  # one line; a buffer would swallow what is typed ahead for the command
     if not answer.endswith(b"\n"):
