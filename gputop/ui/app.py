@@ -226,8 +226,8 @@ class GputopApp(App[None], inherit_bindings=False):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.InputEvent | events.Paste) and not event.is_forwarded:
             self.notifier.seen()
-            too_early = isinstance(self.screen, Dialog) and event.time <= self.screen.drawn_at
-            if too_early and getattr(event, "key", None) not in _CANCELLING:
+            cancels = getattr(event, "key", None) in _CANCELLING
+            if not cancels and isinstance(self.screen, Dialog) and not self.screen.takes(event):
                 return
         await super().on_event(event)
 

@@ -27,6 +27,11 @@ def test_escape_comes_before_the_enter_that_follows_it(between, silent):
         assert (keys[0], keys[-1]) == ("escape", "enter")
 
 
+@pytest.mark.parametrize("sequence", ["[1;3B", "[6;3~", "[13;3u", "[1;7A", "[1114112u", f"[{'9' * 20}u"])
+def test_a_key_with_alt_or_with_no_meaning_cancels(sequence):
+    assert heard(f"\x1b{sequence}\r") == ["escape", "enter"]
+
+
 def test_keys_that_begin_with_escape_are_still_keys():
     keys = heard("\x1b[A\x1bOB\x1b", "[6~\x1b[Z\x1bOQ\x1b[[A\x1b\x1b[C")
     assert keys == ["up", "down", "pagedown", "shift+tab", "f2", "f1", "escape", "right"]

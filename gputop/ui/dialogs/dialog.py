@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from textual import events
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup, VerticalGroup
 from textual.content import Content
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from gputop.ui.app import GputopApp
 
 _WIDEST = 76
+_PAUSE_S = 0.25  # in the input, which ends a run of text
 
 
 class Paragraphs(Static):
@@ -90,6 +92,7 @@ class Dialog(Box):
         super().__init__()
         self.drawn_at = math.inf
         self.closed = False
+        self._early_text_until = -math.inf
 
     @property
     def text_width(self) -> int:
@@ -102,6 +105,19 @@ class Dialog(Box):
     def note_drawn(self) -> None:
         """From any thread."""
         self.drawn_at = min(self.drawn_at, time.monotonic())
+
+    def takes(self, event: events.Event) -> bool:
+        """Text that began too early is dropped to its end: it may be a paste that came without marks."""
+        continues_text = event.time <= self._early_text_until
+        if event.time > self.drawn_at and not continues_text:
+            return True
+        if continues_text or (isinstance(event, events.Key) and event.is_printable):
+            self._early_text_until = event.time + _PAUSE_S
+            self.note_stray_text()
+        return False
+
+    def note_stray_text(self) -> None:
+        """Called when text has come that the dialog did not ask for."""
 
     def redraw(self) -> None:
         """Brings the fields up to date. The app calls it after each snapshot."""
@@ -123,7 +139,10 @@ class Dialog(Box):
 
 
 class Question(Dialog):
-    """Enter agrees. Where it `needs_yes`, only after one of `yeses` is typed."""
+    """Enter agrees. Where it `needs_yes`, only after one of `yeses` is typed.
+
+    After any other text it takes a typed y, since that Enter may end a "no", or a line of a paste.
+    """
 
     DEFAULT_CSS = """
     Question #answer { display: none; margin-top: 1; }
@@ -136,7 +155,9 @@ class Question(Dialog):
     def __init__(self) -> None:
         super().__init__()
         self.answer = text_field()
-        self._answer_row = HorizontalGroup(Label(self.demand), self.answer, id="answer")
+        self._label = Label(self.demand)
+        self._answer_row = HorizontalGroup(self._label, self.answer, id="answer")
+        self._had_stray_text = False
 
     def foot(self) -> ComposeResult:
         yield self._answer_row
@@ -149,12 +170,31 @@ class Question(Dialog):
         raise NotImplementedError
 
     def redraw(self) -> None:
-        if (needed := self.needs_yes()) != self._answer_row.display:
+        demand = self.demand if self.needs_yes() else "Type y to go ahead:"
+        if demand != self._label.content:
+            self._label.update(demand)
+        if (needed := self.needs_yes() or self._had_stray_text) != self._answer_row.display:
             self._answer_row.display = needed
             self.set_focus(self.answer if needed else None, scroll_visible=False)
 
+    def note_stray_text(self) -> None:
+        self._had_stray_text = True
+        if self.is_mounted:
+            self.redraw()
+
+    def on_key(self, event: events.Key) -> None:
+        if event.character and event.is_printable and event.key not in self.active_bindings:
+            self.note_stray_text()
+            self.answer.insert_text_at_cursor(event.character)
+
+    def _is_answered(self) -> bool:
+        answer = self.answer.value.strip().lower()
+        return (
+            answer in self.yeses if self.needs_yes() else answer in ("y", "yes") or not self._had_stray_text
+        )
+
     def action_confirm(self) -> None:
-        if self.needs_yes() and self.answer.value.strip().lower() not in self.yeses:
+        if not self._is_answered():
             self.answer.clear()
             self.redraw()
         elif not self.closed:

@@ -61,8 +61,7 @@ class Keyboard:
         elif token == _ESC:
             yield _escape()
         else:
-            # A sequence that means nothing may be Esc and two more keys, so it cancels too.
-            yield from list(XTermParser().feed(token)) or [_escape()]
+            yield from _parse(token)
 
     def _read_paste(self) -> Iterator[Message]:
         assert self._paste is not None
@@ -73,6 +72,19 @@ class Keyboard:
         if end:
             pasted, self._paste = _SEQUENCE.sub("", self._paste), None
             yield events.Paste("".join(filter(str.isprintable, re.sub(r"\s+", " ", pasted))).strip())
+
+
+def _parse(token: str) -> list[Message]:
+    """A sequence that means nothing may be Esc and two more keys, so it cancels too.
+
+    So does Alt with a key, which is how a multiplexer passes on Esc and a key that soon follows it.
+    """
+    try:
+        messages = list(XTermParser().feed(token))
+    except (ValueError, OverflowError):  # a key's number that is no character
+        messages = []
+    has_alt = any(isinstance(one, events.Key) and "alt+" in one.key for one in messages)
+    return [_escape()] if has_alt or not messages else messages
 
 
 def _escape() -> events.Key:
