@@ -128,9 +128,10 @@ def test_an_instances_work_counts_by_its_share_of_the_whole_card(mock, watch):
         *instance("7", "1g.10gb", 0, gpu=3),
         *instance("7", "1g.10gb", 0, gpu=4),
         *instance("8", "1g.10gb", None, gpu=4),
+        *instance("1", "1g.16gb", 1, gpu=5, modelName="NVIDIA RTX PRO 4500 Blackwell Server Edition"),
     ]
     node = watch(mock(lambda _: scraped("n1:9400", series))).refresh()["n1"]
-    assert [gpu.utilization for gpu in node.gpus] == [14.29, 25, 0.71, 0, None]
+    assert [gpu.utilization for gpu in node.gpus] == [14.29, 25, 0.71, 0, None, 50]
     assert states(node)[:4] == ["light", "light", "light", "parked"] and states(node)[4] != "parked"
     assert node.gpus[0].reason == "MIG instances use 14% of it; the busiest is at 100%"
 

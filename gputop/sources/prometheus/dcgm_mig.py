@@ -10,9 +10,9 @@ from gputop.sources.prometheus.frames import GpuSamples, LabelledSample
 
 ID_LABEL, PROFILE_LABEL = "GPU_I_ID", "GPU_I_PROFILE"
 _PROFILE = re.compile(r"(\d)g\.")  # as in 3g.40gb, or 1c.3g.40gb
-# A card's compute slices, which no metric gives. The A100 and the later data-centre cards have seven.
+# A card's compute slices, which no metric gives. These are from "Supported GPUs" in NVIDIA's MIG user guide.
 _USUAL_SLICES = 7
-_SLICES = {"A30": 4, "RTX PRO 6000": 4, "RTX PRO 5000": 2}
+_SLICES = {"A30": 4, "RTX PRO 6000": 4, "RTX PRO 5000": 2, "RTX PRO 4500": 2}
 
 
 class InstanceFigures(NamedTuple):
@@ -43,7 +43,7 @@ def instance_uuid(gpu: Gpu, index: int) -> str:
 
 def whole_card(model: str | None, parts: list[InstanceFigures]) -> dict[str, float]:
     """The card's figures. Each instance has its own memory and activity, and repeats the rest."""
-    rated = next((slices for name, slices in _SLICES.items() if name in (model or "")), _USUAL_SLICES)
+    rated = next((slices for name, slices in _SLICES.items() if name in (model or "").upper()), _USUAL_SLICES)
     card_slices = max(rated, sum(part.slices for part in parts))
     whole = {}
     for name in {name for part in parts for name in part.figures}:
