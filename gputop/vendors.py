@@ -64,7 +64,7 @@ def why_unchangeable(gpus: Iterable[Gpu]) -> str | None:
     """A sentence about the first GPU whose clocks and power limit gputop cannot set."""
     for gpu in gpus:
         if not (vendor := vendor_of(gpu)).can_be_changed:
-            return f"GPU {gpu.index} cannot be changed: gputop only reads {vendor.label} GPUs."
+            return f"GPU {gpu.index} cannot be changed: {vendor.label} GPUs are read-only in gputop."
     return None
 
 

@@ -92,14 +92,17 @@ def test_run_and_record_work_with_no_nvidia_driver(host, tmp_path):
 @pytest.mark.parametrize("words", [("lock", "--clock", 900), ("tune", "--", "true"), ("unlock",)])
 def test_a_change_is_refused_in_one_line(host, words):
     done = host.gputop(words[0], "--gpu", 1, *words[1:])
-    assert done.returncode and done.stderr == "gputop: GPU 1 cannot be changed: gputop only reads AMD GPUs.\n"
+    assert (
+        done.returncode
+        and done.stderr == "gputop: GPU 1 cannot be changed: AMD GPUs are read-only in gputop.\n"
+    )
 
 
 def test_the_library_measures_and_refuses_a_lock(host):
     with gputop.measure(gpus=[2]) as window:
         pass
     assert [gpu.index for gpu in window.summary.gpus] == [1]
-    with pytest.raises(gputop.GputopError, match="only reads AMD"):
+    with pytest.raises(gputop.GputopError, match="AMD GPUs are read-only"):
         gputop.FrequencyController(1)
 
 
@@ -110,7 +113,7 @@ def test_the_setting_changes_the_dashboard_and_no_script(host, machine):
     with Terminal(host.command(), rig.env, 120, 30) as terminal:
         terminal.see(r"1 +free +RX Test")
         terminal.type("L")
-        terminal.see("GPU 1 cannot be changed: gputop only reads AMD GPUs")
+        terminal.see("GPU 1 cannot be changed: AMD GPUs are read-only in gputop")
 
 
 @pytest.mark.system
