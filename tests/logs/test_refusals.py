@@ -12,6 +12,12 @@ PACKED = gzip.compress(b"memory.used\n" + b"1\n" * 9999)
 REFUSED = {
     "empty": ("", {}, "it is empty"),
     "prose": ("Dear all,\nthe GPUs are busy.\n", {}, "not a GPU log"),
+    "a failed driver": (
+        "Failed to initialize NVML: Unknown Error\n" * 3,
+        {},
+        "nvidia-smi failed: 'Failed to",
+    ),
+    "a long start": ("Collecting torch\n" * 6000, {}, "first 1,000 lines.*cut out what is before it"),
     "binary": (bytes(range(256)) * 9, {}, "not a GPU log"),
     "a workbook": (b"PK\x03\x04" + bytes(99), {}, "save it as CSV"),
     "damaged gzip": (PACKED[:-8] + bytes(8), {}, "gzip data is damaged"),
@@ -74,6 +80,11 @@ NOT_READ = {
     "tegrastats": "RAM 2448/62840MB CPU [1%@729] GR3D_FREQ 40% tj@45C\n",
     "lines cut out of": "| N/A   50C    P0    30W /  72W |   1000MiB / 23034MiB |     20%      Default |\n"
     * 3,
+    "cut out": "|    0   N/A  N/A      4242      C   python      991MiB |\n" * 3,
+    "on one line": "+-----+ | NVIDIA-SMI 590.48 | |---+ | GPU Name Persistence-M | 9MiB / 99MiB | +-----+\n",
+    "list of GPUs": "GPU 0: NVIDIA L4 (UUID: GPU-0a1b)\n",
+    "a notebook": '{\n "cells": [{\n  "cell_type": "code",\n  "text": ["| 9MiB / 99MiB |"]}]}\n',
+    "accounted-apps": "pid, max_memory_usage [MiB], time [ms]\n11, 900 MiB, 5000 ms\n",
     "columns for each GPU": "time;GPU 0 Util (%);GPU 1 Util (%)\n1770000000;40;90\n",
     "separate columns": "time,memory_used,gpu0_mem,gpu1_mem\n1770000000,64000,40,90\n",
 }

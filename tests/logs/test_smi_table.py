@@ -37,6 +37,9 @@ SAME = {
     "PowerShell": LOOP.replace("\n", "\r\n").encode("utf-16"),
     "indented": each_line("    "),
     "each line stamped": each_line("[10:00:00] "),
+    "a logger with bars": each_line("10:00:00 | INFO | "),
+    "a logger's word before the date": LOOP.replace("Mon Mar", "INFO: Mon Mar"),
+    "copied from a web page": LOOP.replace("  ", "\xa0 "),
     "spaces squeezed": re.sub(" +", " ", LOOP),
     "blank lines": LOOP.replace("\n", "\n\n"),
     "cleared between": LOOP.replace("Mon Mar", "\x1b[H\x1b[2JMon Mar"),
@@ -78,10 +81,31 @@ def test_tables_with_no_dates_take_an_interval(read):
     assert (read(text).gpus[0].duration_s, read(text, interval=5).gpus[0].energy_j) == (None, 300)
 
 
-def test_the_zone_of_a_date_above_the_table_is_obeyed(read):
-    text = re.sub(r"Mon Mar  2 (\S+) 2026", r"=== Mon Mar  2 \1 JST 2026 ===\n\g<0>", LOOP)
-    result = read(text)
-    assert (result.summary.start_time, result.summary.duration_s, result.notes) == (START - 9 * 3600, 120, "")
+def tables_at(minutes, *, above="", below=""):
+    """With a line above or below each, in which {} is the table's minute."""
+    return "".join(above.format(n) + table(ShownGpu(), date=at(n)) + below.format(n) for n in minutes)
+
+
+JST = "Mon Mar  2 10:{:02}:00 JST 2026\n"
+ZONED = {
+    "above": tables_at((1, 16, 31), above=f"=== {JST.strip()} ===\n"),
+    "below": tables_at((1, 16, 31), below=JST),
+    "below, and the last is missing": tables_at((1, 16), below=JST) + tables_at([31]),
+    "after the pause": tables_at([1]) + tables_at((16, 31), above=JST),
+    "once": JST.format(0) + tables_at((1, 16, 31)),
+    "in UTC": tables_at((1, 16, 31), above="2026-03-02T01:{:02}:00Z\n"),
+}
+
+
+@pytest.mark.parametrize("where", ZONED)
+def test_a_scripts_date_gives_the_zone_and_the_table_its_own_time(read, where):
+    result = read(ZONED[where])
+    assert [one.time - START + 9 * 3600 for one in result.snapshots] == [0, 900, 1800]
+    assert (result.summary.duration_s, result.notes) == (1800, "")
+
+
+def test_a_date_from_the_jobs_end_does_not_move_the_table(read):
+    assert read(tables_at([1]) + "Mon Mar  2 13:01:00 UTC 2026\n").summary.start_time == START
 
 
 @pytest.mark.parametrize(
@@ -106,6 +130,7 @@ def test_cells_without_a_figure_are_unknown(read, gpu, known):
         table(
             ShownGpu(), ShownGpu("ERR!", "0MiB / 99MiB", "ERR! ERR! ERR!  ERR! / ERR!", "ERR!"), date=at(1)
         ),
+        table(ShownGpu(), ShownGpu("N/A", "1MiB / 99MiB", "ERR!  44C  P5  N/A /  N/A"), date=at(1)),
         table(ShownGpu(), ShownGpu("N/A", "GPU is lost"), date=at(1)),
         f"{NO_HANDLE}1: 0000:02:00.0: Unknown Error\n" + table(ShownGpu(), date=at(1)),
         f"{NO_HANDLE} 0000:02:00.0: GPU is lost.  Reboot the system to recover this GPU\n",
@@ -161,6 +186,17 @@ def test_a_log_cut_anywhere_gives_no_value_that_it_did_not_hold(read):
         result = read(LOOP[:length])
         values = result.column("memory_used_mib")
         assert values == whole[: len(values)] and result.gpus[0].processes[0].memory_peak_mib in (1991, 2991)
+
+
+@pytest.mark.parametrize(
+    ("label", "host"),
+    [("{}: ", "{}"), ("[1,{}]<stdout>:", "1,{}"), ("[pod/a{}/job] ", "a{}/job"), ("gpu-{}  | ", "gpu-{}")],
+)
+def test_each_launchers_labels(read, label, host):
+    pairs = zip(*(each_line(label.format(n)).splitlines() for n in (0, 1)), strict=True)
+    result = read("".join(f"{one}\n{two}\n" for one, two in pairs))
+    seen = [(gpu.host, gpu.duration_s, len(gpu.processes)) for gpu in result.gpus if gpu.index == 0]
+    assert (seen, result.notes) == ([(host.format(n), 120, 1) for n in (0, 1)], "")
 
 
 def test_hosts_are_kept_apart_by_their_labels_and_doubted_without(read):

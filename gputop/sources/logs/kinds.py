@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gputop.formatting.text import clean
 from gputop.sources.logs.csv_log import CsvLog
 from gputop.sources.logs.headers import is_data, separator_of, split
 from gputop.sources.logs.lines import LogLine
@@ -25,9 +26,18 @@ _NOT_READ = {
     r"ROCm System Management Interface|^GPU\[\d+\]\s+:|^device,.*GPU use": "rocm-smi's output",
     r"GR3D_FREQ": "tegrastats' output",
     r"^DCGM_FI_\w+\{": "a scrape of dcgm-exporter",
-    r"\|\s*\d+MiB */ *\d+MiB *\|": "lines cut out of nvidia-smi's table, without its headings",
+    r"^GPU \d+: .*\(UUID: ": "nvidia-smi's list of GPUs (-L)",
+    r'^ *"cell_type":': "a notebook",
+    r"NVIDIA-SMI.*Persistence-M": "nvidia-smi's table on one line, as `echo $(nvidia-smi)` leaves it",
+    r"\|\s*\d+MiB */ *\d+MiB *\||^\|\s*\d+\s.*\dMiB *\|": (
+        "lines cut out of nvidia-smi's table, without its headings"
+    ),
     r"\| *NVIDIA-SMI": "a piece of nvidia-smi's display with no GPU in it",
 }
+_FAILURE = re.compile(
+    r"NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found"
+    r"|nvidia-smi: (?:command )?not found|is not a valid field to query|Unable to determine the device handle"
+)
 _ONE_GPUS_COLUMN = re.compile(r"(?:gpu|cuda|card)[ _.:/\[]?(\d{1,2})(?!\d)", re.IGNORECASE)
 
 
@@ -44,6 +54,8 @@ def reader_for(log: LogInput) -> LogReader:
         _refuse_columns_by_gpu(head, rows)
     if not rows:
         _refuse_by_name(head)
+    elif any(column.name.startswith("max_memory_usage") for column in rows[0].header.columns):
+        raise _not_read("nvidia-smi's totals for each process (--query-accounted-apps)")
     reader = ProcessLog if process_rows and not gpu_rows else CsvLog
     return reader(log._replace(lines=without_tables(lines)))
 
@@ -72,7 +84,17 @@ def _refuse_by_name(head: Sequence[LogLine]) -> None:
     text = "\n".join(line.text[:500] for line in head)
     for signature, name in _NOT_READ.items():
         if re.search(signature, text, re.MULTILINE):
-            raise LogError(f"it is {name}, which gputop does not read. {HOW_TO_LOG}")
+            raise _not_read(name)
+    failure = next((line for line in head if _FAILURE.search(line.text)), None)
+    if failure and not any(is_data(line.text) for line in head):
+        raise LogError(
+            f"it has no sample, because nvidia-smi failed: '{clean(failure.text.strip(), 200)}'. "
+            "Get nvidia-smi to work, and log again."
+        )
+
+
+def _not_read(name: str) -> LogError:
+    return LogError(f"it is {name}, which gputop does not read. {HOW_TO_LOG}")
 
 
 def _refuse_columns_by_gpu(head: Sequence[LogLine], rows: Sequence[LogRow]) -> None:

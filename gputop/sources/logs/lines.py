@@ -69,7 +69,7 @@ class LogFile:
             blank = 0 if text.strip() else blank + len(text)
             if blank > _MAX_BLANK:
                 raise LogError("it holds over 1 MiB of blank lines in a row. Check that this is a GPU log.")
-            yield line_ends.decode(text)
+            yield line_ends.decode(text.replace("\xa0", " "))  # as text copied from a web page has
         yield line_ends.decode("", final=True)
 
     def _chunks(self) -> Iterator[bytes]:

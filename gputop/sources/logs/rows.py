@@ -245,6 +245,11 @@ class RowReader:
         if not lines:
             return LogError("it is empty. Check that the command which wrote it ran.")
         rows = [line for line in lines if is_data(line)]
+        if not rows and len(lines) > _MAX_PREAMBLE:
+            return LogError(
+                f"its first {_MAX_PREAMBLE:,} lines, from {quoted(lines[0])}, hold no header and no table. "
+                f"If a GPU log comes later, cut out what is before it. {HOW_TO_LOG}"
+            )
         if not rows:
             return LogError(f"it is not a GPU log: it starts with {quoted(lines[0])}. {HOW_TO_LOG}")
         width = len(split(rows[0], separator_of(rows[0])))

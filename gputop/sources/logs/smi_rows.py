@@ -65,7 +65,8 @@ class TableRows:
             values = {field: self._cells[field][word] for field, word in words}
         except ValueError:
             return None
-        if first[:3] == ["ERR!"] * 3 and values["utilization"] is None:
+        # A card that needs a reset may still give its temperature and memory. One bad sensor is no failure.
+        if "ERR!" in row and values["utilization"] is None and values["power_w"] is None:
             return {"error": "nvidia-smi shows ERR! for its readings", "error_kind": ErrorKind.UNREADABLE}
         return values
 

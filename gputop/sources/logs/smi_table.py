@@ -3,8 +3,8 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from gputop.formatting.text import clean
 from gputop.model import ErrorKind, Process
@@ -20,27 +20,18 @@ from gputop.sources.logs.reader import (
     settle_times,
     too_many_gpus,
 )
+from gputop.sources.logs.smi_dates import TableClock, TableDates, date_on
+from gputop.sources.logs.smi_lines import row_of_a_box, without_label
 from gputop.sources.logs.smi_rows import GpuTitle, TableRows
 from gputop.sources.logs.timeline import Draft, HostTimeline, Round
-from gputop.sources.logs.times import LogTime, TimeReader, leading_time, states_its_zone
+from gputop.sources.logs.times import LogTime, TimeReader
 
-_BOX = re.compile(r"\||\+-")
 _BORDER = re.compile(r"[-=+|]+")
 _BANNER = re.compile(r"\|\s*NVIDIA-SMI\s")
 _HEADING = re.compile(r"\|\s*GPU\s+Name\s")
 _VERSIONS = re.compile(r"(?:Driver|KMD) Version: ([\d.]{1,20})(?:\s+CUDA (?:UMD )?Version: ([\d.]{1,20}))?")
-_OWN_DATE = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d \d{4}(?=\s*$)")
-_HOST = re.compile(r"\s*(?!\d{9})([\w.@-]{1,64}): ")  # as pdsh and `srun --label` begin each line
 _NO_LIST = re.compile(r"\|\s*(\d{1,4})\s+Not Supported")
-_NEAR_LINES = 4
 _MOST_PROCESSES, _MOST_INSTANCES = 10_000, 64  # on one GPU
-
-
-class _Stamp(NamedTuple):
-    """A time on a line above a table."""
-
-    line: int
-    text: str
 
 
 @dataclass
@@ -49,7 +40,7 @@ class _Printout:
 
     host: str
     line: int
-    stamp: _Stamp | None
+    dates: TableDates
     driver: str | None = None
     cuda: str | None = None
     section: Literal["unbegun", "headings", "gpus", "mig", "processes", "ended"] = "unbegun"
@@ -65,7 +56,7 @@ class SmiTableLog(LogReader):
     def __init__(self, log: LogInput) -> None:
         self._log, self._notes, self._rows = log, log.notes, TableRows()
         self._open: dict[str, _Printout] = {}  # by host
-        self._stamps: dict[str, _Stamp] = {}
+        self._dates: dict[str, TableDates] = {}  # of each host's next table
         self._titles: dict[tuple[str, int], GpuTitle] = {}
         self._last_sample_line = 0
         printouts = (printout for printout in self._read() if printout.gpus)
@@ -73,7 +64,8 @@ class SmiTableLog(LogReader):
         if not head:
             raise LogError("it has no whole GPU in nvidia-smi's table. Check that it was not cut short.")
         self._printouts = itertools.chain(head, printouts)
-        stamps = [printout.stamp.text for printout in head if printout.stamp]
+        self._head = head
+        stamps = [printout.dates.stamp.text for printout in head if printout.dates.stamp]
         times = TimeReader(stamps, log.date_order, log.notes) if len(stamps) * 2 >= len(head) else None
         self.times = settle_times(times, log.hints.interval, log.notes)
         if log.hints.columns:
@@ -81,12 +73,16 @@ class SmiTableLog(LogReader):
 
     def __iter__(self) -> Iterator[Draft]:
         timelines: dict[str, HostTimeline] = {}
+        clocks: dict[str, TableClock] = {}
         for printout in self._printouts:
             if printout.host not in timelines:
                 timelines[printout.host] = HostTimeline(printout.host, self._notes)
                 timelines[printout.host].times = self.times
+                if self.times:
+                    first = [one.dates for one in self._head if one.host == printout.host]
+                    clocks[printout.host] = TableClock(self.times, first)
             timeline = timelines[printout.host]
-            if (time := self._time(printout, timeline.last)) is None:
+            if (time := self._time(printout, clocks.get(printout.host), timeline.last)) is None:
                 self._notes.tally("Skipped {} with no date", "table", printout.line)
                 continue
             for index, values in printout.gpus.items():
@@ -102,20 +98,20 @@ class SmiTableLog(LogReader):
         for timeline in timelines.values():
             yield from timeline.finish()
 
-    def _time(self, printout: _Printout, last: LogTime | None) -> LogTime | None:
-        if not self.times:
+    def _time(self, printout: _Printout, clock: TableClock | None, last: LogTime | None) -> LogTime | None:
+        if not clock:
             seconds = last.wall + (self._log.hints.interval or 1) if last else 0
             return LogTime(seconds, seconds)
-        if printout.stamp:
-            return self.times.read(printout.stamp.text)
+        if printout.dates.stamp:
+            return clock.time_of(printout.dates)
         # With a GPU lost, older drivers print one line and no date.
         return last if printout.section == "unbegun" else None
 
     def _read(self) -> Iterator[_Printout]:
-        for number, text, _ in self._log.lines:
+        for number, line, _ in self._log.lines:
             check_sample_due(number, self._last_sample_line)
-            host = match[1] if (match := _HOST.match(text)) else ""
-            if row := _row_of_a_box(text):
+            host, text = without_label(line)
+            if row := row_of_a_box(text):
                 printout = self._open.get(host)
                 if _starts_a_table(row, printout):
                     yield from self._begin_table(host, number, row)
@@ -125,8 +121,8 @@ class SmiTableLog(LogReader):
                     self._notes.skip(number, row)
             elif (lost := lost_gpu(text)) and (index := self._index_of(host, lost)) is not None:
                 yield from self._take_loss(host, number, index, text)
-            elif text.strip() and not self._take_stamp(host, number, text[match.end() :] if match else text):
-                self._notes.tally("Passed over {} outside the tables", "line", number, text)
+            elif text.strip() and not self._take_date(host, number, text):
+                self._notes.tally("Passed over {} outside the tables", "line", number, line)
         yield from self._open.values()
 
     def _begin(self, host: str, line: int) -> Iterator[_Printout]:
@@ -134,13 +130,16 @@ class SmiTableLog(LogReader):
             yield self._open[host]
         elif len(self._open) >= MAX_GPUS:
             raise too_many_gpus(line)
-        self._open[host] = _Printout(host, line, self._stamps.pop(host, None))
+        self._open[host] = _Printout(host, line, self._dates.pop(host, None) or TableDates())
 
     def _begin_table(self, host: str, line: int, row: str) -> Iterator[_Printout]:
         if host not in self._open or self._open[host].section != "unbegun":
             yield from self._begin(host, line)
         printout = self._open[host]
-        printout.section, printout.stamp = "headings", self._stamps.pop(host, printout.stamp)
+        printout.section, printout.dates = "headings", self._dates.pop(host, printout.dates)
+        if not (host or printout.dates.stamp):  # a logger labels only the first line, as in `INFO: `
+            near = (d for d in self._dates.values() if d.stamp and line - d.stamp.line <= 2)
+            printout.dates = replace(next(near, printout.dates))
         if versions := _VERSIONS.search(row):
             printout.driver, printout.cuda = versions.groups()
 
@@ -160,20 +159,15 @@ class SmiTableLog(LogReader):
         )
         return next(known, None) if lost.number is None else lost.number
 
-    def _take_stamp(self, host: str, line: int, text: str) -> bool:
-        """Whether the line is a time. The table's own has no zone, so one just above it that has wins."""
-        stamp, rest = leading_time(text)
-        own = _OWN_DATE.search(text)
-        if not own and (not stamp or rest.strip()):
+    def _take_date(self, host: str, line: int, text: str) -> bool:
+        """Whether the line is a time."""
+        if not (date := date_on(line, text)):
             return False
-        if not states_its_zone(stamp):
-            above = self._stamps.get(host)
-            if above and line - above.line <= _NEAR_LINES and states_its_zone(above.text):
-                return True
-            stamp = own[0] if own else stamp
-        if len(self._stamps) > MAX_GPUS:  # these were no hosts, but labels of some other text
-            self._stamps.clear()
-        self._stamps[host] = _Stamp(line, stamp)
+        if date.has_zone and (before := self._open.get(host)):
+            before.dates.zoned_below = before.dates.zoned_below or date
+        if len(self._dates) > MAX_GPUS:  # these were no hosts, but labels of some other text
+            self._dates.clear()
+        self._dates.setdefault(host, TableDates()).add_above(date)
         return True
 
     def _take_row(self, printout: _Printout, line: int, row: str) -> None:
@@ -243,7 +237,7 @@ def _starts_a_table(row: str, printout: _Printout | None) -> bool:
 
 def count_gpu_rows(lines: Iterable[LogLine]) -> int:
     """How many GPUs the tables in these lines show, all together."""
-    rows, titles = [_row_of_a_box(line.text) for line in lines], TableRows()
+    rows, titles = [row_of_a_box(line.text) for line in lines], TableRows()
     has_start = any(_starts_a_table(row, None) for row in rows)
     return sum(bool(titles.title(row)) for row in rows) if has_start else 0
 
@@ -252,15 +246,8 @@ def without_tables(lines: Iterable[LogLine]) -> Iterator[LogLine]:
     """The lines, with those of any table blank, for a log of another kind."""
     inside = False
     for line in lines:
-        if ("NVIDIA-SMI" in line.text or "Disp.A" in line.text) and _row_of_a_box(line.text):
+        if ("NVIDIA-SMI" in line.text or "Disp.A" in line.text) and row_of_a_box(line.text):
             inside = True
-        elif inside and line.text.strip() and not _row_of_a_box(line.text):
+        elif inside and line.text.strip() and not row_of_a_box(line.text):
             inside = False
         yield line._replace(text="") if inside else line
-
-
-def _row_of_a_box(text: str) -> str:
-    """The line from its first bar on, without what a logger put before it. Empty if it is not in a box."""
-    text = text.rstrip()
-    start = _BOX.search(text) if text.endswith(("|", "+")) else None
-    return text[start.start() :] if start else ""

@@ -76,6 +76,13 @@ def states_its_zone(text: str) -> bool:
     return bool(match and match["zone"] and match["second"] and match["date"] and re.search(r"\d{4}", text))
 
 
+def without_zone(text: str) -> str:
+    """A time that states its zone, as a clock in that zone showed it."""
+    match = _TEXT.fullmatch(text)
+    assert match
+    return text[: match.start("zone")].rstrip() + text[match.end("zone") :]
+
+
 def zone_in_name(name: str) -> str:
     """The zone in a column's name, such as `time_utc` or `Time (PST)`, or else an empty string."""
     return match[0].upper() if (match := _ZONE_IN_NAME.search(name)) else ""
