@@ -65,6 +65,14 @@ def test_a_shell_loop_with_no_gpu_column_and_a_job_on_two_gpus(read):
     assert "No column names the GPU" in result.notes
 
 
+def test_with_no_times_each_header_is_one_interval(read):
+    header, rows = "pid, used_gpu_memory [MiB]\n", "7, 100 MiB\n7, 9 MiB\n"
+    (gpu,) = read(header + rows + header + header + rows + header + rows, interval=10).gpus
+    assert (gpu.samples, gpu.duration_s) == (3, 30)
+    (gpu,) = read((header + "7, 100 MiB\n" * 20) * 2, interval=10).gpus  # two loops, with a header each
+    assert (gpu.samples, gpu.duration_s) == (40, 390)
+
+
 def test_a_whole_gpus_memory_is_not_taken_for_the_processs(read):
     result = read("pid, memory.used [MiB], utilization.gpu [%]\n7, 900 MiB, 50 %\n")
     assert peaks(result) == [{7: None}] and "not used: memory.used" in result.notes

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _GPU_FIELDS = ("index", "label", "uuid", "bus", "serial")  # best first
 _MOST_IN_A_ROUND = 10_000
 _AT_ONCE_S = 0.02  # the rows of one GPU are printed within this, and no two runs of nvidia-smi are
 _LONGEST_ROUND_S = 5
+_MOST_ROWS_OF_A_PID = 16  # in one run of nvidia-smi, which gives one for each GPU that it uses
 
 
 class _Sighting(NamedTuple):
@@ -34,6 +36,7 @@ class _Sighting(NamedTuple):
 
     row: LogRow
     time: LogTime | None
+    run: int | None  # counts the runs of nvidia-smi, where each printed its header
     host: str
     gpu: int | str | None  # its number or its identity, if a column gives one
     gpu_values: dict[str, Any]
@@ -50,10 +53,9 @@ class _ProcessColumns:
         found = {column.field: filled(columns, column.field, head) for column in columns if column.field}
         self._at = {field: positions[0] for field, positions in found.items() if positions}
         self._gpu = next((field for field in _GPU_FIELDS if field in self._at), None)
-        self._readings, used = (
-            {},
-            {*_TEXT_FIELDS.values(), *_GPU_FIELDS, "pid", "time", "date", "host", "name"},
-        )
+        self._first_header = head[0].headers_before if self._has_a_header_each_run(header, head) else None
+        self._readings = {}
+        used = {*_TEXT_FIELDS.values(), *_GPU_FIELDS, "pid", "time", "date", "host", "name"}
         for field, own in (("memory_used_mib", "memory_mib"), ("utilization", "sm_percent")):
             if (position := self._at.get(field)) is not None:
                 mark = decimal_mark(row.cells[position] for row in head)
@@ -66,6 +68,15 @@ class _ProcessColumns:
             notes.say(f"Columns not used: {clean(', '.join(unused), 300)}.")
         if self._gpu is None:
             notes.say("No column names the GPU, so all processes are shown on one. Log gpu_uuid as well.")
+
+    def _has_a_header_each_run(self, header: LogHeader, head: list[LogRow]) -> bool:
+        """pmon, which has no separator, repeats its header only now and then."""
+        if not header.separator or "host" in self._at or head[0].headers_before == head[-1].headers_before:
+            return False
+        rows = Counter(
+            (row.headers_before, self._text(row, "pid"), self._text(row, self._gpu)) for row in head
+        )
+        return max(rows.values()) <= (1 if self._gpu else _MOST_ROWS_OF_A_PID)
 
     def read(self, row: LogRow) -> _Sighting | None:
         time = self.times.read(row) if self.times else None
@@ -81,7 +92,8 @@ class _ProcessColumns:
         if pid is not None and process is None:
             return None
         gpu_values = {"uuid": self._text(row, "uuid"), "name": self._text(row, "name")}
-        return _Sighting(row, time, self._text(row, "host") or "", gpu_key, gpu_values, process)
+        run = None if self._first_header is None else row.headers_before - self._first_header
+        return _Sighting(row, time, run, self._text(row, "host") or "", gpu_key, gpu_values, process)
 
     def _process(self, row: LogRow, pid: str) -> Process | None:
         number = self._numbers[re.sub(r"[.,' ](?=\d{3}\b)", "", pid)]  # a spreadsheet may group its digits
@@ -105,7 +117,7 @@ class _HostProcesses:
 
     def __init__(self, name: str, interval_s: float, gpu_numbers: Iterator[int], notes: Notes) -> None:
         self.timeline = HostTimeline(name, notes)
-        self._untimed = (LogTime(number * interval_s, number * interval_s) for number in itertools.count())
+        self._interval_s, self._round_number = interval_s, -1
         self._gpu_numbers = gpu_numbers
         self._indexes: dict[int | str | None, int] = {}
         self._round: Round | None = None
@@ -120,7 +132,10 @@ class _HostProcesses:
         index, done = self._indexes[seen.gpu], None
         if self._round is None or self._starts_a_round(seen, index):
             done = self.end_round()
-            self._round = Round(seen.row.line, seen.time or next(self._untimed), None, {})
+            # A run that found no process leaves only its header.
+            self._round_number = max(self._round_number + 1, seen.run or 0)
+            seconds = self._round_number * self._interval_s
+            self._round = Round(seen.row.line, seen.time or LogTime(seconds, seconds), None, {})
         if index not in self._round.gpus:
             sampled_at = (seen.time or self._round.time).unix
             self._round.gpus[index] = {"index": index, "sampled_at": sampled_at, **seen.gpu_values}
@@ -150,7 +165,7 @@ class _HostProcesses:
         listed, same_gpu = self._processes.get(index), seen.gpu == self._last.gpu
         repeats = listed is not None and (not (listed and seen.process) or seen.process.pid in listed)
         if not (seen.time and self._last.time):
-            return repeats or seen.row.headers_before != self._last.row.headers_before
+            return (repeats and seen.run is None) or seen.row.headers_before != self._last.row.headers_before
         step = abs(seen.time.wall - self._last.time.wall)
         if listed is None:
             return step > _LONGEST_ROUND_S

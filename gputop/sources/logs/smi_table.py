@@ -130,7 +130,7 @@ class SmiTableLog(LogReader):
             yield self._open[host]
         elif len(self._open) >= MAX_GPUS:
             raise too_many_gpus(line)
-        self._open[host] = _Printout(host, line, self._dates.pop(host, None) or TableDates())
+        self._open[host] = _Printout(host, line, self._dates.pop(host, TableDates()))
 
     def _begin_table(self, host: str, line: int, row: str) -> Iterator[_Printout]:
         if host not in self._open or self._open[host].section != "unbegun":
