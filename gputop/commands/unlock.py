@@ -40,13 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--after-job",
         action="store_true",
-        help="on the ended Slurm job's GPUs, restore what was left behind and what its user kept",
+        help="on an ended job's GPUs, restore what was left behind and what its Slurm user kept",
     )
 
 
 def run(args: argparse.Namespace) -> int:
     job_user = _job_user(args) if args.after_job else None
-    if job_user:
+    if job_user is not None:
         targets, failed = _left_by_job(args.gpu, job_user)
     else:
         targets, failed = _named(args) if args.gpu else (_abandoned(), False)
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     controller = ControllerClient()
 
     def restore(uuid: str) -> "Future[list[str]]":
-        if job_user:
+        if job_user is not None:
             return controller.clean_up_after(uuid, job_user)
         return controller.unlock(uuid, clear=bool(args.gpu), force=bool(args.gpu) and args.force)
 
@@ -86,10 +86,12 @@ def _abandoned() -> list[_Target]:
 
 
 def _job_user(args: argparse.Namespace) -> str:
+    """Outside Slurm it is empty, so that nothing which was kept is restored."""
     if args.force:
         raise UsageError("--after-job never ends another user's lock. Leave out --force.")
-    if not (user := os.environ.get("SLURM_JOB_USER")):
-        raise UsageError("--after-job is for Slurm's epilog, and SLURM_JOB_USER is not set. Leave it out.")
+    user = os.environ.get("SLURM_JOB_USER", "")
+    if not (user or args.gpu):
+        raise UsageError("SLURM_JOB_USER is not set. Outside Slurm's epilog, --after-job needs --gpu.")
     return user
 
 
@@ -186,7 +188,9 @@ def _tell(target: _Target, notes: list[str]) -> None:
         warn(f"{name} keeps its present power limit, as {lock.problem}. Check it in `gputop status`.")
     else:
         watts = journal.baseline_w(uuid)
-        stays = f" The site's baseline of {watts:g} W stays." if watts else ""
-        print(f"{name}: restored, from {describe(lock)}.{stays}")
+        fate = f" The site's baseline of {watts:g} W stays." if watts else ""
+        if lock.baseline_w and not watts:
+            fate = " The site's baseline is removed."
+        print(f"{name}: restored, from {describe(lock)}.{fate}")
     for note in notes:
         warn(note)

@@ -28,7 +28,8 @@ def test_pick_accepts_it_and_unlock_leaves_it(rig):
     rig.set(0, lock_min=900, lock_max=900)  # another tool's
     assert (gputop(rig, "unlock", "--gpu", 0).returncode, state(rig)) == (0, CAPPED)
     assert is_baseline(locks(rig)[uuid(0)])
-    assert gputop(rig, "unlock", "--gpu", 0, "--force").returncode == 0
+    forced = gputop(rig, "unlock", "--gpu", 0, "--force")
+    assert forced.returncode == 0 and "baseline is removed" in forced.stdout
     assert (state(rig), locks(rig)) == ((0, 0, 0, 700), {})
 
 
@@ -95,3 +96,12 @@ def test_the_epilog_needs_a_job_and_does_nothing_for_one_without_gpus(machine):
     outside = gputop(rig, "unlock", "--after-job")
     assert outside.returncode == 2 and "SLURM_JOB_USER" in outside.stderr
     assert (gputop(rig, "unlock", "--after-job", SLURM_JOB_USER="ml").returncode, rig.writes()) == (0, [])
+
+
+def test_after_a_service_only_what_was_left_behind_is_restored(machine):
+    rig, me = machine("h100", "h100", "h100"), caller().name
+    plant_entry(rig, 0, me, watts=500, kept=True, baseline=True)
+    plant_entry(rig, 1, me, clock=900, kept=True)
+    plant_entry(rig, 2, me, clock=900)
+    assert gputop(rig, "unlock", "--after-job", "--gpu", "all").returncode == 0
+    assert [state(rig, gpu) for gpu in range(3)] == [CAPPED, (900, 900, 0, 700), (0, 0, 0, 700)]
