@@ -16,7 +16,7 @@ from gputop.analysis.neighbours import others_affected
 from gputop.control.client.controller import ControllerClient
 from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, describe_rounding, fit
 from gputop.control.users import caller
-from gputop.errors import GputopError, UsageError
+from gputop.errors import GputopError, GputopWarning, UsageError
 from gputop.formatting.crash import crash_report
 from gputop.library.warning import OneWarning
 from gputop.measuring.lock_monitor import LockMonitor
@@ -56,7 +56,7 @@ class FrequencyController:
         self._warn_of_failure, self._warn_of_clearing = OneWarning(), OneWarning()
         try:
             self._start(device_id, sudo)
-        except GputopError as error:
+        except (GputopError, GputopWarning) as error:  # the caller may have made warnings errors
             self._ended = self._given_up = True
             self._fail(error)
 
@@ -176,7 +176,7 @@ class FrequencyController:
         except GputopError as error:
             self._fail(error)
 
-    def _fail(self, error: GputopError) -> None:
+    def _fail(self, error: Exception) -> None:
         if self._strict:
             raise error
         self._warn_of_failure(f"a GPU setting is not applied, and the program goes on: {error}")
@@ -197,7 +197,11 @@ class FrequencyController:
             self._usable[knob][int(value)] = step
         if fitted != asked and not self._told_of_steps:
             self._told_of_steps = True
-            warnings.warn(f"{self._name}: {describe_rounding(asked, fitted)}", stacklevel=4)
+            note = f"{self._name}: {describe_rounding(asked, fitted)}"
+            if self._strict:
+                warnings.warn(note, stacklevel=4)
+            else:
+                OneWarning()(note)
         return step
 
     def _check_usable(self) -> None:

@@ -47,3 +47,9 @@ def test_a_bad_value_is_skipped_and_a_good_one_is_applied_and_put_back(machine):
     result = python(rig, TRAINING.format(filter="always", clocks=[9000, 1200, 8000]))
     assert (result.returncode, result.stdout, result.stderr.count("UserWarning")) == (0, "1200\n", 1)
     assert [write.what for write in rig.writes()] == ["lock", "unlock"]
+
+
+@pytest.mark.parametrize(("cards", "clock"), [(["h100"], "1200"), (["a100", "h100"], "None")])
+def test_where_warnings_are_errors_a_rounded_clock_or_a_doubtful_order_raises_nothing(machine, cards, clock):
+    result = python(machine(*cards), TRAINING.format(filter="error", clocks=[1201]))
+    assert (result.returncode, result.stdout, result.stderr.count("gputop: ")) == (0, f"{clock}\n", 1)
