@@ -63,8 +63,14 @@ def test_a_lock_that_is_held_back_shows_why_and_is_not_suggested_again(rig, term
     screen = opened(terminal, rig)
     screen.type("c")
     screen.see(r"(?s)GPU clock.*Inside screen a lock outlives your connection.*expiry")
-    screen.type("1980\r")
+    screen.type("1980")
+    screen.see("That may not hold: GPU 0 is at its power limit, at 1500 MHz")
+    screen.type("\r")
     screen.see(r"(?s)1500 (lock )?<cap.*locked at 1980 MHz, but held back to 1500 MHz: at its power limit")
+    screen.type("c")
+    screen.see(r"\[last 1980\]")
+    screen.type(f"{UP}{UP}1h30m\r")
+    screen.see("GPU 0 will be put back in 1h30m")
     screen.type("L")
     screen.see("unlocked")
     screen.type("L")
@@ -102,3 +108,10 @@ def test_the_sustained_clock_is_the_highest_kept_up_since_the_card_was_throttled
             )
         seen.append((card.mhz, card.ceiling_mhz))
     assert seen == [(1800, None), (1800, None), (1800, None), (1500, 1500), (1600, None)]
+
+
+def test_bursts_with_rest_between_them_are_no_sustained_clock():
+    card = SustainedClock()
+    for second in range(61):
+        card.add(Gpu(0, utilization=0 if second % 30 else 95, clock_mhz=1980, throttle_reasons=()), second)
+    assert card.mhz is None

@@ -8,9 +8,11 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.widgets import Input
 
+from gputop.analysis.locks import is_working, slowed_by
 from gputop.control.settings import UNCHANGED, Capabilities, Refusal, Settings, fit, stepped
 from gputop.errors import GputopError, UsageError
-from gputop.formatting.units import format_reading, parse_time
+from gputop.formatting.locks import describe_throttle
+from gputop.formatting.units import format_reading, format_time, parse_time
 from gputop.model import Gpu, Process, gpu_key
 from gputop.selection import select_gpus
 from gputop.ui import keys, theme
@@ -181,10 +183,24 @@ class ClockDialog(Dialog):
             [],
             *wrap(now, width),
             *wrap(f"It is {lock_sentence(gpu)}" if gpu.lock else "", width, theme.LOCKED),
+            *wrap(self._why_it_may_not_hold(gpus), width, theme.WARNING),
             *wrap(f"Left out, for not answering: {name_gpus(silent)}." * bool(silent), width, theme.WARNING),
             *ending_lines(self._holdings, expiry_s, "Set an expiry.", width),
             *affected_lines(self._holdings, gpus, width),
         ]
+
+    def _why_it_may_not_hold(self, gpus: Sequence[Gpu]) -> str:
+        """A sentence if the clock in the field is above what a card is throttled to, and no lock says so."""
+        asked = numbers_in(self._knobs[0].field.value) if self._knobs else ()
+        for gpu in gpus:
+            if not (asked and gpu.clock_mhz and is_working(gpu)) or (gpu.lock and gpu.lock.held_back):
+                continue
+            if asked[0] > gpu.clock_mhz and (cause := slowed_by(gpu)):
+                return (
+                    f"That may not hold: GPU {gpu.index} is {describe_throttle(cause)}, "
+                    f"at {format_reading(gpu.clock_mhz, 'MHz')}."
+                )
+        return ""
 
     # ---- Keys ----
 
@@ -250,6 +266,8 @@ class ClockDialog(Dialog):
             self._locking.change(gpus, settings, expiry_s or math.inf)
         else:
             self._locking.expire(gpus, expiry_s or math.inf)
+            ends = f"in {format_time(expiry_s)}" if expiry_s else "when you quit"
+            self.app.say(f"{name_gpus(gpus)} will be put back {ends}.")
 
     def _settings(self, gpus: Sequence[Gpu]) -> Settings:
         """What was touched, or else the setting in focus, or else the first if a GPU is not yet held."""
