@@ -130,7 +130,7 @@ def _hold_clock(args: argparse.Namespace) -> "HeldGpus":
 
 def _with_proofs(summary: Summary, proofs: "list[LockProof]") -> Summary:
     """Takes a locked GPU's clock figures from its proof, which had ten times the readings."""
-    figures = {proof.gpu_index: proof.totals.figures()._asdict() for proof in proofs}
+    figures = {proof.gpu_index: proof.figures() for proof in proofs}
     return replace(summary, gpus=tuple(replace(gpu, **figures.get(gpu.index, {})) for gpu in summary.gpus))
 
 

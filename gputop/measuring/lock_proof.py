@@ -4,8 +4,9 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from gputop.analysis.accumulators import rounded
 from gputop.analysis.clock_totals import ClockTotals
 from gputop.control.settings import Refusal, Settings
 from gputop.formatting.locks import describe, describe_throttle
@@ -32,6 +33,14 @@ class LockProof(NamedTuple):
     def held(self) -> bool:
         """Whether it held for long enough, even if it failed whenever it could not be read."""
         return self.totals.held_work >= ENOUGH * (self.totals.locked_work + self.unread_s)
+
+    def figures(self) -> dict[str, Any]:
+        """The fields of a GPU's summary that it knows. As in `held`, unread time counts against the lock."""
+        totals = self.totals
+        figures = {key: value for key, value in totals.figures()._asdict().items() if value is not None}
+        if totals.locked_work:
+            figures["lock_held_ratio"] = rounded(totals.held_work / (totals.locked_work + self.unread_s))
+        return figures
 
     @property
     def cause(self) -> str | None:

@@ -9,6 +9,8 @@ from gputop.analysis.analyser import Analyser
 from gputop.analysis.clock_totals import ClockTotals
 from gputop.analysis.search import Search, Trial
 from gputop.analysis.summariser import Summariser
+from gputop.errors import UsageError
+from gputop.formatting.units import parse_time
 from gputop.measuring.lock_proof import LockProof
 from gputop.model import Gpu, Lock, Snapshot
 from tests.control.support import holding, locks, started, state
@@ -28,7 +30,7 @@ HUNGRY = (*JOB, "--watts", 1100, "--work", 0.5)
             0,
             f"at 1980 MHz for 0% of .* as low as {SUSTAINED} MHz, at its power limit",
         ),
-        ("--gpu all --clock 100% --strict", 125, "not seen to hold for 99%.*Lock a lower clock"),
+        ("--gpu all --clock 100% --strict", 125, "not seen to hold for 99%.*a lower clock, such as 1500 MHz"),
         ("--gpu all --clock 75% --strict", 0, r"at 1485 MHz for 100% of its \S+ s of work\.\n"),
     ],
 )
@@ -52,6 +54,19 @@ def test_time_that_could_not_be_read_counts_against_a_lock():
     lock, totals = Lock("held", clock_min_mhz=900, clock_max_mhz=900), ClockTotals()
     totals.add(Gpu(0, utilization=90, clock_mhz=900, lock=lock), 100)
     assert [LockProof(0, lock, totals, unread_s).held for unread_s in (1, 2)] == [True, False]
+    assert LockProof(0, lock, totals, 25).figures()["lock_held_ratio"] == 0.8
+    assert LockProof(0, lock, ClockTotals(), 25).figures() == {}  # so the summary's own figures stand
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("1.5 m", 90), ("1h30m", 5400), ("1d2s", 86402)])
+def test_an_expiry_is_read_as_times_are_shown(text, seconds):
+    assert parse_time(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "0", "0h0m", "-1", "nan", "1h30", "30m1h", "1m1m", "m"])
+def test_an_expiry_that_is_no_time_is_refused(text):
+    with pytest.raises(UsageError):
+        parse_time(text)
 
 
 def test_run_locks_and_measures_in_one(machine, tmp_path):

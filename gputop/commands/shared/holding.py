@@ -81,7 +81,8 @@ class HeldGpus:
         if not any(proof.totals.locked_work for proof in self.proofs):
             raise GputopError("--strict needs work to judge the lock by. Check --gpu, or give it more work.")
         if failed := [proof for proof in self.proofs if not proof.held]:
-            remedy = "Lock a lower clock." if failed[0].cause else "See `gputop status`."
+            lows = [proof.totals.missed.low for proof in failed if proof.cause]
+            remedy = f"Lock a lower clock, such as {min(lows):.0f} MHz." if lows else "See `gputop status`."
             raise GputopError(
                 f"the clock was not seen to hold for {ENOUGH:.0%} of the work (--strict). {remedy}"
             )
