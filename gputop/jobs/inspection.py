@@ -28,7 +28,9 @@ from gputop.sources.local.proc.identity import JobMember, job_members
 from gputop.sources.local.proc.programs import Role
 
 SHORT_LOOK_S = 1  # finds where a stuck job is. py-spy takes whole seconds
-LONG_LOOK_S = 4  # more, for a job that moves: 125 samples put a share within about 8 points
+LONG_LOOK_S = 4  # more, for a job that moves
+_LEAST_RATE, _MOST_RATE = 25, 100  # samples a second. They put a share within about 9 and 5 points
+_READS_A_SECOND = 700  # of all a job's processes together, which bounds what py-spy costs
 _SPARE_S = SPARE_S + 3  # for reading /proc and source files, too
 _TICK_S = 0.1
 
@@ -117,7 +119,9 @@ class Inspection:
         }
         if self._spy.program is None:
             return None
-        result = self._spy.record(_roots(wanted, members), seconds, self._stop)
+        affordable = min(max(_READS_A_SECOND // len(members), _LEAST_RATE), _MOST_RATE)
+        rate = affordable if seconds == LONG_LOOK_S else _LEAST_RATE
+        result = self._spy.record(_roots(wanted, members), seconds, rate, self._stop)
         for pid, stacks in result.samples.items():
             if pid in members:
                 samples.setdefault(pid, []).extend(

@@ -82,8 +82,8 @@ class AncestorPySpy(PySpy):
         self._command = KeptCommand(command, environment)
         return self._command
 
-    def record(self, roots: Sequence[int], seconds: int, stop: threading.Event) -> SpyResult:
-        return super().record([self._command.pid], seconds, stop)
+    def record(self, roots: Sequence[int], seconds: int, rate: int, stop: threading.Event) -> SpyResult:
+        return super().record([self._command.pid], seconds, rate, stop)
 
     def start(self, command: list[str]) -> SpyProcess:
         return self._command.become(command)

@@ -19,7 +19,6 @@ from gputop.formatting.text import clean
 SPARE_S = 4  # for py-spy to start and attach, on top of the time for which it samples
 _STOP_S = 1  # for it to write what it has, once interrupted
 _POLL_S = 0.1
-_RATE = 25
 _THREAD = re.compile(r'Process (\d+) Thread (\w+) "(.*)"', re.DOTALL)
 
 
@@ -63,13 +62,13 @@ class PySpy:
         self.program = find_py_spy()
         self.sudo = sudo and os.geteuid() != 0
 
-    def record(self, roots: Sequence[int], seconds: int, stop: threading.Event) -> SpyResult:
-        """Samples these processes and all their descendants. Ends early if `stop` is set."""
+    def record(self, roots: Sequence[int], seconds: int, rate: int, stop: threading.Event) -> SpyResult:
+        """Samples these processes and all their descendants, `rate` times a second, until `stop` is set."""
         deadline = time.monotonic() + seconds + SPARE_S
 
         def record_one(root: int) -> SpyResult:
             try:
-                process = self.start([self.program or "py-spy", *_arguments(root, seconds)])
+                process = self.start([self.program or "py-spy", *_arguments(root, seconds, rate)])
             except OSError as error:
                 return SpyResult({}, f"cannot run {error.filename}: {error.strerror}")
             return _parse(_output(process, deadline, stop))
@@ -100,9 +99,9 @@ def ask_for_sudo(*, prompt: bool) -> str | None:
     return f"sudo did not run {program}: {said or 'it was cancelled'}." if done.returncode else None
 
 
-def _arguments(root: int, seconds: int) -> list[str]:
+def _arguments(root: int, seconds: int, rate: int) -> list[str]:
     # `record` reads a whole tree in one run, which `dump --json` does not. Without --idle it skips waits.
-    flags = f"--nonblocking --idle --subprocesses --rate {_RATE} --duration {seconds} --pid {root}"
+    flags = f"--nonblocking --idle --subprocesses --rate {rate} --duration {seconds} --pid {root}"
     return ["record", *flags.split(), "--format", "speedscope", "--output", "/dev/stdout"]
 
 
