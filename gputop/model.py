@@ -98,6 +98,8 @@ class Process:
     label: str | None = None  # what it is, where we recognise it: `notebook maps.ipynb`
     job_key: str | None = None  # opaque, and the same for exactly the processes of one job on this host
     rank: int | None = None
+    local_rank: int | None = None  # among the `local_world_size` ranks that were started on this host
+    local_world_size: int | None = None
     parent_pid: int | None = None
     status: str | None = None  # one of PROCESS_STATUSES
     idle_since: float | None = None  # since when it has run nothing on this GPU

@@ -97,6 +97,12 @@ def job_of(pid: int, gpus: Sequence[Gpu]) -> Job | None:
     return next((job for job in jobs(gpus) if any(one.process.pid == pid for one in job.placements)), None)
 
 
+def living_pid(job: Job) -> int:
+    """The PID by which to look the job up. The driver may still list a rank that has ended."""
+    processes = (member[0].process for member in job.members)
+    return next((one for one in processes if Worker(one).condition is not Condition.GONE), job.first).pid
+
+
 def observe_readings(job: Job, gpus: Sequence[Gpu]) -> Observation:
     """What an analysed snapshot alone shows of one of its jobs."""
     workers = workers_of(job)

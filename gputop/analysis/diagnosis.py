@@ -8,12 +8,14 @@ from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.jobs import Job
 from gputop.formatting.text import count
+from gputop.formatting.units import format_pid
 from gputop.model import Gpu, Process
 
 BUSY_CPU_PERCENT: Final = 25  # the threads that watch over a blocked process use a few percent
 _PEGGED_PERCENT = 85  # of a core. A loader that keeps up sleeps for part of each step
 _ONE_THREAD_PERCENT = 150  # helper threads add a little to the main thread's 100
 _MOST_NAMED = 6
+_MOST_RANKS_ON_A_HOST = 1024  # the number comes from the process, which may claim any
 
 
 class Verdict:
@@ -101,8 +103,15 @@ def diagnose(job: Job, gpus: Sequence[Gpu]) -> Diagnosis:
 
 def gone_ranks_of(job: Job, gpus: Sequence[Gpu]) -> tuple[int, ...]:
     """A rank that has ended leaves a GPU behind. Without one, it is only on a GPU that we were not shown."""
-    absent = absent_ranks([member[0].process for member in job.members])
-    return absent if len(absent) <= len(gpus) - len(job.gpu_indices) else ()
+    homes = [member[0] for member in job.members if member[0].process.rank is not None]
+    absent = absent_ranks([home.process for home in homes])
+    if len(absent) > len(gpus) - len(job.gpu_indices):
+        return ()
+    offsets = {gpu.index - (process.rank or 0) for gpu, process in homes}
+    if len(offsets) != 1:
+        return absent
+    shown = {gpu.index - min(offsets) for gpu in gpus}  # the ranks take the GPUs in order
+    return tuple(rank for rank in absent if rank in shown)
 
 
 def workers_of(job: Job) -> list[Worker]:
@@ -122,10 +131,23 @@ def main_processes(processes: Iterable[Process]) -> list[Process]:
 def absent_ranks(processes: Sequence[Process]) -> tuple[int, ...]:
     """The ranks that should be among these, and are not."""
     ranks = {process.rank for process in processes if process.rank is not None}
+    if started := _ranks_started_here(processes):
+        return tuple(rank for rank in started if rank not in ranks)
     # Several gaps may be ranks that were dealt out to the nodes in turn.
     if len(ranks) >= 3 and max(ranks) - min(ranks) == len(ranks):
         return tuple(set(range(min(ranks), max(ranks))) - ranks)
     return ()
+
+
+def _ranks_started_here(processes: Sequence[Process]) -> range | None:
+    """None unless all the ranks tell of the same run of numbers."""
+    claims = {
+        None if one.local_rank is None else (one.rank - one.local_rank, one.local_world_size)
+        for one in processes
+        if one.rank is not None
+    }
+    first, size = (claims.pop() if len(claims) == 1 else None) or (0, None)
+    return range(first, first + size) if size and size <= _MOST_RANKS_ON_A_HOST and first >= 0 else None
 
 
 def diagnose_workers(workers: Sequence[Worker], gone_ranks: Sequence[int] = ()) -> Diagnosis:
@@ -230,7 +252,7 @@ def name_processes(processes: Sequence[Process]) -> str:
     ranks = [process.rank for process in processes if process.rank is not None]
     if len(set(ranks)) == len(processes):
         return name_ranks(ranks)
-    return _named("PID", [str(process.pid) for process in processes], len(processes))
+    return _named("PID", [format_pid(process.pid) for process in processes], len(processes))
 
 
 def name_ranks(ranks: Sequence[int]) -> str:

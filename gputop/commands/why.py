@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from gputop import states
-from gputop.analysis.account import Account
+from gputop.analysis.account import Account, living_pid
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.diagnosis import diagnose, workers_of
 from gputop.analysis.jobs import Job, jobs
@@ -91,7 +91,7 @@ def _choose(source: HostSource, args: argparse.Namespace) -> tuple[Sequence[Gpu]
             break
     if args.pid:
         return gpus, [args.pid]
-    return gpus, [job.first.pid for job in candidates if _wants_explaining(job, gpus)]
+    return gpus, [living_pid(job) for job in candidates if _wants_explaining(job, gpus)]
 
 
 def _may_be_meant(job: Job, pid: int | None) -> bool:

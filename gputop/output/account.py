@@ -8,6 +8,7 @@ from gputop.analysis.account import Account, Profile, StackGroup
 from gputop.analysis.diagnosis import Worker, name_processes
 from gputop.analysis.stacks import LineShare, Stack, StackFrame
 from gputop.formatting.text import count
+from gputop.formatting.units import format_pid
 
 # Pieces of text, each with a style that both Rich and the dashboard know.
 StyledLine = list[tuple[str, str]]
@@ -63,7 +64,7 @@ def account_text(account: Account, width: int, *, colour: bool = False) -> str:
 
 def account_title(account: Account) -> str:
     seen = account.observation
-    first = f"PID {seen.workers[0].process.pid}"
+    first = f"PID {format_pid(seen.workers[0].process.pid)}"
     size = f", {count(len(seen.pids), 'process')}" if seen.pids[1:] else ""
     return f"{seen.label} ({first}{size})" if seen.label else first + size
 

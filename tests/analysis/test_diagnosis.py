@@ -50,6 +50,20 @@ def test_the_rank_that_does_not_wait_is_named(card, verdict, words):
     assert found.is_trouble
 
 
+def started_here(number, first=0):
+    return replace(rank(first + number), local_rank=number, local_world_size=4)
+
+
+@pytest.mark.parametrize(("gone", "first"), [(0, 0), (3, 0), (3, 8)])
+def test_the_first_or_last_rank_is_missed_too(gone, first):
+    found = diagnosis(*((IDLE,) if n == gone else (HUNG, started_here(n, first)) for n in range(4)))
+    assert found.text == f"3 of 4 ranks wait; rank {first + gone} is gone"
+
+
+def test_a_rank_is_not_gone_if_only_some_other_gpu_is_shown():
+    assert diagnosis((IDLE,), *((HUNG, started_here(n)) for n in range(3))).text == "all 3 ranks wait"
+
+
 def test_ranks_on_gpus_that_are_not_shown_are_not_gone():
     found = diagnosis((HUNG, rank(0)), (HUNG, rank(1)))
     assert (found.verdict, found.text, found.odd_ranks) == ("waiting", "both ranks wait", [])

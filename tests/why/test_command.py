@@ -60,6 +60,18 @@ def test_with_no_argument_it_explains_my_stalled_job_and_leaves_it_untouched(mac
     assert job["job_key"] == json.loads(gputop(rig, "ps", "--json").stdout)["processes"][0]["job_key"]
 
 
+@needs_permission
+def test_a_first_rank_that_has_ended_is_gone_and_the_others_are_read(machine, cleanup, tmp_path):
+    rig, pids = machine(*["h100"] * 3), launch(cleanup, tmp_path, HANG.replace('== "1"', '== "0"'))
+    for gpu, pid in enumerate(pids):
+        rig.load(gpu, "hung" if gpu else "idle")
+        rig.process(gpu, pid, 60_000, sm=100 if gpu else 0)
+    os.kill(pids[0], signal.SIGKILL)
+    eventually(lambda: not psutil.pid_exists(pids[0]))
+    job = why(pids[1], rig=rig)
+    assert job["text"] == "2 of 3 ranks wait in all_reduce (train.py:8); rank 0 is gone"
+
+
 def test_with_nothing_to_explain_it_says_so(machine):
     rig = machine("h100")
     assert "None of your jobs is stalled or light" in gputop(rig, "why").stdout

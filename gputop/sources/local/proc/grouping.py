@@ -85,6 +85,15 @@ def rank(node: ProcessNode) -> int | None:
     return _number(next(filter(None, map(node.variable, names)), None))
 
 
+def local_ranks(node: ProcessNode) -> dict[str, int | None]:
+    """`local_rank` and `local_world_size`, as torchrun and Open MPI give them."""
+    for prefix, size_name in (("", "LOCAL_WORLD_SIZE"), ("OMPI_COMM_WORLD_", "LOCAL_SIZE")):
+        place, size = (_number(node.variable(prefix + name)) for name in ("LOCAL_RANK", size_name))
+        if place is not None and size and place < size and rank(node) is not None:
+            return {"local_rank": place, "local_world_size": size}
+    return {"local_rank": None, "local_world_size": None}
+
+
 def _rank_in_the_command(lineage: list[ProcessNode]) -> int | None:
     """A launcher may pass the rank within the node, which on the first node is the rank."""
     launcher = next((one.program for one in lineage[1:] if one.program.role is Role.LAUNCHER), None)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gputop.formatting.text import clean
 from gputop.model import Process, build
 from gputop.sources.local.proc import procfs
-from gputop.sources.local.proc.grouping import job_evidence, job_keys, rank
+from gputop.sources.local.proc.grouping import job_evidence, job_keys, local_ranks, rank
 from gputop.sources.local.proc.jobs import job_and_container
 from gputop.sources.local.proc.labels import label
 from gputop.sources.local.proc.nodes import ProcessNode, ProcessNodes
@@ -32,6 +32,7 @@ def describe(node: ProcessNode) -> dict[str, Any]:
         "command": node.command or clean(node.stat.name),
         "label": label(node),
         "rank": rank(node),
+        **local_ranks(node),
         "job": job,
         "container": container,
         "namespace": pod_namespace(node.pid, node.cgroups, environment),
