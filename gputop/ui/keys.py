@@ -112,6 +112,9 @@ SIGNAL = _key(
     "signal", "K,f9", "signal", "Signal the tagged or selected processes", "signal", 3, changes=True
 )
 JOBS = _key("jobs", "t,f5", "toggle_tree", "Jobs as a tree, or the flat list. Enter folds a job", "jobs", 3)
+WHY = _key("why", "w", "show_why", "Why is the selected job, or the worst, stalled or slow?", "why", 3)
+LOOK_AGAIN = _key("look_again", "r", "look_again", "Look inside the job again", "look again", 1)
+LOOK_WITH_SUDO = _key("look_with_sudo", "S", "look_with_sudo", "Run py-spy through sudo", "sudo", fixed=True)
 FIND = _key("find", "/", "find", "Find by user, PID, label, command, job, container or pod", "find", 2)
 LISTING = (
     _key("next_sort", "s", "next_sort", "Sort by the next column"),

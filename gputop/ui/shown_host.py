@@ -66,6 +66,11 @@ class ShownHost:
         return self.node.gpu(self._gpu_key) or next(iter(self.snapshot.gpus), None)
 
     @property
+    def has_chosen_gpu(self) -> bool:
+        """Until the user selects a GPU, the first is selected by default."""
+        return self._gpu_key is not None
+
+    @property
     def span_s(self) -> int:
         wanted = _SAMPLES_IN_VIEW * (self.snapshot.interval_s or 1)
         return SPANS.get(self.config.span) or next((span for span in SPANS_S if span >= wanted), SPANS_S[-1])

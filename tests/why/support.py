@@ -7,8 +7,16 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
+from gputop.jobs import obstacles
 from tests.helpers import eventually, gputop
 from tests.real_jobs import start, torchrun
+
+# Without the right to read a sibling, these would test the remedy, which test_permission.py does.
+needs_permission = pytest.mark.skipif(
+    obstacles.ptrace_scope() > 0 and os.geteuid() != 0, reason="kernel.yama.ptrace_scope bars py-spy"
+)
 
 # A launcher that gputop knows by its name, and that needs no PyTorch.
 LAUNCHER = """
@@ -57,6 +65,12 @@ def launch(cleanup, folder, script=HANG, ranks=3):
     """The PIDs of the ranks of a running job."""
     launcher = start(cleanup, write_job(folder, script, ranks), stdout=subprocess.PIPE, env=os.environ)
     return rank_pids(cleanup.enter_context(launcher.stdout), ranks)
+
+
+def hang_on(rig, pids):
+    for gpu, pid in enumerate(pids):
+        rig.load(gpu, "idle" if gpu == 1 else "hung")
+        rig.process(gpu, pid, 60_000, sm=0 if gpu == 1 else 100)
 
 
 def why(*arguments, rig=None):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from gputop.commands import main
-from gputop.jobs import inspection, obstacles, py_spy
+from gputop.jobs import inspection, py_spy
 from gputop.jobs.inspection import Inspection
 from gputop.jobs.keeper import AncestorPySpy
 from gputop.jobs.launch import NotFoundError, RunningCommand
@@ -22,22 +22,11 @@ from gputop.output.account import account_text
 from tests.helpers import PATIENCE_S, eventually, gputop
 from tests.real_jobs import start
 from tests.rig import GPUTOP
-from tests.why.support import HANG, launch, rank_pids, why, write_job
-
-# Without the right to read a sibling, these would test the remedy, which test_permission.py does.
-needs_permission = pytest.mark.skipif(
-    obstacles.ptrace_scope() > 0 and os.geteuid() != 0, reason="kernel.yama.ptrace_scope bars py-spy"
-)
+from tests.why.support import HANG, hang_on, launch, needs_permission, rank_pids, why, write_job
 
 
 def look(pid, gpus=()):
     return Inspection(pid, gpus, PySpy()).result()
-
-
-def hang_on(rig, pids):
-    for gpu, pid in enumerate(pids):
-        rig.load(gpu, "idle" if gpu == 1 else "hung")
-        rig.process(gpu, pid, 60_000, sm=0 if gpu == 1 else 100)
 
 
 @needs_permission

@@ -6,6 +6,9 @@ from typing import Any
 from textual.app import ComposeResult
 
 from gputop import states
+from gputop.analysis.diagnosis import diagnose
+from gputop.analysis.jobs import jobs, title
+from gputop.model import Gpu
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, clip
 from gputop.ui.locking import lock_sentence
@@ -26,11 +29,22 @@ _LEAST_PROCESS_ROWS = 7
 _LEAST_CHART_HEIGHT, _TALLEST_CHART_SHARE = 7, 0.36
 
 
+def _odd_rank_in_a_stall(gpus: Sequence[Gpu]) -> str | None:
+    """The rank that the others wait for is on no stalled GPU, so no other line points to it."""
+    if not any(gpu.state == states.STALLED for gpu in gpus):
+        return None
+    for job in jobs(gpus):
+        stalled = next((gpu for gpu, _ in job.placements if gpu.state == states.STALLED), None)
+        if stalled and ((found := diagnose(job, gpus)).odd or found.gone_ranks):
+            return f"GPU {stalled.index} stalled: {found.text} ({title(job.first)})"
+    return None
+
+
 class Dashboard(HostPage):
     BINDINGS = keys.bindings(
         *keys.CHOOSE_GPU,
         *(keys.DETAILS, keys.GPU_DETAILS, keys.EVENTS, *keys.LOCKS, keys.TAG, keys.SIGNAL, keys.FIND),
-        *(keys.JOBS, *keys.LISTING, keys.VIEW, *keys.SPAN, keys.PAUSE, keys.CLEAR, keys.SETTINGS),
+        *(keys.JOBS, keys.WHY, *keys.LISTING, keys.VIEW, *keys.SPAN, keys.PAUSE, keys.CLEAR, keys.SETTINGS),
     )
     DEFAULT_CSS = """
     Dashboard.-narrow .if-wide { display: none; }
@@ -93,9 +107,11 @@ class Dashboard(HostPage):
                 return [(" " + clip(text, width - 1), theme.WARNING if gpu.lock.problem else theme.LOCKED)]
         others = [gpu for gpu in snapshot.gpus if gpu is not selected and not gpu.error]
         worst = max(others, key=lambda gpu: states.named(gpu.state).severity, default=None)
-        if worst and states.named(worst.state).is_problem:
-            return [(" " + clip(f"GPU {worst.index} {worst.state}: {worst.reason}", width - 1), "red")]
-        return None
+        worst = worst if worst and states.named(worst.state).is_problem else None
+        problem = worst and f"GPU {worst.index} {worst.state}: {worst.reason}"
+        if worst is None or worst.state == states.STALLED:
+            problem = _odd_rank_in_a_stall(snapshot.gpus) or problem
+        return [(" " + clip(problem, width - 1), "red")] if problem else None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "toggle_user" or bool(self.host.user or self.host.processes.only_user)
@@ -189,6 +205,16 @@ class Dashboard(HostPage):
             self.app.push_screen(ProcessPage(self.host, chosen))
         else:
             self.app.say("Select a process first, with the up and down keys. g shows the GPU's details.")
+
+    def action_show_why(self) -> None:
+        from gputop.ui.screens.why import WhyPage, job_in_question
+
+        host = self.host
+        if job := job_in_question(host):
+            self.app.push_screen(WhyPage(host, job))
+        else:
+            where = f" on GPU {host.gpu.index}" if host.gpu and host.has_chosen_gpu else ""
+            self.app.say(f"No job is listed{where}. To look inside any process, run: gputop why PID")
 
     # ---- Changes ----
 
