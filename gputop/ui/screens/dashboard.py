@@ -108,7 +108,7 @@ class Dashboard(HostPage):
         others = [gpu for gpu in snapshot.gpus if gpu is not selected and not gpu.error]
         worst = max(others, key=lambda gpu: states.named(gpu.state).severity, default=None)
         worst = worst if worst and states.named(worst.state).is_problem else None
-        problem = worst and f"GPU {worst.index} {worst.state}: {worst.reason}"
+        problem = f"GPU {worst.index} {worst.state}: {worst.reason}" if worst else None
         if worst is None or worst.state == states.STALLED:
             problem = _odd_rank_in_a_stall(snapshot.gpus) or problem
         return [(" " + clip(problem, width - 1), "red")] if problem else None
