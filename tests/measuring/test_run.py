@@ -12,13 +12,19 @@ import pytest
 from gputop.recording.reader import Recording
 from tests.helpers import PATIENCE_S, eventually, gputop
 from tests.rig import GPUTOP, JOB
-from tests.rig.machine import GPU_IS_LOST, GRAPHICS
+from tests.rig.machine import GPU_IS_LOST, GRAPHICS, UNKNOWN
 
 SHELL_JOB = shlex.join(JOB)
 QUICK_TO_KILL = """
 from gputop.commands import main
 from gputop.jobs import ending
 ending._GRACE_S = 2
+raise SystemExit(main())
+"""
+QUICK_TO_WARN = """
+from gputop.commands import main
+from gputop.measuring import command
+command._LONGEST_DOUBT_S = 1
 raise SystemExit(main())
 """
 
@@ -105,6 +111,24 @@ def test_says_when_no_gpu_process_is_the_commands(machine, start, tmp_path):
     assert (process.returncode, out) == (0, "its own stdin")
     assert "its own memory is unknown and --stall-timeout cannot work" in words(err)
     assert [gpu["processes"] for gpu in json.loads((tmp_path / "o").read_text())["gpus"]] == [[], []]
+
+
+def test_a_peer_that_cannot_be_read_holds_the_timeout_back_with_one_warning(machine, start):
+    rig = machine("h100", "h100")
+    rig.load(0, "hung")
+    rig.fault(1, "nvmlDeviceGetUtilizationRates", UNKNOWN)
+    program = sys.executable, "-c", QUICK_TO_WARN
+    job = start(rig, "--stall-timeout", 1, "--", "sh", "-c", "echo $$; exec cat", program=program)
+    pid = int(job.stdout.readline())
+    for gpu in (1, 0):
+        rig.process(gpu, pid, 4000)
+    warning = "--stall-timeout waits until GPU 1 can be read"
+    assert any(warning in line for line in job.stderr)
+    with pytest.raises(subprocess.TimeoutExpired):
+        job.wait(1.5)
+    job.stdin.close()
+    assert warning not in job.stderr.read()
+    assert job.wait() == 0
 
 
 def test_a_stall_ends_its_own_job_and_no_other(machine, start, cleanup, tmp_path):
