@@ -81,9 +81,11 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self) -> tuple[OpenRecording, Clock]:
+    def _open(self, *, suspect: bool = False) -> tuple[OpenRecording, Clock]:
         file = OpenRecording(self._path)
         try:
+            if suspect:
+                file.check()
             return file, Clock(file.connection)
         except sqlite3.Error as error:
             file.close()
@@ -145,34 +147,32 @@ class Recorder:
         self._fate = self._fate or self._file.fate()
         if self._fate is None:
             return
-        self._file.abandon()
-        last_row = self._file.last_row
+        earlier = self._file
+        earlier.abandon()
         try:
-            self._file, clock = self._open()
+            self._file, clock = self._open(suspect=True)
         except GputopError:
-            self._write_off()
+            self._write_off(self.written)
             raise
-        if self._file.has(last_row):  # someone only added an index, say
-            self._file.last_row = last_row
-        else:
-            self._write_off()
+        self._write_off(self.written - self._file.take_over(earlier))  # none, if an index was added, say
         with self._lock:
             self._fate, self._clock = None, clock
             self._waiting = deque(clock.stamp(stamped.snapshot) for stamped in self._waiting)
 
-    def _write_off(self) -> None:
-        news = f"{self._name} lost {count(self.written, 'snapshot')}: it was {self._fate}"
+    def _write_off(self, gone: int) -> None:
+        """This many of the snapshots written are no longer in the file."""
+        if gone <= 0:
+            return
         with self._lock:
+            self.written -= gone
             if self._fate == _ROTATED:
-                self.rotated, self.written = self.rotated + self.written, 0
+                self.rotated += gone
             elif self._fate == "moved":
-                news = f"{self._name} was moved, with {count(self.written, 'snapshot')}"
-            elif self.written:
-                self._loss = news
-                self.lost += self.written
-            if self.written:
-                self.restarts.append(news)
-            self.written = 0
+                self.restarts.append(f"{self._name} was moved, with {count(gone, 'snapshot')}")
+            else:
+                self._loss = f"{self._name} lost {count(gone, 'snapshot')}: it was {self._fate}"
+                self.lost += gone
+                self.restarts.append(self._loss)
 
     def _settle(self, batch: list[Stamped], *, written: bool) -> None:
         with self._lock:

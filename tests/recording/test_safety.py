@@ -330,3 +330,34 @@ def test_a_damaged_schema_is_named(tmp_path):
     for use in (Recorder, Recording):
         with pytest.raises(GputopError, match="damaged"):
             use(path)
+
+
+@pytest.mark.parametrize("kind", ["ext4", "nfs"])
+def test_snapshots_that_another_program_deletes_are_not_claimed(tmp_path, monkeypatch, kind):
+    mounted_as(kind, tmp_path, monkeypatch)
+    path = record(tmp_path / "a.db", [second(-2), second(-1)])
+    with after_three_snapshots(path) as recorder:
+        with contextlib.closing(sqlite3.connect(path)) as other, other:
+            other.execute("DELETE FROM snapshot WHERE id IN (1, 4)")
+        recorder.add(second(3))
+    assert (recorder.written, recorder.lost) == (3, 1)
+
+
+@pytest.mark.parametrize("kind", ["ext4", "nfs"])
+def test_a_file_that_is_damaged_in_the_middle_is_not_claimed(tmp_path, monkeypatch, kind):
+    mounted_as(kind, tmp_path, monkeypatch)
+    path = tmp_path / "a.db"
+    with after_three_snapshots(path) as recorder:
+        damage = ["dd", "if=/dev/zero", f"of={path}", "bs=4096", "seek=2", "count=2", "conv=notrunc"]
+        subprocess.run(damage, check=True, capture_output=True)
+        os.utime(path, (0, 0))  # the file system's clock may not have ticked since our write
+        recorder.add(second(3))
+    assert (recorder.written, recorder.lost) == (0, 4)
+
+
+def test_a_file_that_is_only_touched_loses_nothing(tmp_path):
+    path = tmp_path / "a.db"
+    with after_three_snapshots(path) as recorder:
+        os.utime(path, (0, 0))
+        recorder.add(second(3))
+    assert (recorder.written, recorder.problem, len(list(Recording(path)))) == (4, None, 4)
