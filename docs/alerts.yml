@@ -13,7 +13,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.hostname }} looks stalled
             {{- range printf "gputop_gpu_processes{hostname=%q,uuid=%q}" $labels.hostname $labels.uuid
                 | query | sortByLabel "job_id" }}
-            {{- with .Labels.user }}, user {{ . }}{{ end }}{{ with .Labels.job_id }}, job {{ . }}{{ end }}
+            {{- with .Labels.user }}, user {{ . }}{{ end }}{{ with or .Labels.slurm_id .Labels.job_id }}, job {{ . }}{{ end }}
             {{- with .Labels.job_namespace }} in {{ . }}{{ end }}{{ end }}
           description: It is fully utilised, but draws little power and moves no data. Look for a dead peer.
 
@@ -36,7 +36,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.hostname }} is lost
             {{- range printf "last_over_time(gputop_gpu_processes{hostname=%q,uuid=%q}[10m])" $labels.hostname $labels.uuid
                 | query | sortByLabel "job_id" }}
-            {{- with .Labels.user }}, user {{ . }}{{ end }}{{ with .Labels.job_id }}, job {{ . }}{{ end }}
+            {{- with .Labels.user }}, user {{ . }}{{ end }}{{ with or .Labels.slurm_id .Labels.job_id }}, job {{ . }}{{ end }}
             {{- with .Labels.job_namespace }} in {{ . }}{{ end }}{{ end }}
           description: It is off the bus, or does not answer. Drain the node, and read its kernel log.
 
@@ -49,7 +49,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.hostname }} has a fault
             {{- range printf "last_over_time(gputop_gpu_processes{hostname=%q,uuid=%q}[10m])" $labels.hostname $labels.uuid
                 | query | sortByLabel "job_id" }}
-            {{- with .Labels.user }}, user {{ . }}{{ end }}{{ with .Labels.job_id }}, job {{ . }}{{ end }}
+            {{- with .Labels.user }}, user {{ . }}{{ end }}{{ with or .Labels.slurm_id .Labels.job_id }}, job {{ . }}{{ end }}
             {{- with .Labels.job_namespace }} in {{ . }}{{ end }}{{ end }}
           description: The driver asks for a reset, or it has a hardware Xid, uncorrected ECC errors or a failed row remap. Run `gputop status` there.
 

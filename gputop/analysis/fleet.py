@@ -109,7 +109,7 @@ def _jobs(gpu: Gpu) -> tuple[str, ...]:
 def job_of(process: Process) -> str | None:
     """What the members of one job have in common. A container's or a pod's name differs on each node."""
     if process.job and process.job.startswith("slurm:"):
-        return process.job
+        return f"slurm:{process.slurm_id}" if process.slurm_id else process.job
     if process.command and process.kind != "graphics":
         return _without_rank(process.user, process.command)
     return process.job

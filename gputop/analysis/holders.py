@@ -20,14 +20,14 @@ def is_holder(process: Process) -> bool:
 def is_held_unseen(gpu: Gpu) -> bool:
     """For a GPU with no holder in its list: whether it may have one all the same."""
     if not gpu.processes_listed:
-        return gpu.state not in (states.FREE, states.UNUSABLE, states.ASLEEP)
+        return gpu.state not in (states.FREE, states.ALLOCATED, states.UNUSABLE, states.ASLEEP)
     return gpu.state in _IN_USE and not gpu.processes and (gpu.memory_used_mib or 0) > DESKTOP_MIB
 
 
 def slurm_id(process: Process) -> str | None:
     """What squeue shows. A recording of the first release has only the job's number."""
     if process.job and process.job.startswith("slurm:"):
-        return process.job.removeprefix("slurm:")
+        return process.slurm_id or process.job.removeprefix("slurm:")
     return None
 
 
@@ -75,7 +75,8 @@ class JobChoice:
             raise UsageError(f"no job {clean(self.wanted, 100)} held a GPU here. `--by job` lists the jobs.")
 
     def _holds(self, gpu: Gpu) -> bool:
-        return any(map(self.has, gpu.processes))
+        is_given = gpu.allocation is not None and self.has_slurm_id(gpu.allocation.job)
+        return any(map(self.has, gpu.processes)) or is_given
 
 
 def _closing(gpu: Gpu, before: Gpu) -> Gpu:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gputop.analysis import thresholds as limits
+from gputop.formatting.jobs import job_text
 from gputop.formatting.text import clean, count, short_command
 from gputop.model import Gpu, Process
 
@@ -125,7 +126,8 @@ def process_name(process: Process) -> str | None:
 
 def title(process: Process) -> str:
     """A word or a few, for a legend or a sentence. It has none of the arguments, so no secret."""
-    return process.label or (process.command and _program(process.command)) or process.job or "unknown"
+    program = process.command and _program(process.command)
+    return process.label or program or job_text(process) or "unknown"
 
 
 def without_python(command: str) -> str:

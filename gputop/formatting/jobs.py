@@ -9,6 +9,18 @@ def job_text(process: Process) -> str | None:
     return process.slurm_id or process.job
 
 
+def describe_job(process: Process) -> str | None:
+    """A process's job in full, such as `Slurm job 41_8 (sweep)`."""
+    if process.slurm_id is None:
+        return process.job
+    return f"Slurm job {process.slurm_id}" + (f" ({process.job_name})" if process.job_name else "")
+
+
+def allocation_text(allocation: Allocation) -> str:
+    """For a column: such as `ana 41_8`."""
+    return " ".join(filter(None, (allocation.user, allocation.job))) or "(hidden)"
+
+
 def describe_allocation(allocation: Allocation) -> str:
     """Such as `ana's job 41_8`."""
     if allocation.job is None:

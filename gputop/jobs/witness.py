@@ -10,18 +10,22 @@ import signal
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Collection
 
 from gputop.jobs import witness_process
 
 _SAME_SIGNAL_S = 0.5  # Slurm signals a step's processes one after another
+_ANSWER_S = 3
+_MOST_REPORTS = 64
 
 
 class SignalWitness:
     """A started witness. Create it after the command, so that whatever reaches it reached the command."""
 
     def __init__(self, numbers: Collection[int]) -> None:
-        self._reports: list[tuple[int, float]] = []
+        self._reports: deque[tuple[int, float]] = deque(maxlen=_MOST_REPORTS)
+        numbers = (*numbers, signal.SIGRTMIN)
         libraries = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)  # the child inherits it
         try:
@@ -49,16 +53,27 @@ class SignalWitness:
             self._process.kill()
 
     def _has_reported(self, number: int) -> bool:
+        # Another signal may have waited behind this one's predecessor, so old reports are kept a while.
+        since = time.monotonic() - 4 * _SAME_SIGNAL_S
+        if self._take_report(number, since, _SAME_SIGNAL_S):
+            return True
+        # On a loaded node the witness may not have run yet. Its answer follows whatever it had to report.
+        asked_at = time.monotonic()
+        self._process.send_signal(signal.SIGRTMIN)
+        self._take_report(signal.SIGRTMIN, asked_at, _ANSWER_S)
+        return self._take_report(number, since, 0)
+
+    def _take_report(self, number: int, since: float, wait_s: float) -> bool:
+        """Uses up one report of this signal from `since` on, waiting for it if need be."""
         assert self._process.stdout
-        now, poll = time.monotonic(), select.poll()
+        deadline, poll = time.monotonic() + wait_s, select.poll()
         poll.register(self._process.stdout, select.POLLIN)
         while True:
-            # Another signal may have waited behind this one's predecessor, so old reports are kept a while.
-            self._reports = [report for report in self._reports if report[1] > now - 4 * _SAME_SIGNAL_S]
-            if found := next((report for report in self._reports if report[0] == number), None):
+            reports = tuple(self._reports)  # another signal's handler may add to them meanwhile
+            if found := next((one for one in reports if one[0] == number and one[1] >= since), None):
                 self._reports.remove(found)
                 return True
-            if not poll.poll(1000 * max(now + _SAME_SIGNAL_S - time.monotonic(), 0)):
+            if not poll.poll(1000 * max(deadline - time.monotonic(), 0)):
                 return False
             if not (lines := os.read(self._process.stdout.fileno(), 2**16).splitlines()):
                 return False

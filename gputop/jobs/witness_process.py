@@ -3,7 +3,9 @@
     witness_process.py SIGNAL...
 
 It starts with those signals blocked, prints a signal's number and its monotonic time, and ends with its
-stdin. It is run by path and imports nothing of gputop's, so that it starts quickly and stays small.
+stdin. It reports a real-time signal whoever sent it. The kernel delivers that after the others, so its report
+proves that none is waiting. It is run by path and imports nothing of gputop's, so that it starts quickly and
+stays small.
 """
 
 import os
@@ -25,7 +27,8 @@ def may_be_slurm(pid: int, uid: int) -> bool:
 def _report(numbers: set[int]) -> None:
     while True:
         info = signal.sigwaitinfo(numbers)
-        if info.si_code == 0 and may_be_slurm(info.si_pid, info.si_uid):  # 0 is SI_USER: sent by kill()
+        is_by_kill = info.si_code == 0  # SI_USER
+        if info.si_signo >= signal.SIGRTMIN or (is_by_kill and may_be_slurm(info.si_pid, info.si_uid)):
             os.write(1, f"{info.si_signo} {time.monotonic()}\n".encode())
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gputop.analysis.diagnosis import diagnose
 from gputop.analysis.jobs import Job, Placement, idle_s, stray_contexts, without_python
+from gputop.formatting.jobs import job_text
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading, format_time
 from gputop.model import GROUP, Process, Snapshot
@@ -21,7 +22,7 @@ def number_ranges(numbers: Sequence[int]) -> str:
 def unnamed(process: Process) -> str:
     """What stands for a command that is not known."""
     if process.kind == GROUP:
-        return f"(all of {process.job or 'this user'})"
+        return f"(all of {job_text(process) or 'this user'})"
     return "(other PID namespace?)" if process.foreign else "(command unknown)"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gputop.analysis.jobs import Job, Placement, jobs, process_name, total
 from gputop.codec import VERSION, to_plain
+from gputop.formatting.jobs import job_text
 from gputop.formatting.text import clean
 from gputop.formatting.units import UNKNOWN, format_pid, format_time
 from gputop.model import Snapshot
@@ -97,7 +98,7 @@ def _job(job: Job, snapshot: Snapshot) -> _Row:
         "GPU": words.number_ranges(job.gpu_indices),
         "PID": None,
         "USER": job.first.user,
-        "JOB": job.first.job,
+        "JOB": job_text(job.first),
         "RANK": None,
         "MiB": _figure(job.gpu_total("memory_mib")),
         "SM": _figure(job.sm_percent, "%"),
@@ -116,7 +117,7 @@ def _member(member: Sequence[Placement], snapshot: Snapshot, *remarks: str | Non
         "GPU": ",".join(dict.fromkeys(str(one.gpu.index) for one in member)),
         "PID": format_pid(process.pid),
         "USER": process.user,
-        "JOB": process.job,
+        "JOB": job_text(process),
         "RANK": _figure(process.rank),
         "MiB": _figure(total(one.process.memory_mib for one in member)),
         "SM": _figure(process.sm_percent, "%"),

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from gputop import states
-from gputop.formatting.jobs import jobs_age
+from gputop.formatting.jobs import job_text, jobs_age
 from gputop.formatting.locks import describe_lock, describe_throttle
 from gputop.formatting.text import model_name, short_name
 from gputop.formatting.units import UNKNOWN, format_reading, format_time
@@ -75,7 +75,7 @@ def _part_of(part: float | None, whole: float | None, unit: str) -> str:
 
 def _holder(process: Process) -> str:
     memory = UNKNOWN if process.memory_mib is None else f"{process.memory_mib:.0f}M"
-    return f"{process.user or process.job or UNKNOWN}({memory})"
+    return f"{process.user or job_text(process) or UNKNOWN}({memory})"
 
 
 def _notes(snapshot: Snapshot, colour: bool) -> list[str]:

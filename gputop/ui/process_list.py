@@ -70,7 +70,8 @@ def entries_of(gpus: Sequence[Gpu]) -> list[Placement]:
 
 
 def search_text(process: Process) -> str:
-    parts = (str(process.pid), process.user, process.job, process.container, process.label, process.command)
+    job = (process.job, process.slurm_id, process.job_name, process.container)
+    parts = (str(process.pid), process.user, *job, process.label, process.command)
     return " ".join(filter(None, parts[process.kind == GROUP :])).casefold()  # a group has no real PID
 
 

@@ -84,7 +84,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'gputop_gpu_state{hostname="a",gpu="0",uuid="u0",state="stalled"}', values: 1x6}
-      - {series: 'gputop_gpu_processes{hostname="a",gpu="0",uuid="u0",user="ana",job_id="slurm:41"}', values: 1x6}
+      - {series: 'gputop_gpu_processes{hostname="a",gpu="0",uuid="u0",user="ana",job_id="slurm:41",slurm_id="41_8"}', values: 1x6}
       - {series: 'gputop_gpu_processes{hostname="a",gpu="0",uuid="u0",job_id="pod:p",job_namespace="ml"}', values: _x4 1x2}
       - {series: 'gputop_gpu_state{hostname="a",gpu="1",uuid="u1",state="fault"}', values: 0x2 1x4}
       - {series: 'gputop_gpu_processes{hostname="a",gpu="1",uuid="u1",user="bo"}', values: 1x2 stale}
@@ -95,7 +95,7 @@ tests:
         exp_alerts:
           - exp_labels: {hostname: a, gpu: "0", uuid: u0, state: stalled, severity: warning}
             exp_annotations:
-              summary: GPU 0 on a looks stalled, job pod:p in ml, user ana, job slurm:41
+              summary: GPU 0 on a looks stalled, job pod:p in ml, user ana, job 41_8
               description: It is fully utilised, but draws little power and moves no data. Look for a dead peer.
       - alertname: GpuFault
         eval_time: 6m

@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sysconfig
+import time
 from pathlib import Path
 
 import gputop
@@ -16,9 +17,16 @@ from tests.helpers import PATIENCE_S, eventually
 from tests.rig import JOB
 
 PYTHON = "/usr/bin/python3"  # the one that runs the tests may be in a home that others cannot enter
-PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "setpriv", "ip", PYTHON)
+PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "setpriv", "ip", "sudo", PYTHON)
 USERS = {"ana": 61001, "ben": 61002}
-_PAGE = Path(__file__).parents[2] / "docs" / "slurm.md"
+_ROOT = Path(__file__).parents[2]
+_OF_SLURM = re.compile(
+    r"(?i:slurm(?!:))|SBATCH|Epilog=|\bs(?:batch|run|alloc|cancel|control|queue)\b|--after-job"
+)
+_SUDOERS = """\
+Defaults env_file=/etc/sudo-env, !pam_acct_mgmt, !pam_session, !fqdn
+ALL ALL=(root) NOPASSWD: /opt/gputop/bin/python3 -I -B /opt/source/gputop/control/process.py
+"""
 _RIG_VARIABLES = ("NVRIG_STATE", "LD_LIBRARY_PATH", "GPUTOP_RUNTIME_DIR")
 _CONFIGURATION = """\
 ClusterName=lab
@@ -41,7 +49,8 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 SlurmdParameters=config_overrides
 GresTypes=gpu
 ReturnToService=2
-KillWait=3
+KillWait=8
+MessageTimeout=30
 NodeName=gpu1 NodeHostname=host1 NodeAddr=127.0.0.1 CPUs=16 Gres=gpu:4
 PartitionName=gpu Nodes=gpu1 Default=YES State=UP
 """
@@ -73,13 +82,16 @@ read -r _
 
 
 def snippet(first_words):
-    """The fenced block of docs/slurm.md that contains these words."""
+    """The fenced block of the manual that contains these words."""
     (found,) = [block for block in snippets() if first_words in block]
     return found
 
 
 def snippets():
-    return re.findall(r"^```(?:sh|ini)\n(.*?)^```", _PAGE.read_text(), re.S | re.M)
+    """Every block of commands or settings, on any page, that has to do with Slurm."""
+    pages = "".join(page.read_text() for page in (_ROOT / "README.md", *_ROOT.glob("docs/*.md")))
+    blocks = re.findall(r"^```(?:sh|bash|console|ini)\n(.*?)^```", pages, re.S | re.M)
+    return list(filter(_OF_SLURM.search, blocks))
 
 
 class Cluster:
@@ -159,10 +171,26 @@ class Cluster:
     def gpus(self, user="ben"):
         return json.loads(self.run("gputop status --json", user).stdout)["gpus"]
 
+    def gpus_once(self, condition):
+        """On a loaded machine, one look may give up on the controller before it answers."""
+        return eventually(lambda: condition(gpus := self.gpus()) and gpus)
+
+    def see(self, line, pattern, user="ben"):
+        """Runs a shell line until it prints `pattern`, for the same reason."""
+        deadline = time.monotonic() + PATIENCE_S
+        while True:
+            done = self.run(line, user, check=False)
+            if re.search(pattern, done.stdout + done.stderr):
+                return done
+            assert time.monotonic() < deadline, done.stdout + done.stderr
+
     def _write_etc(self, settings, files):
         etc = self.folder / "etc"
         (etc / "slurm").mkdir(parents=True)
         (etc / "hosts").write_text("127.0.0.1 localhost host1\n")
+        (etc / "sudo-env").write_text("".join(f"{name}={self._env[name]}\n" for name in _RIG_VARIABLES))
+        (etc / "sudoers").write_text(_SUDOERS)
+        (etc / "sudoers").chmod(0o440)
         for name, row in (("passwd", "{0}:x:{1}:{1}::{2}:/bin/sh\n"), ("group", "{0}:x:{1}:\n")):
             ours = "".join(row.format(user, uid, self.home) for user, uid in USERS.items())
             (etc / name).write_text(Path("/etc", name).read_text() + ours)

@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
-import time
 
 import pytest
 
-from tests.helpers import eventually
-from tests.rig import ALL, Rig, Terminal
+from tests.helpers import PATIENCE_S, eventually
+from tests.rig import ALL, GPUTOP, Rig, Terminal
 from tests.rig.machine import GPU_IS_LOST
 from tests.slurm.cluster import PROGRAMS, Cluster, snippet, snippets
+from tests.sshd import Lab
 
 pytestmark = pytest.mark.system
 
@@ -27,7 +29,6 @@ while True:
     sender = "gputop" if info.si_pid == os.getppid() else "slurm"
     print(signal.Signals(info.si_signo).name, sender, flush=True)
 """
-FORWARDING_S = 1  # longer than gputop takes to pass a signal on
 DOCUMENTED = ("sleep 600", "#SBATCH", "srun", "Epilog=", "--after-job", "--fail-on")
 
 
@@ -42,7 +43,7 @@ def running_cluster():
         "gres.conf": "Name=gpu File=/run/dev/nvidia[4-7]\n",
     }
     with Rig(*["h100"] * 4) as rig:
-        rig.set(ALL, may_write=1)
+        rig.set(ALL, may_write=0)
         for index in range(4):
             rig.set(index, minor_shift=7 - 2 * index)
         with Cluster(rig, snippet("Epilog="), files) as cluster:
@@ -69,32 +70,43 @@ def test_every_snippet_is_run_here():
     assert sorted(map(snippet, DOCUMENTED)) == sorted(snippets())
 
 
+def dashboard(cluster, line="exec gputop", user="ben", size=(120, 30)):
+    return Terminal(cluster.command(f"TERM=xterm-256color LANG=C.UTF-8 {line}", user), os.environ, *size)
+
+
 def test_an_idle_allocation_is_shown_and_left_to_its_job(cluster):
     cluster.run(snippet("sleep 600"), "ana")
-    cluster.wait_until_running()
-    job = cluster.run("squeue -ho %i").stdout.strip()
-    gpus = cluster.gpus()
+    gpus = cluster.gpus_once(lambda gpus: gpus[3]["allocation"])
+    job, start = cluster.run("SLURM_TIME_FORMAT=%s squeue -ho '%i %S'").stdout.split()
     assert [gpu["state"] for gpu in gpus] == ["free", "free", "free", "allocated"]
-    assert gpus[3]["allocation"] == {"job": job, "user": "ana", "since": pytest.approx(time.time(), abs=60)}
-    assert f"ana's job {job} runs nothing" in cluster.run("gputop status --check", "ben").stdout
-    refused = cluster.run("gputop pick --count 4 --memory 1G", "ben", check=False)
-    assert refused.returncode == 1 and f"GPU 3 allocated to ana's job {job}" in refused.stderr
+    assert gpus[3]["allocation"] == {"job": job, "user": "ana", "since": int(start)}
+    assert cluster.see("gputop status --check", f"ana's job {job} runs nothing").returncode == 0
+    assert cluster.see("gputop pick --count 4 --memory 1G", f"3 allocated to ana's job {job}").returncode == 1
     assert cluster.run(f"SLURM_JOB_ID={job} gputop pick --gpu 3 --index", "ana").stdout == "3\n"
-    with Terminal(cluster.command("exec gputop", "ben"), os.environ, 120, 30) as screen:
-        screen.see(rf"3 +allocated.* ana {job}")
+    with dashboard(cluster, "exec gputop --record idle.db --interval 0.25", size=(80, 24)) as screen:
+        screen.see(rf"(?s)3 +allocated ≥\d+s +ana {job} .*Nothing is using a GPU")
+        screen.type("3g")
+        screen.see(rf"Allocated to +ana's job {job}, began \d")
+        screen.read(1)
         screen.type("q")
         screen.finish()
-    cluster.run("gputop record idle.db --interval 0.1 --duration 1")
-    (row,) = json.loads(cluster.run(f"gputop report idle.db --job {job} --by job --json").stdout)["usage"]
+    (row,) = json.loads(cluster.run(f"gputop report idle.db --job {job} --json").stdout)["usage"]
     assert (row["user"], row["job"], list(row["seconds_by_state"])) == ("ana", job, ["allocated"])
+    cluster.run(f"scancel {job}")
+    cluster.gpus_once(lambda gpus: gpus[3]["state"] == "free")
+
+
+def submit_array(cluster, name="sweep"):
+    """Two tasks that work on GPUs 3 and 2. Gives the array's number, and the GPUs once both are named."""
+    work = "exec python3 job.py --gpu $((3 - SLURM_JOB_GPUS)) --work 600"
+    array = cluster.submit(work, f"--gres=gpu:1 --array=7-8 --job-name='{name}'")
+    return array, cluster.gpus_once(
+        lambda gpus: sum(bool(one["slurm_id"]) for gpu in gpus for one in gpu["processes"]) == 2
+    )
 
 
 def test_an_arrays_tasks_have_the_ids_that_cancel_only_them(cluster):
-    name = "sweep\n     Nodes=gpu1 CPU_IDs=0 Mem=0 GRES=gpu:4(IDX:0-3)\n"
-    work = "exec python3 job.py --gpu $((3 - SLURM_JOB_GPUS)) --work 600"
-    array = cluster.submit(work, f"--gres=gpu:1 --array=7-8 --job-name='{name}'")
-    eventually(lambda: sum(len(gpu["processes"]) for gpu in cluster.gpus()) == 2)
-    gpus = cluster.gpus("ben")
+    array, gpus = submit_array(cluster, "sweep\n     Nodes=gpu1 CPU_IDs=0 Mem=0 GRES=gpu:4(IDX:0-3)\n")
     tasks = {process["slurm_id"]: process for gpu in gpus for process in gpu["processes"]}
     assert [gpu["allocation"] and gpu["allocation"]["job"] for gpu in gpus] == [
         gpu["processes"][0]["slurm_id"] if gpu["processes"] else None for gpu in gpus
@@ -102,22 +114,76 @@ def test_an_arrays_tasks_have_the_ids_that_cancel_only_them(cluster):
     first, last = tasks[f"{array}_7"], tasks[f"{array}_8"]
     assert (last["job"], last["user"], last["job_name"][:5]) == (f"slurm:{array}", "ana", "sweep")
     assert first["job_key"] != last["job_key"]
-    assert f" {array}_8 " in cluster.run("gputop ps", "ben").stdout
+    cluster.see("gputop ps", f" ana +{array}_8 ")
+    with dashboard(cluster, "exec gputop --record array.db --interval 0.25") as screen:
+        screen.see(rf"{last['pid']} +ana +{array}_8 ")
+        screen.type(f"/{array}_8\r")
+        screen.see("1 of 2 processes")
+        screen.type("\r")
+        screen.see(rf"Slurm job {array}_8 \(sweep")
+        screen.read(1)
+        screen.type("q")
+        screen.finish()
+    rows = json.loads(cluster.run(f"gputop report array.db --job {array} --json").stdout)["usage"]
+    assert sorted(row["job"] for row in rows) == sorted(tasks)
     cluster.run(f"scancel {last['slurm_id']}", "ana")
     eventually(lambda: cluster.run("squeue -ho %i").stdout == f"{array}_7\n")
 
 
+def test_allocations_and_ids_reach_metrics_and_a_fleet_over_ssh(cluster, cleanup):
+    array, _ = submit_array(cluster)
+    idle = cluster.submit("sleep 600", user="ben")
+    cluster.wait_until_running(3)
+    cleanup.enter_context(dashboard(cluster, "exec gputop serve"))
+    scrape = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:19400/metrics').read().decode())"
+    page = cluster.see(f'python3 -c "{scrape}"', "allocation_info{").stdout
+    assert re.search(rf'gputop_gpu_allocation_info{{gpu="1".*slurm_id="{idle}",user="ben".*}} 1', page)
+    assert re.search(r'gputop_gpu_state{gpu="1".*state="allocated".*} 1', page)
+    assert re.search(rf'gputop_gpu_processes{{.*job_id="slurm:{array}".*slurm_id="{array}_8"', page)
+
+    lab = cleanup.enter_context(Lab())
+    lab.node("gpu1", cluster.rig)
+    remote = shlex.join([*cluster.command('exec gputop "$@"', "ben"), "gputop"])
+    fleet = [GPUTOP, "--ssh", "gpu1,off", "--remote-command", remote]
+    screen = cleanup.enter_context(Terminal(fleet, os.environ | {"PATH": lab.path}, 160, 30))
+    screen.see(rf"gpu1 +f a b b +1 .*ana {array}_[78], ana {array}_[78], ben {idle} idle ≥?\d+s")
+    screen.type("/ben\r")
+    screen.see("1 of 1 found")
+    screen.type("\r")
+    screen.see(rf"(?s)1 +allocated \S+ +ben {idle} .* ana +{array}_8 ")
+
+
+def test_the_dashboard_in_a_job_locks_another_gpu_only_after_a_typed_yes(cluster):
+    line = "exec srun --gres=gpu:1 --pty env -u CUDA_VISIBLE_DEVICES gputop --sudo --interval 0.25"
+    with dashboard(cluster, line, "ana") as screen:
+        screen.see("3 +allocated")
+        screen.type("1L")
+        screen.see(r"(?s)GPU 1 is not known to belong to Slurm job.* 3\..*Type yes")
+        screen.type("\x1b")
+        screen.see_no("Type yes")
+        screen.type("3L")
+        assert "Type yes" not in screen.see(r"(?s).*MHz\?.*")[0]
+        screen.type("y")
+        screen.see("It unlocks when you quit")
+        assert [bool(gpu["lock"]) for gpu in cluster.gpus()] == [False, False, False, True]
+        screen.type("q")
+        screen.finish()
+
+
 def test_each_signal_arrives_once_and_a_summary_survives_the_kill(cluster):
-    in_a_step = "gputop lock --gpu $((3 - SLURM_JOB_GPUS)) --clock 1410 -- python3 train.py"
+    def all_have(count):
+        return all(len(signals(cluster, job)) >= count for job in (batch, picked))
+
+    in_a_step = "gputop lock --sudo --gpu $((3 - SLURM_JOB_GPUS)) --clock 1410 -- python3 train.py"
     batch = cluster.submit(snippet("#SBATCH"), "")
-    step = cluster.submit(f"trap : TERM; srun env -u CUDA_VISIBLE_DEVICES {in_a_step}", user="root")
+    step = cluster.submit(f"trap : TERM; srun env -u CUDA_VISIBLE_DEVICES {in_a_step}")
     picked = cluster.submit("unset CUDA_VISIBLE_DEVICES; exec gputop pick -- python3 train.py")
     eventually(lambda: all("ready" in cluster.output(job) for job in (batch, step, picked)))
-    time.sleep(FORWARDING_S)  # gputop starts its witness after the command
+    cluster.see("pgrep --count --full 'witness_[p]rocess'", r"\A3\n")  # it starts after the command
     cluster.run(f"scancel --batch --signal=USR1 {batch} {picked}; scancel --signal=USR1 {step}")
-    eventually(lambda: all(signals(cluster, job) for job in (batch, step, picked)))
+    eventually(lambda: all_have(1) and signals(cluster, step))
     cluster.run(f"scancel --full --signal=USR2 {batch} {picked}")
-    time.sleep(FORWARDING_S)
+    eventually(lambda: all_have(2))
     assert [gpu["lock"]["status"] for gpu in cluster.gpus() if gpu["lock"]] == ["held"]
     cluster.run(f"scancel {batch} {step} {picked}")
     cluster.wait_until_empty()
@@ -130,6 +196,14 @@ def test_each_signal_arrives_once_and_a_summary_survives_the_kill(cluster):
     assert not any(gpu["lock"] for gpu in cluster.gpus())
 
 
+def test_the_warning_before_the_time_limit_reaches_the_command(cluster):
+    job = cluster.submit(snippet("#SBATCH"), "")
+    eventually(lambda: "ready" in cluster.output(job))
+    cluster.run(f"scontrol update JobId={job} TimeLimit=2")
+    eventually(lambda: signals(cluster, job), seconds=30 + PATIENCE_S)  # Slurm looks at limits every 30 s
+    assert signals(cluster, job) == ["SIGUSR1 gputop"]
+
+
 def test_each_task_writes_its_own_summary(cluster):
     cluster.run(snippet("srun"), "ben")
     names = sorted(path.name for path in cluster.home.glob("run-*-*.json"))
@@ -137,22 +211,24 @@ def test_each_task_writes_its_own_summary(cluster):
     assert job.isdigit() and names == [f"run-{job}-0.json", f"run-{job}-1.json"]
 
 
-def test_the_epilog_undoes_the_jobs_locks_and_leaves_roots_cap(cluster):
-    def as_a_user(user, line):
-        return cluster.run(f"SUDO_UID=$(id -u {user}) SUDO_USER={user} gputop lock {line} --keep")
-
+def test_the_epilog_undoes_the_jobs_locks_and_leaves_roots_cap(cluster, cleanup):
+    cleanup.callback(cluster.run, "gputop unlock --gpu all --force; gputop unlock")
     cluster.run("gputop lock --gpu all --power 500 --keep")
-    job = cluster.submit("sleep 600", "--gres=gpu:2")
-    cluster.wait_until_running()
-    as_a_user("ana", "--gpu 0,3 --clock 1410 --power 300")
-    as_a_user("ben", "--gpu 2 --clock 1200")
-    cluster.run(f"scancel {job}")
+    cluster.run("gputop lock --sudo --gpu 0 --clock 1410 --power 300 --keep", "ana")
+    cluster.run("gputop lock --sudo --gpu 1 --clock 1200 --keep", "ben")
+    script = """unset CUDA_VISIBLE_DEVICES
+        gputop lock --sudo --gpu 3 --clock 1410 --power 300 --keep
+        exec gputop lock --sudo --gpu 2 --clock 900 -- python3 train.py"""
+    job = cluster.submit(script, "--gres=gpu:3")
+    eventually(lambda: "ready" in cluster.output(job))
+    cluster.run("kill -STOP $(pgrep --full 'control/[p]rocess.py')")  # so only the epilog can restore GPU 2
+    cluster.run(f"scancel --full --signal=KILL {job}")
     cluster.wait_until_empty()
     locks = [
         (gpu["lock"]["user"], gpu["lock"]["clock_max_mhz"], gpu["power_limit_w"]) for gpu in cluster.gpus()
     ]
-    cluster.run("gputop unlock --gpu all --force; gputop unlock")
-    assert locks == [("ana", 1410, 300), ("root", None, 500), ("ben", 1200, 500), ("root", None, 500)]
+    assert locks == [("ana", 1410, 300), ("ben", 1200, 500), ("root", None, 500), ("root", None, 500)]
+    assert [cluster.rig.get(index, "lock_max") for index in range(4)] == [1410, 1200, 0, 0]
 
 
 @pytest.mark.parametrize("trouble", ["lost", "missing"])
@@ -178,4 +254,4 @@ def test_a_hung_controller_costs_only_the_allocations(cluster, cleanup):
     cluster.run("kill -STOP $(cat /run/slurmctld.pid)")
     cleanup.callback(cluster.run, "kill -CONT $(cat /run/slurmctld.pid)")
     assert [(gpu["state"], gpu["allocation"]) for gpu in cluster.gpus()] == [("free", None)] * 4
-    eventually(lambda: cluster.run("pgrep -x -r S scontrol", check=False).returncode, seconds=3)
+    eventually(lambda: cluster.run("pgrep -x -r S scontrol", check=False).returncode)

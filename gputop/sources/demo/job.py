@@ -73,6 +73,7 @@ class SimulatedJob:
             "command": self._command(),
             "kind": "compute",
             "job": self._owner(),
+            "slurm_id": self._slurm_id(),
             "label": workload.label,
             "job_key": f"demo-{self._pid(0)}",
             "rank": rank if len(workload.gpus) > 1 else None,
@@ -110,9 +111,13 @@ class SimulatedJob:
     def _command(self) -> str:
         return self.workload.command.format(run=self._run)
 
+    def _slurm_id(self) -> str | None:
+        number = 4101 + self._number + 10 * (self._run - _FIRST_RUN)
+        return str(number) if self.workload.launcher == "slurm" else None
+
     def _owner(self) -> str | None:
-        if self.workload.launcher == "slurm":
-            return f"slurm:{4101 + self._number + 10 * (self._run - _FIRST_RUN)}"
+        if number := self._slurm_id():
+            return f"slurm:{number}"
         if self.workload.launcher == "docker":
             return f"docker:{zlib.crc32(self.workload.command.encode()):08x}{self._run % 2**16:04x}"
         return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.fleet import OddMember
-from gputop.formatting.jobs import job_text
+from gputop.formatting.jobs import allocation_text, job_text
 from gputop.formatting.text import count, model_name, short_command
 from gputop.formatting.units import format_power
 from gputop.model import Gpu, error_cause
@@ -57,14 +57,22 @@ def troubles(row: Row) -> list[Run]:
 
 
 def work(row: Row, gpus: Sequence[Gpu] | None = None) -> str:
-    """Who runs what, the largest first."""
+    """Who runs what, the largest first, and then the Slurm jobs that leave all of their GPUs empty."""
     held: dict[str, float] = {}
+    idle: dict[str, list[Gpu]] = {}
     for gpu in row.snapshot.gpus if gpus is None else gpus:
         for process in row.processes(gpu):
             what = job_text(process) or " ".join(short_command(process.command or "").split()[:3])
             name = f"{process.user or ''} {what}".strip()
             held[name] = held.get(name, 0) + (process.memory_mib or 0)
-    return ", ".join(filter(None, sorted(held, key=lambda name: -held[name])))
+        if gpu.state == states.ALLOCATED and (given := row.allocation(gpu)):
+            idle.setdefault(allocation_text(given), []).append(gpu)
+    names = sorted(held, key=lambda name: -held[name])
+    for name, its_gpus in idle.items():
+        if name not in held:
+            latest = max(its_gpus, key=lambda gpu: gpu.state_since or 0)
+            names.append(f"{name} idle {state_age(latest, row.snapshot.time)}".rstrip())
+    return ", ".join(filter(None, names))
 
 
 def _name(shown: NodeRow, width: int) -> Run:
@@ -163,7 +171,7 @@ _NODE_HELP = "down: it cannot be read. stale: its figures have stopped"
 FLEET_COLUMNS: list[Column[NodeRow]] = [
     Column("node", "NODE", 6, 0, _name, _NODE_HELP, left=True, gap=0),
     Column("gpus", "GPUS", 4, 0, _cells, _CELLS_HELP, left=True, gap=2),
-    Column("free", "FREE", 4, 2, _free, "GPUs with no compute job and next to no memory in use"),
+    Column("free", "FREE", 4, 2, _free, "GPUs with no job or allocation, and next to no memory in use"),
     Column("card", "CARD", 8, 7, _card, "The model of its GPUs", left=True, gap=2),
     Column("util", "UTIL", 4, 3, _utilisation, "Mean utilisation"),
     Column("memory", "MEMORY", 6, 4, _memory, "Share of GPU memory in use", left=True, gap=3, most=18),

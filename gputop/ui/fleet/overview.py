@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from gputop import states
 from gputop.analysis.fleet import OddMember, Seats, odd_members, seats_after
+from gputop.formatting.jobs import allocation_text
 from gputop.formatting.units import format_time
-from gputop.model import ErrorKind, Gpu, Process, Snapshot, changed
+from gputop.model import Allocation, ErrorKind, Gpu, Process, Snapshot, changed
 from gputop.ui.process_list import search_text
 
 DOWN, STALE, LEFT_BEHIND, CONNECTING = "down", "stale", "left behind", "connecting"
@@ -44,6 +45,9 @@ class Row:
             return gpu.processes
         return [process for process in gpu.processes if process.user == self._only_user]
 
+    def allocation(self, gpu: Gpu) -> Allocation | None:
+        return gpu.allocation if gpu.allocation and self._only_user in (None, gpu.allocation.user) else None
+
     def matches(self, words: Sequence[str]) -> bool:
         return all(map(self._all_text.__contains__, words)) and _has_all(self._all_text, words)
 
@@ -59,7 +63,10 @@ class Row:
 
     def _text(self, gpu: Gpu) -> str:
         start = f"{self.snapshot.host} {gpu.state} ".casefold()
-        return "\n".join([start + search_text(process) for process in self.processes(gpu)]) or start
+        texts = [search_text(process) for process in self.processes(gpu)]
+        if given := self.allocation(gpu):
+            texts.append(allocation_text(given).casefold())
+        return "\n".join([start + text for text in texts]) or start
 
 
 def _has_all(text: str, words: Sequence[str]) -> bool:

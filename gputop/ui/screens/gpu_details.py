@@ -4,6 +4,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
 from gputop.analysis.owners import unexplained_mib
+from gputop.formatting.jobs import describe_allocation, jobs_age
 from gputop.formatting.text import short_name
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading
 from gputop.model import THROTTLE_REASONS, Gpu, gpu_key, quantities
@@ -110,6 +111,9 @@ class GpuPage(HostPage):
     def _facts(self, gpu: Gpu, width: int) -> list[Line]:
         state = f"{gpu.state} {state_age(gpu, self.host.node.snapshot.time)}".strip()
         lines = entry(state, gpu.reason or gpu.error or "", width, label_pen=theme.state_pen(gpu.state))
+        if given := gpu.allocation:
+            about = (describe_allocation(given), jobs_age(given, self.host.node.snapshot.time))
+            lines += entry("Allocated to", ", ".join(filter(None, about)), width)
         lines += entry("Clock held back", _throttling(gpu), width)
         if gpu.lock:
             lines += entry("Lock", lock_sentence(gpu, self.host.holds(gpu)), width, theme.LOCKED)

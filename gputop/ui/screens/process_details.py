@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from gputop.analysis.choice import room_mib
 from gputop.analysis.jobs import Job, Placement, job_key, jobs
 from gputop.errors import GputopError
+from gputop.formatting.jobs import describe_job
 from gputop.formatting.text import count
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_time
 from gputop.model import Process, Snapshot
@@ -126,7 +127,8 @@ class ProcessPage(HostPage):
 
     def _facts(self) -> list[tuple[str, str | None]]:
         process, details = self._entry.process, self._details
-        job = ", ".join(filter(None, (process.job, process.container, *_in_its_job(process, self._job))))
+        about_job = (describe_job(process), process.container, *_in_its_job(process, self._job))
+        job = ", ".join(filter(None, about_job))
         usage = _usage(process.cpu_percent, process.ram_mib)
         facts = [
             ("Command", details.command or process.command),

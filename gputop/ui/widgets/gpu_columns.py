@@ -7,6 +7,7 @@ from gputop import states
 from gputop.analysis.choice import room_mib
 from gputop.analysis.memory_full import is_full
 from gputop.analysis.owners import bands
+from gputop.formatting.jobs import allocation_text
 from gputop.formatting.text import model_name
 from gputop.model import Gpu, Snapshot, is_baseline, quantities
 from gputop.output.status import state_age
@@ -108,6 +109,10 @@ def _users(row: GpuRow, _: int) -> Run:
     return " ".join(sorted({process.user for process in row.gpu.processes if process.user})), theme.PLAIN
 
 
+def _allocation(row: GpuRow, _: int) -> Run:
+    return (allocation_text(row.gpu.allocation), theme.PLAIN) if row.gpu.allocation else BLANK
+
+
 def _has(quantity: str) -> Callable[[Snapshot], bool]:
     return lambda host: any(getattr(gpu, quantity) not in (None, ()) for gpu in host.gpus)
 
@@ -149,6 +154,8 @@ GPU_COLUMNS: list[Column[GpuRow]] = [
     Column("gpu", "#", 3, 0, _number, "nvidia-smi's number; ▸ marks the selected one", gap=0),
     Column("state", "STATE", 11, 1, _state, "See below. ≥ means that it began before we looked",
            left=True, gap=2, most=13),
+    Column("allocation", "GIVEN TO", 12, 5, _allocation, "The user and the job that Slurm has given it to",
+           left=True, most=24, needs=_has("allocation")),
     Column("card", "CARD", 9, 9, _name, "The model, where they differ", left=True, most=16, needs=_is_mixed),
     _reading("util", "UTIL", "utilization", 4, 2, ". 100% is no proof of work"),
     _reading("sm", "SM", "sm_activity", 4, 10, " (Hopper and later)"),

@@ -27,6 +27,8 @@ _TALLEST_SHARE = 0.4  # of the screen; taller than that, the table goes into two
 def _layout(names: tuple[str, ...], reported: frozenset[str], width: int) -> list[Column[GpuRow]]:
     """The memory bar takes its share of the width before minor columns do."""
     least = {"memory_bar": max(7, (width - 30) // 6), "state": 7 if width < _NARROW else 11}
+    if "allocation" in reported:
+        least["state"] = len("allocated" if width < _NARROW else "allocated ≥10m")
     columns = [
         replace(
             column, width=least.get(column.name, column.width), gap=min(column.gap, 1 + (width >= _ROOMY))

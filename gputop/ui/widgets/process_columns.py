@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gputop import states
 from gputop.analysis.jobs import Placement, idle_s, process_name
+from gputop.formatting.jobs import job_text
 from gputop.formatting.text import short_command
 from gputop.formatting.units import format_pid, format_time
 from gputop.model import Gpu, Process, Snapshot
@@ -169,8 +170,9 @@ PROCESS_COLUMNS: list[Column[ProcessRow]] = [
            sort_key=_by("pid"), largest_first=False),
     Column("user", "USER", 8, 4, _user, "Its owner. Your own rows are bright, and idle ones dim",
            left=True, gap=2, most=12, sort_key=_by("user"), largest_first=False),
-    Column("job", "JOB", 13, 9, lambda row, _: _text(row.process.job), "Its Slurm job, container or pod",
-           left=True, most=20, needs=_has("job"), sort_key=_by("job"), largest_first=False),
+    Column("job", "JOB", 13, 9, lambda row, _: _text(job_text(row.process)),
+           "Its Slurm job, as scancel takes it, or its container or pod", left=True, most=20,
+           needs=_has("job"), sort_key=lambda entry: job_text(entry.process), largest_first=False),
     Column("rank", "RANK", 4, 5, _rank, "Its rank in a distributed job",
            needs=_has("rank"), sort_key=_by("rank"), largest_first=False),
     Column("type", "TYPE", 4, 13, lambda row, _: _text(_KINDS.get(row.process.kind or "")),

@@ -184,7 +184,7 @@ class ProcessTable(Panel):
             return "None match. Esc clears the search; u shows every user, and f every GPU."
         if not snapshot.gpus or not all(gpu.processes_listed for gpu in snapshot.gpus):
             return "The list of processes is unknown, so there may be some."
-        if any(gpu.state not in (states.FREE, states.UNKNOWN) for gpu in snapshot.gpus):
+        if any(gpu.state not in (states.FREE, states.ALLOCATED, states.UNKNOWN) for gpu in snapshot.gpus):
             return "The driver lists none. In a container, other people's processes are hidden."
         return "Nothing is using a GPU."
 
