@@ -1,6 +1,6 @@
 """Draws the screenshots again, from the real program in a pseudo-terminal.
 
-It takes about two minutes. Name parts to draw only those: dashboard, fleet, tune or report.
+It takes about two minutes. Name parts to draw only those: dashboard, why, fleet, tune or report.
 """
 
 import os
@@ -75,6 +75,12 @@ def dashboard():
         save(terminal, "every-gpu")
 
 
+def why():
+    with demo(100, 20) as terminal:
+        press(terminal, "w", "Rank 1 differs")
+        save(terminal, "why")
+
+
 def fleet(folder):
     """Each node is the demo at another moment, behind a stand-in for ssh."""
     ssh = StandInSsh(folder / "ssh")
@@ -122,7 +128,7 @@ def report(folder):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CONFIG_HOME"] = f"{folder}/.config"  # neither reads nor changes your own settings
-        parts = {"dashboard": dashboard, "tune": tune}
+        parts = {"dashboard": dashboard, "why": why, "tune": tune}
         parts |= {"fleet": lambda: fleet(Path(folder)), "report": lambda: report(Path(folder))}
         for name in sys.argv[1:] or parts:
             parts[name]()
