@@ -11,12 +11,13 @@ from gputop import states
 from gputop.analysis.account import Account, living_pid
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.diagnosis import diagnose, workers_of
-from gputop.analysis.jobs import Job, jobs
+from gputop.analysis.jobs import Job, jobs, title
 from gputop.commands.shared.consent import agrees
 from gputop.commands.shared.options import add_flags, checked, warn
 from gputop.commands.shared.source import open_source, warmed_up
 from gputop.errors import GputopError, NoGpuError, UsageError
 from gputop.formatting.terminal import wants_colour
+from gputop.formatting.units import UNKNOWN
 from gputop.model import Gpu
 from gputop.output.account import account_json, account_text
 from gputop.selection import select_gpus
@@ -71,9 +72,19 @@ def run(args: argparse.Namespace) -> int:
         width = shutil.get_terminal_size().columns
         print("\n\n".join(account_text(account, width, colour=wants_colour()) for account in accounts))
     else:
-        whose, where = f"{args.user}'s" if args.user else "your", f" on GPU {args.gpu}" if args.gpu else ""
-        print(f"None of {whose} jobs{where} is stalled or light. To look inside any job, run: gputop why PID")
+        print(_nothing_to_explain(args, gpus))
     return 0
+
+
+def _nothing_to_explain(args: argparse.Namespace, gpus: Sequence[Gpu]) -> str:
+    whose, where = f"{args.user}'s" if args.user else "your", f" on GPU {args.gpu}" if args.gpu else ""
+    lines = [f"None of {whose} jobs{where} is stalled or light. To look inside any job, run: gputop why PID"]
+    for job in jobs(gpus):
+        if (found := diagnose(job, gpus)).is_trouble:
+            lines.append(
+                f"  PID {living_pid(job)}  {job.first.user or UNKNOWN}  {title(job.first)}: {found.text}"
+            )
+    return "\n".join(lines)
 
 
 def _choose(source: HostSource, args: argparse.Namespace) -> tuple[Sequence[Gpu], list[int]]:

@@ -154,6 +154,13 @@ def test_the_demo_has_a_story(capsys):
     assert "differs: it is in put, called at checkpoint.py:58." in capsys.readouterr().out
 
 
+def test_others_jobs_in_trouble_are_listed_and_not_looked_into(capsys):
+    assert main(["why", "--demo"]) == 0
+    said = capsys.readouterr().out
+    assert "nlp  accelerate finetune.py: 1 of 2 ranks waits; rank 1 is idle" in said
+    assert "checkpoint.py" not in said
+
+
 def test_run_says_why_before_it_ends_the_job_and_records_no_stack(machine, cleanup, tmp_path):
     rig, output, recording = machine(*["h100"] * 3), tmp_path / "run.json", tmp_path / "run.db"
     for gpu in (0, 2):

@@ -8,15 +8,20 @@ import pytest
 
 from gputop.jobs.py_spy import find_py_spy
 from tests.sudo import PYTHON, account, person  # noqa: F401
-from tests.why.support import launch
+from tests.why.support import hang_on, launch
 
 pytestmark = pytest.mark.system
 
 
 @pytest.fixture
-def user(person, machine):  # noqa: F811
+def rig(machine):
+    return machine(*["h100"] * 3)
+
+
+@pytest.fixture
+def user(person, rig):  # noqa: F811
     """Their sudo rule, once they have one, allows py-spy and nothing else."""
-    user = person(machine("h100"))
+    user = person(rig)
     user.allowed = shutil.copy(find_py_spy(), Path(user.python).parent)
     return user
 
@@ -59,3 +64,18 @@ def test_in_a_terminal_it_asks(user, pid, answer):
         screen.see("password for")
         screen.type(f"{user.password}\r")
     screen.see("differs: it is in save_checkpoint" if answer == "y" else "Stacks need root")
+
+
+def test_the_w_page_waits_for_its_key_and_survives_a_cancelled_password(user, rig, cleanup, tmp_path):
+    user.allow(password=True)
+    hang_on(rig, launch(cleanup, tmp_path))
+    screen = user.terminal()
+    screen.see("2 of 3 processes wait")
+    screen.type("w")
+    screen.see(r"Stacks need root[\s\S]*press S")
+    assert b"password for" not in screen.output
+    for answer, outcome in (("\x03", "sudo did not run"), (f"{user.password}\r", "it is in save_checkpoint")):
+        screen.type("S")
+        screen.see("password for")
+        screen.type(answer)
+        screen.see(outcome)
