@@ -29,9 +29,10 @@ class ClockPresets:
         return _at_most(steps, min(wanted, self._cards[gpu_key(gpu)].ceiling_mhz or wanted))
 
     def named(self, gpus: Sequence[Gpu], steps: Sequence[int]) -> dict[str, int]:
-        """The presets that are known for these GPUs. What they sustain is what the slowest does."""
+        """The presets that are known for all of these GPUs. What they sustain is what the slowest does."""
         presets = {"last": nearest(steps, self.last_used)} if self.last_used else {}
-        if sustained := [mhz for gpu in gpus if (mhz := self._cards[gpu_key(gpu)].mhz)]:
+        sustained = [self._cards[gpu_key(gpu)].mhz or 0 for gpu in gpus]
+        if all(sustained):
             presets["sustained"] = _at_most(steps, min(sustained))
         return presets | {f"{share}%": nearest(steps, steps[-1] * share / 100) for share in _PERCENTAGES}
 

@@ -3,7 +3,8 @@
 import pytest
 
 from gputop.analysis.sustained import SustainedClock
-from gputop.model import Gpu
+from gputop.model import Gpu, Snapshot
+from gputop.ui.clock_presets import ClockPresets
 from tests.control.support import plant_entry, state
 from tests.helpers import eventually
 
@@ -115,3 +116,12 @@ def test_bursts_with_rest_between_them_are_no_sustained_clock():
     for second in range(61):
         card.add(Gpu(0, utilization=0 if second % 30 else 95, clock_mhz=1980, throttle_reasons=()), second)
     assert card.mhz is None
+
+
+def test_no_clock_is_called_sustained_for_a_card_that_has_not_worked():
+    presets, steps = ClockPresets(), range(345, 1981, 15)
+    gpus = (Gpu(0, utilization=95, clock_mhz=1800), Gpu(1, utilization=0, clock_mhz=345))
+    for second in range(10):
+        presets.add(Snapshot("host", second, second, 1, gpus=gpus))
+    assert presets.named(gpus[:1], steps)["sustained"] == 1800
+    assert "sustained" not in presets.named(gpus, steps)

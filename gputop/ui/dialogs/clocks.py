@@ -181,9 +181,8 @@ class ClockDialog(Dialog):
         return [
             *(wrap(self._note, width, theme.WARNING) or wrap(self._hint(), width, theme.FAINT)),
             [],
-            *wrap(now, width),
+            *(wrap(self._why_it_may_not_hold(gpus), width, theme.WARNING) or wrap(now, width)),
             *wrap(f"It is {lock_sentence(gpu)}" if gpu.lock else "", width, theme.LOCKED),
-            *wrap(self._why_it_may_not_hold(gpus), width, theme.WARNING),
             *wrap(f"Left out, for not answering: {name_gpus(silent)}." * bool(silent), width, theme.WARNING),
             *ending_lines(self._holdings, expiry_s, "Set an expiry.", width),
             *affected_lines(self._holdings, gpus, width),
