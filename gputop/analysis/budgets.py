@@ -22,6 +22,8 @@ KEYS = (
     *(f"seconds_by_state.{state}" for state in states.STATES),
     *(f"throttled_s.{reason}" for reason in THROTTLE_REASONS if reason != "idle"),
 )
+_KNOWN_WHILE_LOST = ("samples", "duration_s", "gap_s", "memory_total_mib", f"seconds_by_state.{states.LOST}")
+_NEGLIGIBLE_S, _NEGLIGIBLE_SHARE = 2, 0.01  # so that a missing reading or two changes no verdict
 
 
 class Budget(NamedTuple):
@@ -37,6 +39,8 @@ def parse_budget(bound: str, text: str) -> Budget:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UsageError(f"{text!r} is not KEY=VALUE. Write it like memory_peak_mib=70000.")
+    if entries := [known for known in KEYS if known.startswith(f"{key}.")]:
+        raise UsageError(f"{key} is several figures. Name one: {', '.join(entries)}.")
     if key not in KEYS:
         (closest,) = difflib.get_close_matches(key.lower(), KEYS, n=1, cutoff=0)
         raise UsageError(f"{key!r} is not a figure of a GPU's summary. The nearest is {closest}.")
@@ -51,9 +55,9 @@ def parse_budget(bound: str, text: str) -> Budget:
     return Budget(bound, key, limit)
 
 
-def judged(summary: Summary, budgets: Iterable[Budget]) -> Summary:
-    """The summary with a verdict for each budget on each GPU."""
-    verdicts = (_verdict(budget, gpu) for budget in budgets for gpu in summary.gpus)
+def judged(summary: Summary, budgets: Iterable[Budget], *, incomplete: bool = False) -> Summary:
+    """The summary with a verdict for each budget on each GPU. It is `incomplete` if measuring ended early."""
+    verdicts = (_verdict(budget, gpu, incomplete) for budget in budgets for gpu in summary.gpus)
     return dataclasses.replace(summary, budgets=tuple(verdicts))
 
 
@@ -61,12 +65,38 @@ def budget_status(verdicts: Sequence[BudgetVerdict]) -> int:
     return 0 if all(verdict.passed for verdict in verdicts) else BROKEN_STATUS
 
 
-def _verdict(budget: Budget, gpu: GpuSummary) -> BudgetVerdict:
+def _verdict(budget: Budget, gpu: GpuSummary, incomplete: bool) -> BudgetVerdict:
+    """What was seen is enough to fail a budget. To pass it, nothing that matters may have gone unseen."""
     name, _, part = budget.key.partition(".")
     value = getattr(gpu, name)
     if part and value is not None:
         value = value.get(part, 0.0)
-    if (name, budget.bound) == ("energy_j", "max") and states.LOST in (gpu.seconds_by_state or ()):
-        value = None  # the figure is only the least that it can have been
     passed = value is not None and (value <= budget.limit if budget.bound == "max" else value >= budget.limit)
-    return BudgetVerdict(budget.key, budget.bound, budget.limit, gpu.host or None, gpu.index, value, passed)
+    doubt = ("measuring stopped early" if incomplete else _doubt(budget, gpu)) if passed else None
+    if doubt:
+        value, passed = None, False
+    return BudgetVerdict(
+        budget.key, budget.bound, budget.limit, gpu.host or None, gpu.index, value, passed, doubt
+    )
+
+
+def _doubt(budget: Budget, gpu: GpuSummary) -> str | None:
+    """Why the figure may be beyond its limit, though what was seen is within it."""
+    if budget.key in _KNOWN_WHILE_LOST:
+        return None
+    seconds, duration_s = gpu.seconds_by_state or {}, gpu.duration_s or 0
+    negligible_s = min(max(_NEGLIGIBLE_S, _NEGLIGIBLE_SHARE * duration_s), duration_s / 2)
+    is_ceiling = budget.bound == "max"
+    lost_s = seconds.get(states.LOST, 0)
+    if lost_s > (0 if is_ceiling and budget.key == "energy_j" else negligible_s):
+        return f"the GPU was lost for {lost_s:,.1f} s"
+    name, _, state = budget.key.partition(".")
+    if not (is_ceiling and name == "seconds_by_state") or state == states.UNKNOWN:
+        return None
+    if (unknown_s := seconds.get(states.UNKNOWN, 0)) > negligible_s:
+        return f"its state was unknown for {unknown_s:,.1f} s"
+    if state == states.STALLED and gpu.power_mean_w is None and gpu.sm_activity_mean is None:
+        return "there is no reading of power to tell a stall by"
+    if state == states.HOT and gpu.throttled_s is None:
+        return "there is no reading of throttle reasons"
+    return None

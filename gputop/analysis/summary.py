@@ -73,6 +73,7 @@ class BudgetVerdict:
     index: int
     value: float | None
     passed: bool
+    why_unknown: str | None = None  # where the summary has a figure, but it cannot be relied on
 
 
 @dataclass(frozen=True)

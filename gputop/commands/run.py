@@ -81,7 +81,8 @@ def run(args: argparse.Namespace) -> int:
                 args.command, warn, at_end=_ignore_signals, on_term=lambda so_far: _write_so_far(args, so_far)
             )
         summary = outcome.summary if args.gpu else _of_the_command(outcome)
-        summary = judged(_with_proofs(summary, holding.proofs if holding else []), args.budgets)
+        summary = _with_proofs(summary, holding.proofs if holding else [])
+        summary = judged(summary, args.budgets, incomplete=bool(outcome.problem))
         paces = outcome.memory_paces
         pace = memory_note(paces[gpu.index] for gpu in summary.gpus if gpu.index in paces)
         say("\n".join(["", *run_lines(summary, stderr_width(), pace, outcome.timeout_was_blind)]))

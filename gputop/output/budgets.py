@@ -14,8 +14,9 @@ def budget_lines(verdicts: Sequence[BudgetVerdict]) -> list[str]:
     for verdict in verdicts:
         host = f"{verdict.host} " if several_hosts else ""
         value = "unknown" if verdict.value is None else f"{verdict.value:.12g}"
+        why = f" ({verdict.why_unknown})" if verdict.why_unknown else ""
         lines.append(
             f"Budget {'passed' if verdict.passed else 'FAILED'}  {host}GPU {verdict.index} {verdict.key} is "
-            f"{value}, and must be {_WORDS[verdict.bound]} {verdict.limit:.12g}"
+            f"{value}{why}, and must be {_WORDS[verdict.bound]} {verdict.limit:.12g}"
         )
     return ["", *lines] if lines else []

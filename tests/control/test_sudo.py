@@ -106,6 +106,14 @@ def test_root_finds_a_users_own_installation(rig, person, install):
     assert (user.run(user.gputop, "unlock", "--sudo").returncode, state(rig)) == (0, FOUND)
 
 
+def test_run_locks_through_sudo_and_its_command_stays_the_users(rig, person):
+    user = person(rig)
+    user.allow(password=False)
+    result = user.run(user.gputop, "run", "--gpu", 0, "--clock", 900, "--sudo", "--", "id", "-un")
+    assert (result.returncode, result.stdout.strip(), state(rig)) == (0, user.name, FOUND)
+    assert [write.what for write in rig.writes()] == ["lock", "unlock"]
+
+
 def test_a_user_locks_beneath_roots_baseline_and_cannot_make_one(rig, person):
     user = person(rig)
     user.allow(password=False)

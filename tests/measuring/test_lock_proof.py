@@ -79,6 +79,18 @@ def test_run_locks_and_measures_in_one(machine, tmp_path):
     assert "Throttled    at its power limit" in result.stderr and "under a lock" not in result.stderr
 
 
+def test_run_locks_a_shared_gpu_only_by_force_and_its_recording_tells_of_the_lock(machine, tmp_path):
+    rig, recording = machine("h100"), tmp_path / "run.db"
+    rig.process(0, 2**22 + 1, 2000)  # no such PID, so its user is unknown
+    lock = ("run", "--gpu", 0, "--clock", 1980)
+    refused = gputop(rig, *lock, "--", "true")
+    assert (refused.returncode, rig.writes()) == (125, []) and "--force" in refused.stderr
+    assert gputop(rig, *lock, "--force", "--record", recording, "--", *HUNGRY[:-1], 2).returncode == 0
+    (gpu,) = json.loads(gputop(None, "report", recording, "--json").stdout)["gpus"]
+    assert (gpu["lock_held_ratio"], gpu["clock_max_mhz"], state(rig)) == (0, SUSTAINED, IDLE)
+    assert any("under a lock" in warning for warning in gpu["warnings"])
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [
