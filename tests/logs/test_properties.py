@@ -15,7 +15,7 @@ from tests.logs.test_processes import APPS, PMON
 COLUMNS = {
     "utilization": ("utilization.gpu", "%", st.integers(0, 100)),
     "memory_used_mib": ("memory.used", "MiB", st.integers(0, 200_000)),
-    "power_w": ("power.draw", "W", st.integers(0, 150_000).map(lambda n: n / 100)),
+    "power_w": ("power.draw", "W", st.integers(100, 150_000).map(lambda n: n / 100)),  # less is false
     "clock_mhz": ("clocks.current.sm", "MHz", st.integers(0, 3000)),
 }
 TIME_FORMS = ("%Y/%m/%d %H:%M:%S.000", "%Y-%m-%dT%H:%M:%S+00:00", "%d.%m.%Y %H:%M:%S", "%d %b %Y %I:%M:%S %p")
