@@ -50,7 +50,7 @@ class BareHost:
 def bare(tmp_path, cleanup):
     if not shutil.which("ps", path="/usr/bin:/bin"):
         pytest.skip("needs ps")
-    job = cleanup.enter_context(subprocess.Popen(["python train.py --lr", "600"], executable="sleep"))
+    job = cleanup.enter_context(subprocess.Popen(["python train.py --é", "600"], executable="sleep"))
     cleanup.callback(job.kill)
     return BareHost(tmp_path / "bare", job.pid)
 
@@ -69,7 +69,7 @@ def test_it_reads_gpus_and_their_owners_and_never_counts_as_down(stream, bare):
     assert (busy.throttle_reasons, busy.memory_reserved_mib) == (("power_limit",), 434)
     assert (busy.state, free.state, busy.sm_activity, row.cpu_percent) == ("busy", "free", None, None)
     job, gone = busy.processes
-    assert (job.user, job.command, job.memory_mib) == (getpass.getuser(), "python train.py --lr 600", 5200)
+    assert (job.user, job.command, job.memory_mib) == (getpass.getuser(), "python train.py --é 600", 5200)
     assert job.start_time == pytest.approx(psutil.Process(bare.pid).create_time(), abs=2)
     assert (gone.user, gone.command, gone.kind) == (None, "...org/Xorg", "graphics")
 
@@ -79,7 +79,7 @@ def test_the_fleet_screen_says_so(ssh, bare, terminal):
     screen = terminal(None, "--ssh", "a", "--remote-command", "/nowhere/gputop", size=(140, 30))
     screen.see(r"a +b f +1 .* \[nvidia-smi\] \w+ python train\.py")
     screen.type("\r")
-    screen.see(r"gputop  a .* on nvidia-smi[\s\S]*5200 .*python train\.py --lr 600")
+    screen.see(r"gputop  a .* on nvidia-smi[\s\S]*5200 .*python train\.py --é 600")
 
 
 def test_the_table_serves_alone_when_the_driver_refuses_the_query(stream, bare):

@@ -32,7 +32,8 @@ _LOOP = (
     f"$limit nvidia-smi --query-gpu={_QUERY} --format=csv 2>&1 | tag query; "
     'table=$($limit nvidia-smi 2>&1); printf "%s" "$table" | tag table; '
     'pids=$(printf "%s" "$table" | grep -oE " [0-9]+ +[CGMO+]+ " | tr -d "CGMO+"); '
-    'ps -ww -o pid= -o lstart= -o rss= -o user:64= -o args= -p "$(echo $pids)" 2>/dev/null | tag ps; '
+    "LC_ALL=C.UTF-8 ps -ww -o pid= -o lstart= -o rss= -o user:64= -o args= "  # in C, é would be ??
+    '-p "$(echo $pids)" 2>/dev/null | tag ps; '
     "clock end 2>/dev/null; sleep SECONDS; done"
 )
 _TAGGED = re.compile(r"gputop-(begin|query|table|ps|end) (.*)")
