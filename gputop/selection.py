@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from gputop.cuda_order import in_cuda_order
 from gputop.errors import UsageError
 from gputop.model import Gpu, Snapshot, changed
-from gputop.vendors import Vendor, by_vendor, vendor_of
+from gputop.vendors import NVIDIA, Vendor, by_vendor, vendor_of
 
 _NUMBERS = re.compile(r"(\d{1,4})(?:-(\d{1,4}))?", re.ASCII)
 _UUID_PREFIXES = ("GPU-", "MIG-")
@@ -43,7 +43,7 @@ def select_gpus(text: str, gpus: Sequence[Gpu], *, missing_ok: bool = False) -> 
         elif item == "visible":
             found = visible_gpus(gpus, ask_cuda=not missing_ok)
             if not found and not missing_ok:
-                raise UsageError("CUDA_VISIBLE_DEVICES names no GPU of this host. Unset it, or correct it.")
+                raise UsageError(why_none_visible(gpus))
         else:
             numbers = _NUMBERS.fullmatch(item)
             names = map(str, range(int(numbers[1]), int(numbers[2] or numbers[1]) + 1)) if numbers else [item]
@@ -73,6 +73,27 @@ def visible_gpus(gpus: Sequence[Gpu], *, ask_cuda: bool = True) -> list[Gpu]:
         else:
             visible += {gpu.index: gpu for gpu in _visible_to_runtime(vendor, own) if gpu}.values()
     return visible
+
+
+def confining_variable(gpus: Sequence[Gpu]) -> str | None:
+    """The first variable in our environment that says which of these GPUs a program may use."""
+    names = (name for vendor in by_vendor(gpus) for name in (vendor.variable, *vendor.inner_variables))
+    return next((name for name in names if name in os.environ), None)
+
+
+def not_offered(gpus: Sequence[Gpu]) -> str | None:
+    """A sentence about the GPUs that the kernel shows, and their compute runtime does not."""
+    hidden = [gpu for gpu in gpus if not (vendor_of(gpu).has_cuda or gpu.runtime_numbers or gpu.error)]
+    if not hidden:
+        return None
+    runtime, numbers = vendor_of(hidden[0]).runtime, ",".join(str(gpu.index) for gpu in hidden)
+    return f"{runtime} does not offer GPU {numbers}: it is unsupported, or outside this job or container."
+
+
+def why_none_visible(gpus: Sequence[Gpu]) -> str:
+    if name := confining_variable(gpus):
+        return f"{name} names no GPU of this host. Unset it, or correct it."
+    return not_offered(gpus) or "no GPU of this host can be used. Run `gputop status` to see why."
 
 
 def runtime_names(gpu: Gpu) -> list[str]:
@@ -131,7 +152,7 @@ def cuda_gpus(devices: Iterable[int | str], gpus: Sequence[Gpu]) -> list[Gpu]:
         else:
             raise UsageError(
                 f"there is no device {device}: this process sees {len(visible)}, counted from 0. "
-                "Check CUDA_VISIBLE_DEVICES."
+                + (not_offered(gpus) or f"Check {confining_variable(gpus) or _usual_variable(gpus)}.")
             )
         chosen[gpu.index] = gpu
     return list(chosen.values())
@@ -144,6 +165,10 @@ def _by_ordinal(gpus: Sequence[Gpu]) -> dict[int, Gpu]:
     return (
         dict(enumerate(visible_gpus(gpus))) if "CUDA_VISIBLE_DEVICES" in os.environ else in_cuda_order(gpus)
     )
+
+
+def _usual_variable(gpus: Sequence[Gpu]) -> str:
+    return (vendor_of(gpus[0]) if gpus else NVIDIA).variable
 
 
 def _items(text: str) -> list[str]:

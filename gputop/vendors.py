@@ -15,6 +15,7 @@ class Vendor(NamedTuple):
     pci_id: int = 0
     variable: str = ""  # confines a program to some GPUs
     inner_variables: tuple[str, ...] = ()  # the first that is set narrows those further, by number
+    runtime: str = ""  # what its compute programs run on
     has_cuda: bool = False  # CUDA numbers its GPUs; otherwise `Gpu.runtime_numbers` does
     can_be_changed: bool = False
     stalls_are_known: bool = False  # the thresholds for `stalled` have been tried on it
@@ -26,6 +27,7 @@ NVIDIA = Vendor(
     "NVIDIA",
     0x10DE,
     "CUDA_VISIBLE_DEVICES",
+    runtime="CUDA",
     has_cuda=True,
     can_be_changed=True,
     stalls_are_known=True,
@@ -36,6 +38,7 @@ AMD = Vendor(
     0x1002,
     "ROCR_VISIBLE_DEVICES",
     ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    runtime="ROCm",
     keeps_listing=True,
 )
 VENDORS = {vendor.name: vendor for vendor in (NVIDIA, AMD)}  # in the order in which their GPUs are numbered

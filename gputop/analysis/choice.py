@@ -13,18 +13,29 @@ _SHAREABLE = (*_EMPTY, states.PARKED, states.LIGHT, states.BUSY)
 
 def room_mib(gpu: Gpu, host: Snapshot) -> float | None:
     """The memory that a new job could have."""
-    if gpu.memory_shared:
-        used, total = host.ram_used_mib, host.ram_total_mib
-    else:
-        used, total = gpu.memory_used_mib, gpu.memory_total_mib
-    if used is None or total is None:
-        return None
-    return max(0, total - used - (gpu.memory_reserved_mib or 0))
+    own = _left(gpu.memory_total_mib, gpu.memory_used_mib)
+    ram = _left(host.ram_total_mib, host.ram_used_mib)
+    if _borrows(gpu):
+        allowed = _left(gpu.borrowable_ram_mib, gpu.borrowed_ram_mib)
+        return None if own is None or ram is None or allowed is None else own + min(ram, allowed)
+    return _left(ram if gpu.memory_shared else own, gpu.memory_reserved_mib or 0)
+
+
+def _borrows(gpu: Gpu) -> bool:
+    """Whether it has some RAM set aside, and takes more from the host when that is full."""
+    return gpu.memory_shared and gpu.borrowable_ram_mib is not None
+
+
+def _left(total: float | None, used: float | None) -> float | None:
+    return None if total is None or used is None else max(0, total - used)
 
 
 def could_hold(gpu: Gpu, memory_mib: float) -> bool:
     """Whether it would have that much room if it were empty. One whose size is unknown might."""
-    return not gpu.memory_total_mib or gpu.memory_total_mib - (gpu.memory_reserved_mib or 0) >= memory_mib
+    if not gpu.memory_total_mib:
+        return True
+    more = (gpu.borrowable_ram_mib or 0) if _borrows(gpu) else 0
+    return gpu.memory_total_mib + more - (gpu.memory_reserved_mib or 0) >= memory_mib
 
 
 def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collection[str]) -> str | None:

@@ -16,7 +16,7 @@ from gputop.jobs.own_job import own_job
 from gputop.jobs.reservations import Reservations
 from gputop.jobs.slurm_gpus import as_seen_by_own_job
 from gputop.model import Gpu, Snapshot, changed, gpu_key
-from gputop.selection import runtime_names, select_gpus, visible_gpus
+from gputop.selection import confining_variable, not_offered, runtime_names, select_gpus, visible_gpus
 from gputop.sources.local import LocalSource
 from gputop.vendors import by_vendor
 
@@ -108,8 +108,7 @@ def _choose(host: Snapshot, args: argparse.Namespace, reservations: Reservations
 def _candidates(host: Snapshot, args: argparse.Namespace) -> list[Gpu]:
     """Raises if no amount of waiting could help."""
     gpus = visible_gpus(host.gpus)
-    names = (name for vendor in by_vendor(host.gpus) for name in (vendor.variable, *vendor.inner_variables))
-    where = next((f"within {name}" for name in names if name in os.environ), "on this host")
+    where = f"within {name}" if (name := confining_variable(host.gpus)) else "on this host"
     if args.gpu:
         named = {gpu.index for gpu in select_gpus(args.gpu, host.gpus)}
         gpus, where = [gpu for gpu in gpus if gpu.index in named], f"in --gpu {args.gpu} {where}"
@@ -120,7 +119,7 @@ def _candidates(host: Snapshot, args: argparse.Namespace) -> list[Gpu]:
         there = f"{'is' if most == 1 else 'are'} {most}{' of one vendor' * (len(groups) > 1)}"
         raise GputopError(
             f"you asked for {count(args.count, 'GPU')}{size}, and there {there} {where}. "
-            "Ask for less, or allow more GPUs."
+            f"Ask for less, or allow more GPUs. {not_offered(host.gpus) or ''}".rstrip()
         )
     return gpus
 

@@ -10,7 +10,7 @@ from gputop.analysis.summary import Summary
 from gputop.errors import GputopError, NoGpuError, UsageError
 from gputop.measuring.meter import Meter
 from gputop.model import Snapshot
-from gputop.selection import cuda_gpus, visible_gpus
+from gputop.selection import cuda_gpus, visible_gpus, why_none_visible
 from gputop.sources import SLURM_WAIT_S
 from gputop.sources.local import LocalSource, list_gpus
 
@@ -70,9 +70,9 @@ def measure(gpus: int | str | Iterable[int | str] | None = None) -> Window:
 def _choose(devices: int | str | Iterable[int | str] | None) -> str:
     """The GPUs that `devices` names, as a LIST of nvidia-smi's numbers."""
     if devices is None:
-        chosen = visible_gpus(list_gpus())
+        chosen = visible_gpus(gpus := list_gpus())
         if not chosen:
-            raise NoGpuError("CUDA_VISIBLE_DEVICES names no GPU of this host. Unset it, or correct it.")
+            raise NoGpuError(why_none_visible(gpus))
     else:
         named = devices if isinstance(devices, Iterable) and not isinstance(devices, str) else [devices]
         chosen = cuda_gpus(named, list_gpus())

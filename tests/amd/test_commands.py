@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import gputop
-from tests.amd.conftest import APU, H, write
+from tests.amd.conftest import APU, MIB, H, write
 from tests.rig import GPUTOP, Terminal
 
 SHOW = (
@@ -76,6 +76,29 @@ def test_an_integrated_gpu_alone_needs_the_flag(sysfs):
 )
 def test_pick_counts_as_rocm_does_and_sets_its_variable(host, variables, expected):
     assert host.gputop("pick", *SHOW, **variables).stdout == f"{expected} no no\n"
+
+
+def test_an_apu_has_room_in_its_own_memory_and_in_what_it_may_borrow(sysfs):
+    sysfs.card(0, 1, APU | {"mem_info_gtt_total": 120 * MIB})  # 412 MiB of its own, and 100 more
+    pick = ("pick", "--vendor", "amd", "--memory")
+    assert [sysfs.gputop(*pick, size).returncode for size in ("510MiB", "520MiB")] == [0, 1]
+    assert "that can hold" not in sysfs.gputop(*pick, "600MiB").stderr
+
+
+def test_an_apus_missing_total_is_not_made_up(sysfs):
+    sysfs.card(0, 1, APU | {"mem_info_vram_total": None})
+    (gpu,) = json.loads(sysfs.gputop("status", "--json", "--vendor", "amd").stdout)["gpus"]
+    assert (gpu["memory_used_mib"], gpu["memory_total_mib"]) == (100, None)
+
+
+def test_what_hides_a_card_is_named(sysfs):
+    sysfs.card(0, 3)
+    done = sysfs.gputop("status", "--gpu", "visible", HIP_VISIBLE_DEVICES="5")
+    assert "HIP_VISIBLE_DEVICES names no GPU" in done.stderr
+    sysfs.rocm()
+    assert "ROCm does not offer GPU 0" in sysfs.gputop("pick").stderr
+    with pytest.raises(gputop.GputopError, match="ROCm does not offer GPU 0"):
+        gputop.measure()
 
 
 def test_run_and_record_work_with_no_nvidia_driver(host, tmp_path):

@@ -42,7 +42,8 @@ class AmdDevice(Device):
         if self._rest:
             self._has_slept = True
             return DeviceReading(self._rest, {})
-        values = self._sensors.read(now)
+        # An APU with no total would be given the host's, which is not what its use is a part of.
+        values: dict[str, Any] = {"memory_total_mib": None} | self._sensors.read(now)
         listed = self.list_processes(now, values.get("memory_used_mib"))
         reading = listed._replace(values=values | listed.values)
         # On older kernels our reads keep it awake. A desktop card may never sleep, so we wait for proof.
