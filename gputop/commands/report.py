@@ -16,7 +16,7 @@ from gputop.analysis.summary import Summary, mask_summary
 from gputop.analysis.usage import Usage
 from gputop.commands.shared.budget_flags import add_budget_flags
 from gputop.commands.shared.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
-from gputop.commands.shared.options import add_flags, warn
+from gputop.commands.shared.options import add_flags, warn, with_job_fields
 from gputop.commands.shared.source import for_user
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.terminal import say, use_stand_ins, wants_colour
@@ -45,9 +45,17 @@ _OBJECTS_A_COLLECTION = 20_000  # more than a batch of snapshots, which the coll
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
-    parser.add_argument("--html", metavar="FILE", help="write a page with zoomable charts that works offline")
     parser.add_argument(
-        "--csv", metavar="FILE", help="write a row for each sample of each GPU, or --by's rows; - is stdout"
+        "--html",
+        metavar="FILE",
+        type=with_job_fields,
+        help="write a page with zoomable charts that works offline",
+    )
+    parser.add_argument(
+        "--csv",
+        metavar="FILE",
+        type=with_job_fields,
+        help="write a row for each sample of each GPU, or --by's rows; - is stdout",
     )
     parser.add_argument(
         "--by", choices=("user", "job"), help="who used how many GPU-hours, and how much energy"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gputop.analysis.neighbours import affected, others_processes, unlisted_user
 from gputop.control.settings import UNCHANGED, Settings
+from gputop.formatting.jobs import describe_allocation
 from gputop.jobs.own_job import own_job
 from gputop.jobs.slurm_gpus import outside_the_job
 from gputop.model import Gpu, Lock, Process, Snapshot, changed, gpu_key
@@ -50,8 +51,13 @@ class Holdings:
     # ---- Other users ----
 
     def outside_our_job(self, gpus: Sequence[Gpu]) -> str | None:
-        """In a Slurm job, a sentence if one of these GPUs is not known to be the job's."""
-        return None if self.node.snapshot.demo else outside_the_job(gpus, self.all_gpus)
+        """A sentence if one of these GPUs may not be our Slurm job's, or outside a job, is another user's."""
+        if own_job():
+            return None if self.node.snapshot.demo else outside_the_job(gpus, self.all_gpus)
+        for gpu in gpus:
+            if (given := gpu.allocation) and (given.user is None or given.user != self.user):
+                return f"Slurm has given GPU {gpu.index} to {describe_allocation(given)}."
+        return None
 
     def others(self, gpus: Sequence[Gpu]) -> set[tuple[str, int]]:
         """The GPU and PID of each process that may be another user's."""

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gputop.codec import from_json, to_json
-from gputop.model import GROUP, Gpu, Lock, MigInstance, Process, Snapshot, quantities
+from gputop.model import GROUP, Allocation, Gpu, Lock, MigInstance, Process, Snapshot, quantities
 from tests.prometheus import dcgm
 from tests.prometheus.stories import dcgm_node, own_page, parse, scraped
 
@@ -23,7 +23,7 @@ def test_all_that_the_exporter_says_comes_back(server, watch):
         field: min(quantity.high, 7.25 + n) for n, (field, quantity) in enumerate(quantities(Gpu).items())
     }
     lock = Lock("left_behind", "ml", None, 1.7e9, 1410, 1500, 2619, 450.5)
-    processes = (Process(7, user="ml", job="slurm:1", memory_mib=100),) * 2 + (
+    processes = (Process(7, user="ml", job="slurm:1", slurm_id="1_8", memory_mib=100),) * 2 + (
         Process(8, user="ops"),
         Process(9, memory_mib=3),
     )
@@ -33,6 +33,7 @@ def test_all_that_the_exporter_says_comes_back(server, watch):
         state_since=1.75e9,
         state_began_earlier=True,
         lock=lock,
+        allocation=Allocation("1_8", "ml", 1.7e9),
         throttle_reasons=("power_limit",),
         remap_pending=True,
         remap_failed=False,
@@ -44,6 +45,7 @@ def test_all_that_the_exporter_says_comes_back(server, watch):
     assert {field: getattr(gpu, field) for field in said} == said
     groups = {(p.kind, p.user, p.job, p.memory_mib) for p in gpu.processes}
     assert groups == {(GROUP, "ml", "slurm:1", 200), (GROUP, "ops", None, None), (GROUP, None, None, 3)}
+    assert {p.slurm_id for p in gpu.processes} == {"1_8", None}
     assert node.driver == "580.1"
     assert from_json(to_json(node)) == node
 

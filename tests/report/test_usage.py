@@ -9,7 +9,7 @@ import pytest
 from gputop.analysis.summariser import Summariser
 from gputop.analysis.usage import Usage
 from gputop.commands import main
-from gputop.model import Gpu, Process, Snapshot, changed
+from gputop.model import Allocation, Gpu, Process, Snapshot, changed
 from tests.recording.samples import START, record
 
 ANN = Process(1, 1.0, "ann", "python a.py --token hunter2", job="slurm:41", job_key="a", memory_mib=1000)
@@ -134,3 +134,17 @@ def test_the_rows_add_up_through_gaps_restarts_and_states_that_are_dated_back(se
     by_state = sum((Counter(row.seconds_by_state) for row in rows), Counter())
     assert len(rows) == 4 and dict(by_state) == pytest.approx(gpu.seconds_by_state, abs=0.01)
     assert sum(row.energy_j for row in rows) == pytest.approx(gpu.energy_j)
+
+
+def test_an_array_tasks_idle_allocation_and_its_work_are_one_row(report, tmp_path):
+    def snapshot(second):
+        processes = [changed(ANN, slurm_id="41_8")] * (second >= 30)
+        state = "busy" if processes else "allocated"
+        return at(second, card(0, *processes, state=state, allocation=Allocation("41_8", "ann", START)))
+
+    path = record(tmp_path / "a.db", map(snapshot, range(101)))
+    for words in (("--by", "job"), ("--job", "41_8"), ("--job", "41")):
+        rows = report(path, *words, "--json")["usage"]
+        assert figures(rows, "job", "user", "seconds_by_state") == [
+            ("41_8", "ann", {"allocated": 30, "busy": 70})
+        ]

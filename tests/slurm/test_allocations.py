@@ -133,3 +133,14 @@ def test_the_idle_time_is_each_jobs_own():
 def test_a_late_first_answer_is_no_event():
     *_, last = analysed(None, Allocation("1", "ana", 500))
     assert (last.gpus[0].state, last.gpus[0].state_began_earlier, last.events) == ("allocated", True, ())
+
+
+def test_in_a_job_file_names_take_its_number_and_the_tasks(machine, tmp_path):
+    rig, job = machine("h100"), {"SLURM_JOB_ID": "50", "SLURM_PROCID": "3"}
+    stem = tmp_path / "out" / "%j-%t"
+    stem.parent.mkdir()
+    gputop(rig, "run", "--output", f"{stem}.json", "--record", f"{stem}.db", "--", "true", **job)
+    gputop(rig, "report", f"{stem}.db", "--csv", f"{stem}.csv", "--html", f"{stem}.html", **job)
+    gputop(rig, "run", "--output", f"{stem}.json", "--", "true")
+    names = {path.name for path in stem.parent.iterdir()}
+    assert names == {"50-3.json", "50-3.db", "50-3.csv", "50-3.html", "%j-%t.json"}

@@ -87,7 +87,12 @@ def test_an_idle_allocation_is_shown_and_left_to_its_job(cluster):
         screen.see(rf"(?s)3 +allocated ≥\d+s +ana {job} .*Nothing is using a GPU")
         screen.type("3g")
         screen.see(rf"Allocated to +ana's job {job}, began \d")
-        screen.read(1)
+        screen.type("\x1b")
+        screen.see_no("Allocated to")
+        screen.type("L")
+        screen.see(rf"(?s)Slurm has given GPU 3 to ana's job {job}.*Type yes")
+        screen.type("\x1b")
+        screen.see_no("Type yes")
         screen.type("q")
         screen.finish()
     (row,) = json.loads(cluster.run(f"gputop report idle.db --job {job} --json").stdout)["usage"]
@@ -119,7 +124,7 @@ def test_an_arrays_tasks_have_the_ids_that_cancel_only_them(cluster):
         screen.see(rf"{last['pid']} +ana +{array}_8 ")
         screen.type(f"/{array}_8\r")
         screen.see("1 of 2 processes")
-        screen.type("\r")
+        screen.type("\x1b[B\r")
         screen.see(rf"Slurm job {array}_8 \(sweep")
         screen.read(1)
         screen.type("q")
@@ -154,7 +159,7 @@ def test_allocations_and_ids_reach_metrics_and_a_fleet_over_ssh(cluster, cleanup
 
 
 def test_the_dashboard_in_a_job_locks_another_gpu_only_after_a_typed_yes(cluster):
-    line = "exec srun --gres=gpu:1 --pty env -u CUDA_VISIBLE_DEVICES gputop --sudo --interval 0.25"
+    line = "exec srun --gres=gpu:1 --pty env -u CUDA_VISIBLE_DEVICES gputop --interval 0.25"
     with dashboard(cluster, line, "ana") as screen:
         screen.see("3 +allocated")
         screen.type("1L")
@@ -182,7 +187,10 @@ def test_each_signal_arrives_once_and_a_summary_survives_the_kill(cluster):
     cluster.see("pgrep --count --full 'witness_[p]rocess'", r"\A3\n")  # it starts after the command
     cluster.run(f"scancel --batch --signal=USR1 {batch} {picked}; scancel --signal=USR1 {step}")
     eventually(lambda: all_have(1) and signals(cluster, step))
-    cluster.run(f"scancel --full --signal=USR2 {batch} {picked}")
+    cluster.run(  # as on a node so loaded that the witnesses do not run for a second
+        "late=$(pgrep --full 'witness_[p]rocess'); kill -STOP $late; "
+        f"scancel --full --signal=USR2 {batch} {picked}; sleep 1; kill -CONT $late"
+    )
     eventually(lambda: all_have(2))
     assert [gpu["lock"]["status"] for gpu in cluster.gpus() if gpu["lock"]] == ["held"]
     cluster.run(f"scancel {batch} {step} {picked}")

@@ -4,7 +4,7 @@ import argparse
 import time
 from collections.abc import Generator, Iterable, Iterator
 
-from gputop.commands.shared.options import ListFlag, checked, spellings
+from gputop.commands.shared.options import ListFlag, checked, spellings, with_job_fields
 from gputop.errors import UsageError
 from gputop.formatting.units import parse_time
 from gputop.model import Gpu, Snapshot, changed
@@ -21,7 +21,11 @@ def add_file_flags(parser: argparse.ArgumentParser, *, several: bool = False) ->
     """With `several`, `args.file` is a list."""
     what = "recordings, or a log" if several else "a recording or a log"
     parser.add_argument(
-        "file", metavar="FILE", nargs="+" if several else None, help=f"{what}, perhaps gzipped; - is stdin"
+        "file",
+        metavar="FILE",
+        type=with_job_fields,
+        nargs="+" if several else None,
+        help=f"{what}, perhaps gzipped; - is stdin",
     )
     when = checked(parse_when)
     parser.add_argument(

@@ -49,6 +49,7 @@ class SlurmClient:
         self._node = ""
         self._jobs: dict[str, SlurmJob] = {}
         self._deadline = 0.0
+        self._closed = False
         self._running: subprocess.Popen[bytes] | None = None
 
     def ask(self) -> NodeJobs:
@@ -70,6 +71,10 @@ class SlurmClient:
         return NodeJobs(dict(self._jobs), allocations, device_order(self._node))
 
     def close(self) -> None:
+        self._closed = True
+        self._kill_running()
+
+    def _kill_running(self) -> None:
         if (running := self._running) and running.returncode is None:
             with contextlib.suppress(OSError):
                 os.killpg(running.pid, signal.SIGKILL)  # a site's wrapper script has children
@@ -111,6 +116,8 @@ class SlurmClient:
         return frozenset()
 
     def _run(self, *command: str, may_fail: bool = False) -> str:
+        if self._closed:
+            raise SlurmError("gputop is closing")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_FILTERS)}
         try:
             self._running = running = subprocess.Popen(
@@ -127,7 +134,7 @@ class SlurmClient:
             try:
                 output, errors = running.communicate(timeout=self._deadline - time.monotonic())
             except subprocess.TimeoutExpired:
-                self.close()
+                self._kill_running()
                 raise SlurmError(f"{command[0]} did not answer in {DEADLINE_S} s") from None
         if running.returncode == 0:
             return output.decode(errors="replace")
