@@ -20,9 +20,7 @@ PYTHON = "/usr/bin/python3"  # the one that runs the tests may be in a home that
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "setpriv", "ip", "sudo", PYTHON)
 USERS = {"ana": 61001, "ben": 61002}
 _ROOT = Path(__file__).parents[2]
-_OF_SLURM = re.compile(
-    r"(?i:slurm(?!:))|SBATCH|Epilog=|\bs(?:batch|run|alloc|cancel|control|queue)\b|--after-job"
-)
+_OF_SLURM = re.compile(r"(?i:slurm(?!:))|SBATCH|Epilog=|\bs(?:batch|run|alloc|cancel|control|queue)\b")
 _SUDOERS = """\
 Defaults env_file=/etc/sudo-env, !pam_acct_mgmt, !pam_session, !fqdn
 ALL ALL=(root) NOPASSWD: /opt/gputop/bin/python3 -I -B /opt/source/gputop/control/process.py

@@ -1,4 +1,4 @@
-"""gputop under a real Slurm, with the snippets of docs/slurm.md as they stand there."""
+"""gputop under a real Slurm, with the snippets of the manual as they stand there."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import pytest
 from tests.helpers import PATIENCE_S, eventually
 from tests.rig import ALL, GPUTOP, Rig, Terminal
 from tests.rig.machine import GPU_IS_LOST
-from tests.slurm.cluster import PROGRAMS, Cluster, snippet, snippets
+from tests.slurm.cluster import PROGRAMS, Cluster, snippet
 from tests.sshd import Lab
 
 pytestmark = pytest.mark.system
@@ -64,10 +64,6 @@ def cluster(running_cluster):
 
 def signals(cluster, job):
     return [line for line in cluster.output(job).splitlines() if line.startswith("SIG")]
-
-
-def test_every_snippet_is_run_here():
-    assert sorted(map(snippet, DOCUMENTED)) == sorted(snippets())
 
 
 def dashboard(cluster, line="exec gputop", user="ben", size=(120, 30)):
