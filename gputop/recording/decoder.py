@@ -1,6 +1,7 @@
 """Turns rows back into snapshots. A file may come from anywhere, so all that it holds is checked."""
 
 import functools
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterator
@@ -149,6 +150,8 @@ class Decoder:
         if not spans:
             return 0, []
         if not all(type(first) is type(count) is int for first, count in spans):
+            raise DamageError
+        if any(not before[0] < sum(before) <= after[0] for before, after in itertools.pairwise(spans)):
             raise DamageError
         start, end = spans[0][0], sum(spans[-1])
         query = f"SELECT {self._readings[table]} {links} FROM {table} WHERE id >= ? AND id < ? ORDER BY id"

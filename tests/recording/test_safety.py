@@ -291,6 +291,15 @@ def test_damaged_rows_are_counted(tmp_path, damage, snapshots, note):
     assert [note in said for said in damaged.notes] == [True]
 
 
+@pytest.mark.parametrize("damage", ["first_gpu = 9999", "first_gpu = 1", "gpu_count = -1", "gpu_count = 99"])
+def test_a_snapshot_that_points_at_the_wrong_samples_is_not_passed_over_in_silence(tmp_path, damage):
+    path = record(tmp_path / "a.db", map(second, range(5)))
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute(f"UPDATE snapshot SET {damage} WHERE id = 3")
+    with pytest.raises(GputopError, match="damaged"):
+        list(open_file(path))
+
+
 def test_other_files_are_left_alone(tmp_path):
     text, other, pipe = tmp_path / "notes.txt", tmp_path / "other.db", tmp_path / "pipe"
     text.write_text("precious")
