@@ -6,7 +6,7 @@ Only the names in `__all__` are public. Every submodule but `mlte` is private, a
 from typing import TYPE_CHECKING
 
 from gputop.errors import GputopError
-from gputop.imports import import_late as _import_late
+from gputop.loading.imports import import_late as _import_late
 from gputop.version import __version__ as __version__
 
 if TYPE_CHECKING:

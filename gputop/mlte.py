@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from gputop.errors import GputopError
-from gputop.extras import require
 from gputop.library import power
+from gputop.loading.extras import require
 
 try:
     require("mlte", extra="mlte", needed_by="gputop.mlte")

@@ -14,8 +14,6 @@ from typing import Annotated, Any, Final, NamedTuple, TypeVar
 
 from gputop import states
 
-STATE_MEANINGS = {name: state.meaning for name, state in states.STATES.items()}
-STATES, PROBLEM_STATES = tuple(states.STATES), states.PROBLEMS
 # The `kind` of a row for all of a user's processes in one job. Its `pid` is a `group_key`, null in JSON.
 GROUP = "group"
 FIRST_GROUP_KEY = 2**31  # far above any PID

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from gputop.errors import GputopError
-from gputop.extras import require
+from gputop.loading.extras import require
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from typing import Any
 
 import pynvml as nvml
 
-from gputop.cuda_order import ask_cuda
+from gputop.selection.cuda_order import ask_cuda
 from gputop.sources.local.nvidia.calls import NvmlCalls
 from gputop.sources.local.nvidia.driver import count_readable
 from gputop.sources.local.nvidia.shares import ShareReader

@@ -9,7 +9,7 @@ import threading
 from gputop.commands.shared.options import SOURCE_FLAGS, add_flags, checked, warn
 from gputop.commands.shared.source import analysed, open_source, warmed_up
 from gputop.errors import UsageError
-from gputop.extras import require
+from gputop.loading.extras import require
 
 EXAMPLES = """\
   gputop serve                          for a Prometheus on this machine

@@ -42,7 +42,7 @@ def _main() -> None:
     os.umask(0o022)  # everyone must be able to read the journal
     _find_modules()
     from gputop.errors import GputopError
-    from gputop.imports import require_binding
+    from gputop.loading.imports import require_binding
 
     try:
         require_binding()

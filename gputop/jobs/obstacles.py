@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from gputop.analysis.account import Obstacle
 from gputop.analysis.diagnosis import name_processes
-from gputop.extras import how_to_install
 from gputop.jobs.py_spy import PySpy
+from gputop.loading.extras import how_to_install
 from gputop.model import Process
 from gputop.sources.local.proc import procfs
 from gputop.sources.local.proc.identity import JobMember

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gputop.analysis import thresholds as limits
 from gputop.control.settings import UNCHANGED, Refusal, Settings
 from gputop.formatting.locks import describe
-from gputop.imports import import_late
+from gputop.loading.imports import import_late
 from gputop.model import Gpu, quantities
 
 if TYPE_CHECKING:  # it loads pynvml, which must first have been found usable

@@ -11,7 +11,7 @@ from gputop.analysis.clock_totals import ClockTotals
 from gputop.control.settings import Refusal, Settings
 from gputop.formatting.locks import describe, describe_throttle
 from gputop.formatting.units import format_share
-from gputop.imports import import_late
+from gputop.loading.imports import import_late
 from gputop.model import Gpu, Lock, quantities, throttle_reasons
 
 ENOUGH = 0.99  # the share of the working time for which a lock must hold

@@ -8,9 +8,9 @@ from html import escape
 from importlib import resources
 
 from gputop import states
-from gputop.extras import require
 from gputop.formatting.text import count, short_command
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_watt_hours
+from gputop.loading.extras import require
 from gputop.output.html_charts import chart_data
 from gputop.output.html_table import shortened, table
 from gputop.output.report import Report

@@ -7,7 +7,7 @@ import time
 import warnings
 from typing import NamedTuple
 
-from gputop.imports import import_late
+from gputop.loading.imports import import_late
 from gputop.model import Snapshot, quantities
 from gputop.sources.local.threads import TaskQueue
 

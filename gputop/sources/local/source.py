@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from gputop.control import journal
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
-from gputop.imports import import_late
+from gputop.loading.imports import import_late
 from gputop.model import Gpu, Process, Snapshot, build
 from gputop.selection import check_list, names_a_uuid, select_gpus
 from gputop.sources import HostSource, ProcessDetails

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 
 from gputop.errors import NoGpuError
-from gputop.imports import import_late, require_binding
+from gputop.loading.imports import import_late, require_binding
 from gputop.sources.local import pci
 from gputop.sources.local.backend import Backend, ReadOptions
 from gputop.sources.local.threads import ThreadGroup

@@ -6,7 +6,7 @@ import time
 import pynvml as nvml
 
 from gputop.errors import NoGpuError
-from gputop.probe import ask_child
+from gputop.loading.probe import ask_child
 from gputop.sources.local import pci
 from gputop.sources.local.backend import Backend, DeviceFailure, ReadOptions
 from gputop.sources.local.nvidia.calls import AccessDenied

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 
-from gputop.imports import import_late
+from gputop.loading.imports import import_late
 
 _LONGEST_S = 30  # without persistence mode, a healthy driver takes seconds to wake a full node
 # The child ends itself, in case we have gone by then.

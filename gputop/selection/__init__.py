@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from gputop.cuda_order import in_cuda_order
 from gputop.errors import UsageError
 from gputop.model import Gpu, Snapshot, changed
+from gputop.selection.cuda_order import in_cuda_order
 from gputop.vendors import NVIDIA, Vendor, by_vendor, vendor_of
 
 _NUMBERS = re.compile(r"(\d{1,4})(?:-(\d{1,4}))?", re.ASCII)

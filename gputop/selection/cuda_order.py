@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Sequence
 
 from gputop.errors import GputopWarning
+from gputop.loading.probe import ask_child
 from gputop.model import Gpu
-from gputop.probe import ask_child
 
 # In a child, since cuInit would fix CUDA_VISIBLE_DEVICES for the caller, and break CUDA in its forks.
 _LIST_UUIDS = """
