@@ -139,6 +139,20 @@ def test_the_setting_changes_the_dashboard_and_no_script(host, machine):
         terminal.see("GPU 1 cannot be changed: AMD GPUs are read-only in gputop")
 
 
+def test_the_details_show_an_apus_own_figures(sysfs):
+    sysfs.card(0, 1, APU)
+    with Terminal(sysfs.command("--vendor", "amd"), dict(os.environ), 140, 60) as terminal:
+        terminal.see("Radeon Graphics")
+        terminal.type("g")
+        for text in (
+            "set aside for it",
+            r"Hotspot temp\. +50°C",
+            "Slows down at +100°C",
+            "Borrowed RAM +20 MiB",
+        ):
+            terminal.see(text)
+
+
 @pytest.mark.system
 def test_the_installed_command_reads_the_real_paths_and_a_real_processs_files(sysfs, proc):
     sysfs.card(0, 3, {H + "temp1_input": 61_000})

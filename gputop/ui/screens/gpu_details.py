@@ -118,7 +118,7 @@ class GpuPage(HostPage):
         if gpu.lock:
             lines += entry("Lock", lock_sentence(gpu, self.host.holds(gpu)), width, theme.LOCKED)
         if gpu.memory_shared:
-            lines += entry("Memory", "shared with the host; in use is the sum of this GPU's processes", width)
+            lines += entry("Memory", _how_shared(gpu), width)
         return lines + entry("UUID", gpu.uuid or UNKNOWN, width)
 
     def _figures(self, gpu: Gpu, width: int) -> list[Line]:
@@ -133,6 +133,16 @@ class GpuPage(HostPage):
             ("Remap failed", _yes_no(gpu.remap_failed)),
             ("Energy since start", format_reading(energy_j and energy_j / 3600, "Wh", 1)),
             ("Unlisted memory", format_reading(_unlisted_mib(gpu), "MiB")),
+        ]
+        figures += [
+            (label, format_reading(value, unit))
+            for label, value, unit in (
+                ("Hotspot temp.", gpu.hotspot_temperature_c, "°C"),
+                ("Slows down at", gpu.temperature_limit_c, "°C"),
+                ("Borrowed RAM", gpu.borrowed_ram_mib, "MiB"),
+                ("Borrowable RAM", gpu.borrowable_ram_mib, "MiB"),
+            )
+            if value is not None  # most cards have no such thing, so it is not "not reported"
         ]
         known = [
             [(f"{label:<19}", theme.FAINT), (value, theme.PLAIN)]
@@ -158,6 +168,12 @@ def _instances(gpu: Gpu, width: int) -> list[Line]:
         ]
         lines += entry(f"MIG {instance.index}", "\n".join(rows), width)
     return lines
+
+
+def _how_shared(gpu: Gpu) -> str:
+    if gpu.borrowable_ram_mib is None:
+        return "shared with the host; in use is the sum of this GPU's processes"
+    return "the host's RAM that is set aside for it; its free memory and its processes add what it borrows"
 
 
 def _throttling(gpu: Gpu) -> str:
