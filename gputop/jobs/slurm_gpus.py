@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from gputop.formatting.text import clean
-from gputop.jobs.own_job import own_job as own_job
+from gputop.jobs.own_job import own_job
 from gputop.model import Gpu, changed
 from gputop.selection import visible_gpus
 from gputop.sources.local.proc.identity import describe

@@ -74,6 +74,10 @@ class HostSource(Source):
     def signal(self, process: Process, number: int) -> None:
         """May block. Signals that very process, never a later one with its PID, or raises GputopError."""
 
+    def real_gpus(self) -> list[Gpu]:
+        """May block. The host's GPUs, also those that the source leaves out. A simulation has none."""
+        return []
+
     def simulated_account(self, pid: int, gpus: Sequence[Gpu]) -> "Account | None":
         """What a look inside a job finds, if the processes are not real. Real ones take an `Inspection`."""
         return None

@@ -7,7 +7,6 @@ from gputop.analysis.neighbours import affected, others_processes, unlisted_user
 from gputop.control.settings import UNCHANGED, Settings
 from gputop.formatting.jobs import describe_allocation
 from gputop.jobs.own_job import own_job
-from gputop.jobs.slurm_gpus import outside_the_job
 from gputop.model import Gpu, Lock, Process, Snapshot, changed, gpu_key
 from gputop.ui.node import Node
 
@@ -46,14 +45,16 @@ class Holdings:
         largest = max(listed, key=lambda one: (one.user == self.user, one.memory_mib or 0), default=None)
         if process := selected or largest:
             return [other for other in gpus if any(_same_job(process, one) for one in other.processes)]
-        return [other for other in gpus if not outside_the_job([other], self.all_gpus)] if own_job() else []
+        return [other for other in gpus if not self.outside_our_job([other])] if own_job() else []
 
     # ---- Other users ----
 
     def outside_our_job(self, gpus: Sequence[Gpu]) -> str | None:
         """A sentence if one of these GPUs may not be our Slurm job's, or outside a job, is another user's."""
-        if own_job():
-            return None if self.node.snapshot.demo else outside_the_job(gpus, self.all_gpus)
+        if own_job() and not self.node.snapshot.demo:
+            from gputop.jobs.slurm_gpus import outside_the_job  # it reads /proc, and the demo needs no Unix
+
+            return outside_the_job(gpus, self.all_gpus)
         for gpu in gpus:
             if (given := gpu.allocation) and (given.user is None or given.user != self.user):
                 return f"Slurm has given GPU {gpu.index} to {describe_allocation(given)}."

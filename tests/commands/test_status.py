@@ -86,7 +86,7 @@ def test_a_lock_is_shown(machine):
 
 def test_user_hides_processes_but_not_what_they_do():
     found = gpus(None, "--demo", "--user", "ml", "--gpu", "0,5")
-    assert [(gpu["state"], len(gpu["processes"])) for gpu in found] == [("busy", 1), ("parked", 0)]
+    assert [(gpu["state"], len(gpu["processes"])) for gpu in found] == [("busy", 3), ("parked", 0)]
 
 
 @pytest.mark.parametrize(("selection", "status"), [("0,1,3-5,7", 0), ("0,6", 1)])
@@ -154,7 +154,7 @@ def test_watch_tells_of_an_xid_a_death_and_a_hang_and_check_waits_to_be_sure(mac
     rig.load(1, "hung")
     check = gputop(rig, "status", "--check", "--gpu", "1")
     assert check.returncode == 1
-    assert re.search(r"GPU 1 stalled ≥\d\ds: .* traffic$", check.stdout)
+    assert re.search(r"GPU 1 stalled ≥\d\ds: .* no memory traffic: a hang", check.stdout)
     texts = ""
     for line in child.stdout:
         snapshot = json.loads(line)

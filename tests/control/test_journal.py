@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gputop.control import journal
-from gputop.control.server.main_loop import journal_lock
+from gputop.control.server import journal_lock
 from gputop.control.settings import Refusal
 from gputop.model import Lock
 from tests.control.support import apply, folder, locks, state, uuid, wire

@@ -62,7 +62,7 @@ def test_the_command_runs_on_what_is_locked_and_gives_its_status(machine):
 def test_bad_input_writes_nothing(machine, flags, status, words):
     rig = machine("h100", "gtx1080", "h100")
     rig.fault(2, code=GPU_IS_LOST)
-    result = gputop(rig, "lock", *flags.split(), CUDA_VISIBLE_DEVICES="1")
+    result = gputop(rig, "lock", *flags.split(), CUDA_VISIBLE_DEVICES="1", CUDA_DEVICE_ORDER="PCI_BUS_ID")
     assert result.returncode == status and words in result.stderr
     assert (result.stderr.count("\n"), rig.writes(), folder(rig).exists()) == (1, [], False)
 

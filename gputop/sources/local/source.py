@@ -156,6 +156,9 @@ class LocalSource(HostSource):
         if self._slurm:
             self._slurm.close()
 
+    def real_gpus(self) -> list[Gpu]:
+        return list_gpus()
+
     def viewer(self) -> str:
         from gputop.control.users import caller
 

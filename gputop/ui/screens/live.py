@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from gputop.config import ConfigFile
-from gputop.jobs.slurm_gpus import own_job
+from gputop.jobs.own_job import own_job
 from gputop.model import Gpu, Snapshot
 from gputop.sources import HostSource
-from gputop.sources.local import LocalSource, list_gpus
 from gputop.ui import theme
 from gputop.ui.app import Sampled
 from gputop.ui.holdings import Holdings
@@ -41,8 +40,8 @@ class LiveDashboard(Dashboard):
     def on_mount(self) -> None:
         self._locking = self.host.locking = Locking(self.app, self._holdings, self._started_control)
         self.app.in_background(self._source.viewer, self._know_user)
-        if own_job() and isinstance(self._source, LocalSource):
-            self.app.in_background(list_gpus, self._know_all_gpus, lambda _: None)
+        if own_job():
+            self.app.in_background(self._source.real_gpus, self._know_all_gpus, lambda _: None)
         self.app.follow(self._snapshots, self)
 
     def release(self) -> list[str]:
