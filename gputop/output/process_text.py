@@ -59,7 +59,7 @@ def strays(job: Job) -> dict[tuple[int, int], str]:
     """A remark for each stray context, by its GPU's index and its PID."""
     homes = {member[0].process.pid: member[0].gpu.index for member in job.members}
     return {
-        (gpu.index, process.pid): f"stray: it works on GPU {homes[process.pid]}"
+        (gpu.index, process.pid): f"stray from GPU {homes[process.pid]}"
         for gpu, process in stray_contexts(job)
     }
 
@@ -71,7 +71,7 @@ def strays_of(member: Sequence[Placement], job: Job) -> str | None:
     if not found:
         return None
     mib = format_reading(sum(one.process.memory_mib or 0 for one in found), "MiB")
-    return f"stray {mib} on GPU {number_ranges(sorted(one.gpu.index for one in found))}"
+    return f"stray on GPU {number_ranges(sorted(one.gpu.index for one in found))}: {mib}"
 
 
 def job_trouble(job: Job, snapshot: Snapshot) -> str | None:

@@ -16,6 +16,7 @@ _COLOURS = {"memory_used_mib": "magenta", "power_w": "yellow", "utilization": "g
 _CHARTS_A_GPU = 3
 _CHARTED_GPUS = 16
 _PLACES_SHOWN = 3
+_LONGEST_EVENT = 800
 _HEIGHT = 9
 _ROWS = _HEIGHT - 3  # within the frame
 _RANGE_MARK = "·"
@@ -66,7 +67,14 @@ def _problem_lines(report: Report, width: int) -> Iterator[str]:
         yield f"  {group.name}: {report.extent(group)}"
         for repeats in report.worst_places(group, 1 if group.name == LOCKS else _PLACES_SHOWN):
             first = repeats.first
-            yield clean(f"    {report.when(first.at)}  {report.describe(first)}", max(width, 160))
+            text = clean(f"{report.when(first.at)}  {report.describe(first)}", _LONGEST_EVENT)
+            yield from textwrap.wrap(
+                text,
+                max(width, 160),
+                initial_indent=" " * 4,
+                subsequent_indent=" " * 6,
+                break_on_hyphens=False,
+            )
             if more := repeats.times - 1:
                 yield f"      and {count(more, 'more time')}, until {report.when(repeats.last_at)}"
 

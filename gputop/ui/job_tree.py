@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 
-from gputop.analysis.jobs import Job, Placement, total
+from gputop.analysis.jobs import Job, Placement, group, job_key, total
 from gputop.model import Gpu, Process, changed
 
 _ON_EACH_GPU = ("memory_mib", "memory_peak_mib", "memory_growth_mib_s")
@@ -25,7 +25,19 @@ class TreeRow(Placement):
         return row
 
 
-def top_row(job: Job, folded: Container[str]) -> TreeRow:
+def top_rows(placements: Sequence[Placement], folded: Container[str]) -> list[Placement]:
+    """A row for each job. A lone process, of which there may be thousands, waits for `as_tree_row`."""
+    by_job: dict[str, list[Placement]] = {}
+    for placement in placements:
+        by_job.setdefault(job_key(placement.process), []).append(placement)
+    return [its[0] if len(its) == 1 else _top_row(group(its)[0], folded) for its in by_job.values()]
+
+
+def as_tree_row(row: Placement) -> TreeRow:
+    return row if isinstance(row, TreeRow) else _top_row(group([row])[0], ())
+
+
+def _top_row(job: Job, folded: Container[str]) -> TreeRow:
     """A job of one process is that process's row."""
     if len(job.members) == 1:
         return _member_row(job, job.members[0], "")
@@ -43,10 +55,10 @@ def top_row(job: Job, folded: Container[str]) -> TreeRow:
     return row
 
 
-def with_members(rows: Sequence[TreeRow], folded: Container[str]) -> Iterator[TreeRow]:
+def with_members(rows: Sequence[Placement], folded: Container[str]) -> Iterator[Placement]:
     for row in rows:
         yield row
-        if row.is_job and row.job.key not in folded:
+        if isinstance(row, TreeRow) and row.is_job and row.job.key not in folded:
             for member in row.job.members:
                 yield _member_row(row.job, member, "└ " if member is row.job.members[-1] else "├ ")
 

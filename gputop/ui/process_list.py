@@ -3,17 +3,16 @@
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from gputop.analysis.history import same_process
-from gputop.analysis.jobs import Placement, group, job_key, process_name
+from gputop.analysis.jobs import Placement, job_key, process_name
 from gputop.model import GROUP, Gpu, Process, gpu_key
 from gputop.output.process_text import number_ranges, unnamed
-from gputop.ui.job_tree import TreeRow, top_row, with_members
+from gputop.ui.job_tree import TreeRow, top_rows, with_members
 from gputop.ui.lines import squeeze, text_width
 
 _SCRIPT = re.compile(r"[ /]([^ /=]+\.(?:py|sh|jl))(?: |$)")
-_Entry = TypeVar("_Entry", bound=Placement)
 
 
 def is_same(one: Placement, other: Placement) -> bool:
@@ -125,7 +124,7 @@ class ProcessList:
             if entries is not everyone:  # a job is shown whole, or its totals would not be its own
                 keys = {job_key(process) for _, process in entries}
                 entries = [entry for entry in everyone if job_key(entry.process) in keys]
-            tops = _sorted([top_row(job, self.folded) for job in group(entries)], sort_key, descending)
+            tops = _sorted(top_rows(entries, self.folded), sort_key, descending)
             self.entries, self.jobs = list(with_members(tops, self.folded)), len(tops)
         else:
             self.entries = _sorted(entries, sort_key, descending)
@@ -159,7 +158,7 @@ class ProcessList:
             self.tagged |= chosen
 
 
-def _sorted(entries: list[_Entry], key: Callable[[Placement], Any], descending: bool) -> list[_Entry]:
+def _sorted(entries: list[Placement], key: Callable[[Placement], Any], descending: bool) -> list[Placement]:
     try:
         return sorted(entries, key=key, reverse=descending)
     except TypeError:  # some are unknown, and go last either way

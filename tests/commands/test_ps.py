@@ -13,14 +13,14 @@ def test_the_tree_has_a_row_for_each_job_with_its_totals(capsys):
     heading, job, _, rank, *others = capsys.readouterr().out.splitlines()
     assert re.fullmatch(r"GPU +PID +USER +JOB +RANK +MiB +SM +CPU +CPU\+ +TIME +COMMAND", heading)
     assert re.match(r"0-1 +– +ml .* 117070 .* torchrun pretrain.py", job)
-    assert re.match(r"1,0 +20038 .* 1 +58670 .*└ pretrain.py .*\+8 loaders, stray 520 MiB on GPU 0", rank)
+    assert re.match(r"1,0 +20038 .* 1 +58670 .*└ pretrain.py .*\+8 loaders, stray on GPU 0: 520 MiB", rank)
     assert len(others) == 3
 
 
 def test_the_flat_list_says_what_is_stopped_or_stray(capsys):
     main(["ps", "--demo", "--gpu", "0,1,5"])
     text = capsys.readouterr().out
-    assert re.search(r"0 +20038 .* 520 .*\(stray: it works on GPU 1\)", text)
+    assert re.search(r"0 +20038 .* 520 .*\(stray from GPU 1\)", text)
     assert "explore.py  (stopped)" in text and "notebook attn_maps.ipynb" in text and "vllm" not in text
 
 

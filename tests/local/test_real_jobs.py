@@ -75,7 +75,7 @@ def test_three_ranks_and_their_loaders_are_one_job(machine, cleanup, tmp_path):
 
     _, job, *ranks = gputop(rig, "ps", "--tree").stdout.splitlines()
     assert job.startswith("0-2 ") and " 90520 " in job and "torchrun train.py" in job
-    assert len(ranks) == 3 and ranks[2].endswith("(+2 loaders, stray 520 MiB on GPU 0)")
+    assert len(ranks) == 3 and ranks[2].endswith("(+2 loaders, stray on GPU 0: 520 MiB)")
 
     loader = psutil.Process(pids[0]).children()[0].pid
     for pid in (launcher.pid, pids[1], loader):

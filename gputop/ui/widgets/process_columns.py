@@ -19,6 +19,7 @@ from gputop.ui.process_list import fitted_name, is_job, name_of, place_of, place
 from gputop.ui.widgets.columns import BLANK, MISSING, Column, figure
 
 _KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}
+PLACE_MARKS = 2  # cells before a row's GPU
 _LEAST_NAME = 20  # cells that a name keeps, however much there is to remark on
 
 
@@ -64,7 +65,7 @@ def _place(row: ProcessRow, width: int) -> Line:
     return [
         ("▌" if row.on_selected_gpu else " ", theme.ACCENT),
         ("●" if row.tagged else " ", theme.WARNING),
-        (clip(place_of(row.entry), width - 2).rjust(width - 2), theme.PLAIN),
+        (clip(place_of(row.entry), width - PLACE_MARKS).rjust(width - PLACE_MARKS), theme.PLAIN),
     ]
 
 

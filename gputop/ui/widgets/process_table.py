@@ -14,9 +14,9 @@ from gputop.formatting.text import count
 from gputop.model import Gpu, Snapshot
 from gputop.output.process_text import strays, strays_of
 from gputop.ui import theme
-from gputop.ui.job_tree import TreeRow
+from gputop.ui.job_tree import TreeRow, as_tree_row
 from gputop.ui.lines import Line, line_width
-from gputop.ui.process_list import entries_of, name_of, placements_of
+from gputop.ui.process_list import entries_of, name_of, place_of, placements_of
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets.columns import (
     Column,
@@ -29,24 +29,33 @@ from gputop.ui.widgets.columns import (
     row_line,
 )
 from gputop.ui.widgets.panel import TITLE_MARGIN, Panel, scrolled
-from gputop.ui.widgets.process_columns import PROCESS_COLUMNS, SORTABLE, ProcessRow
+from gputop.ui.widgets.process_columns import PLACE_MARKS, PROCESS_COLUMNS, SORTABLE, ProcessRow
 
 _SCROLL_STEP = 16
 _TREE_WIDTH = 72  # of the command, which there has more remarks beside it
+_BESIDE_A_TREE = 56  # cells that the other columns keep there, unless the terminal is narrow
+_WIDEST_PLACE = 11  # of a list of GPUs
 _RANKS_IN_A_TREE = {"tree_cpu": 6, "peak": 15}
 _UNDIMMED = (theme.PLAIN, theme.STRONG)
 
 
 @functools.lru_cache(maxsize=4)
 def _layout(
-    names: tuple[str, ...], reported: frozenset[str], sorted_by: str, descending: bool, width: int, tree: bool
+    names: tuple[str, ...],
+    reported: frozenset[str],
+    sorted_by: str,
+    descending: bool,
+    width: int,
+    tree: bool,
+    place_width: int,
 ) -> list[Column[ProcessRow]]:
     columns = []
     for column in chosen(PROCESS_COLUMNS, names):
         if column.name == "command":
-            column = replace(
-                column, width=min(_TREE_WIDTH, width // 2) if tree else min(column.width, width // 3)
-            )
+            in_a_tree = min(_TREE_WIDTH, max(width - _BESIDE_A_TREE, width * 2 // 5))
+            column = replace(column, width=in_a_tree if tree else min(column.width, width // 3))
+        elif column.name == "gpu":
+            column = replace(column, width=max(column.width, PLACE_MARKS + place_width))
         elif tree:
             column = replace(column, rank=_RANKS_IN_A_TREE.get(column.name, column.rank))
         if column.name == sorted_by:
@@ -64,6 +73,7 @@ class ProcessTable(Panel):
         self._host, self._processes = host, host.processes
         self._top = 0
         self._shift = 0
+        self._place_widths = {False: 0, True: 0}
         self._reported = Reported()
         self._columns: list[Column[ProcessRow]] = []
         self._totals_for: tuple[Sequence[Gpu], list[Line]] = ((), [])
@@ -73,7 +83,8 @@ class ProcessTable(Panel):
         return max(self.size.height - 1, 0)
 
     def _visible(self) -> Sequence[Placement]:
-        return self._processes.entries[self._top : self._top + self.rows]
+        rows = self._processes.entries[self._top : self._top + self.rows]
+        return list(map(as_tree_row, rows)) if self._processes.tree else rows
 
     def sortable(self) -> list[str]:
         """The names of the columns to sort by, without those that nothing fills."""
@@ -105,6 +116,7 @@ class ProcessTable(Panel):
             host.descending,
             width,
             processes.tree,
+            self._place_width(visible),
         )
         self._set_titles(snapshot)
         lines = [headings(columns, config.sort)]
@@ -130,6 +142,12 @@ class ProcessTable(Panel):
                 line = [(text, theme.FAINT if pen in _UNDIMMED else pen) for text, pen in line]
             lines.append(line)
         return lines if visible else [*lines, [(f"  {self._why_empty(snapshot)}", theme.FAINT)]]
+
+    def _place_width(self, visible: Sequence[Placement]) -> int:
+        """It only grows, so that the columns stay put as rows scroll by. The flat list has its own."""
+        tree, widths = self._processes.tree, self._place_widths
+        widths[tree] = min(max([widths[tree], *(len(place_of(entry)) for entry in visible)]), _WIDEST_PLACE)
+        return widths[tree]
 
     def _strays(self, visible: Sequence[Placement]) -> list[str | None]:
         """A remark for each row that has a stray context."""
