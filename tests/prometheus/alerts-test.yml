@@ -44,7 +44,7 @@ tests:
           - exp_labels: {hostname: a, gpu: "3", state: fault, severity: critical}
             exp_annotations:
               summary: GPU 3 on a has a fault
-              description: It has a hardware Xid, uncorrected ECC errors or a failed row remap. Run `gputop status` there.
+              description: The driver asks for a reset, or it has a hardware Xid, uncorrected ECC errors or a failed row remap. Run `gputop status` there.
 
   - name: only a lock left behind fires, until it is unlocked
     interval: 1m
@@ -103,7 +103,7 @@ tests:
           - exp_labels: {hostname: a, gpu: "1", uuid: u1, state: fault, severity: critical}
             exp_annotations:
               summary: GPU 1 on a has a fault, user bo
-              description: It has a hardware Xid, uncorrected ECC errors or a failed row remap. Run `gputop status` there.
+              description: The driver asks for a reset, or it has a hardware Xid, uncorrected ECC errors or a failed row remap. Run `gputop status` there.
       - alertname: GpuLockLeftBehind
         eval_time: 6m
         exp_alerts:
