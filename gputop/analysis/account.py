@@ -1,4 +1,4 @@
-"""The account of a job: its diagnosis, sharpened by the Python stacks of its processes where we have them."""
+"""What `gputop why` says about a job: its diagnosis, with its Python stacks where we have them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

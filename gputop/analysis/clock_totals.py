@@ -77,7 +77,8 @@ class ClockTotals:
         ]
         if not texts:
             return ()
-        named, more = "; ".join(texts[:_LOCKS_NAMED]), "; and others" * (len(texts) > _LOCKS_NAMED)
+        named = "; ".join(texts[:_LOCKS_NAMED])
+        more = "; and others" if len(texts) > _LOCKS_NAMED else ""
         return (f"The GPU was under a lock, which changes its speed and power: {named}{more}.",)
 
     def _note(self, lock: Lock | None) -> None:

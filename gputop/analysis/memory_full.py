@@ -60,15 +60,15 @@ class FullWatch:
     __slots__ = ("_instances", "_whole")
 
     def __init__(self) -> None:
-        self._whole = _MemoryWatch("Memory")
-        self._instances: dict[str, _MemoryWatch] = {}
+        self._whole = _FillWatch("Memory")
+        self._instances: dict[str, _FillWatch] = {}
 
     def add(self, gpu: Gpu, now: float) -> list[Filled]:
         news = self._whole.add(most_used_mib(gpu), gpu.memory_total_mib, at_the_spike(gpu), now)
         if gpu.mig:
             known = self._instances
             self._instances = {
-                part.uuid: known.get(part.uuid) or _MemoryWatch(f"The memory of MIG instance {part.index}")
+                part.uuid: known.get(part.uuid) or _FillWatch(f"The memory of MIG instance {part.index}")
                 for part in gpu.mig
             }
             for part in gpu.mig:
@@ -83,7 +83,7 @@ class FullWatch:
         return self._instances.get(process.mig_uuid or "", self._whole).was_full_for(process)
 
 
-class _MemoryWatch:
+class _FillWatch:
     """One GPU's or one instance's memory. Full from the first look is no news."""
 
     __slots__ = ("_before", "_full", "_full_at", "_is_recent", "_newer", "_older", "_server", "_subject")

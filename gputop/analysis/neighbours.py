@@ -1,4 +1,4 @@
-"""Whose work a change to a GPU's clocks or power limit would slow."""
+"""Finds the other users whose work a change to a GPU's clocks or power limit would slow."""
 
 import os
 from collections.abc import Iterable

@@ -36,7 +36,7 @@ class UsageRow:
 
 
 @dataclass(eq=False)
-class _Account:
+class _UsageTotals:
     """The running totals behind one row."""
 
     user: str | None = None
@@ -53,7 +53,7 @@ class _Shift(NamedTuple):
     """A time in which a GPU's holders stayed the same. It lasts until the next begins."""
 
     start: float
-    holders: frozenset[_Account]
+    holders: frozenset[_UsageTotals]
 
 
 class Usage:
@@ -61,8 +61,8 @@ class Usage:
 
     def __init__(self, *, by_job: bool, choice: JobChoice | None = None) -> None:
         self._by_job, self._choice = by_job, choice
-        self.nobody, self.unknown = _Account(held=False), _Account(held=None)
-        self._accounts: dict[Hashable, _Account] = {}
+        self.nobody, self.unknown = _UsageTotals(held=False), _UsageTotals(held=None)
+        self._accounts: dict[Hashable, _UsageTotals] = {}
         self._gpus: dict[str, list[GpuUsage]] = {}
 
     def follow(self, host: str, times: StateTimes, energy: Energy) -> "GpuUsage":
@@ -71,7 +71,7 @@ class Usage:
         self._gpus.setdefault(host, []).append(gpu)
         return gpu
 
-    def account_of(self, host: str, process: Process, so_far: _Account | None) -> _Account:
+    def account_of(self, host: str, process: Process, so_far: _UsageTotals | None) -> _UsageTotals:
         """`so_far` is the account that the process had a sample ago."""
         if process.user is None and so_far and so_far.held:  # one that is ending loses its name first
             return so_far
@@ -85,7 +85,7 @@ class Usage:
         if key not in self._accounts:
             # A job's key can change as more is learnt of it, and it is still the same job.
             is_same = so_far and so_far.held and so_far.user == process.user
-            account = self._accounts[key] = so_far if so_far and is_same else _Account(process.user)
+            account = self._accounts[key] = so_far if so_far and is_same else _UsageTotals(process.user)
             if number or process.job or not account.job:
                 account.job, account.host = job_id(process), None if number else host
         account = self._accounts[key]
@@ -93,7 +93,7 @@ class Usage:
         account.is_chosen |= self._choice is not None and self._choice.has(process)
         return account
 
-    def account_of_allocation(self, allocation: Allocation) -> _Account:
+    def account_of_allocation(self, allocation: Allocation) -> _UsageTotals:
         """The account of a job that Slurm gave a GPU to. Its processes have the same one."""
         if allocation.user is None:
             return self.unknown
@@ -106,7 +106,7 @@ class Usage:
         gpus = self._gpus.get(host, ())
         if not any(gpu.memory_is_new for gpu in gpus):
             return
-        totals: defaultdict[_Account, float] = defaultdict(float)
+        totals: defaultdict[_UsageTotals, float] = defaultdict(float)
         for gpu in gpus:
             for account, mib in gpu.take_memory().items():
                 totals[account] += mib
@@ -115,7 +115,7 @@ class Usage:
 
     def rows(self) -> list[UsageRow]:
         """Largest first. Call it once, after the last snapshot."""
-        joules: defaultdict[_Account, float] = defaultdict(float)
+        joules: defaultdict[_UsageTotals, float] = defaultdict(float)
         for gpu in itertools.chain(*self._gpus.values()):
             for account, share in gpu.finish().items():
                 joules[account] += share
@@ -123,11 +123,13 @@ class Usage:
         rows = (_row(one, joules.get(one)) for one in accounts if one.is_chosen or not self._choice)
         return sorted((row for row in rows if row.gpu_seconds), key=lambda row: -row.gpu_seconds)
 
-    def _account(self, user: str | None, job: str | None = None) -> _Account:
-        return self._accounts.get((user, job)) or self._accounts.setdefault((user, job), _Account(user, job))
+    def _account(self, user: str | None, job: str | None = None) -> _UsageTotals:
+        return self._accounts.get((user, job)) or self._accounts.setdefault(
+            (user, job), _UsageTotals(user, job)
+        )
 
 
-def _row(account: _Account, joules: float | None) -> UsageRow:
+def _row(account: _UsageTotals, joules: float | None) -> UsageRow:
     spells = sorted(account.seconds.items(), key=lambda item: -item[1])
     return UsageRow(
         user=account.user,
@@ -151,11 +153,11 @@ class GpuUsage:
         self._shifts: deque[_Shift] = deque()
         self._shared_until = self._now = 0.0
         self._listed: tuple[Process, ...] = ()
-        self._by_pid: dict[int, _Account] = {}
-        self._memory: dict[_Account, float] = {}
+        self._by_pid: dict[int, _UsageTotals] = {}
+        self._memory: dict[_UsageTotals, float] = {}
         self.memory_is_new = False
-        self._counted: dict[_Account, float] = {}
-        self._sampled: dict[_Account, float] = {}
+        self._counted: dict[_UsageTotals, float] = {}
+        self._sampled: dict[_UsageTotals, float] = {}
         self._energy_shared = Energy()
 
     def add(self, gpu: Gpu, now: float) -> None:
@@ -179,29 +181,29 @@ class GpuUsage:
         if len(self._shifts) > _MOST_SHIFTS:
             self._end_spell(self._times.current, self._shifts[1].start, self._shifts[1].start)
 
-    def take_memory(self) -> dict[_Account, float]:
+    def take_memory(self) -> dict[_UsageTotals, float]:
         self.memory_is_new = False
         return self._memory
 
-    def finish(self) -> dict[_Account, float]:
+    def finish(self) -> dict[_UsageTotals, float]:
         """Shares out what is left, and returns each account's joules."""
         self._end_spell(self._times.current, self._now, self._now)
         self._share_energy()
         used = self._energy.used()
         return {} if used is None else self._counted if used.method == "counter" else self._sampled
 
-    def _holder_of_empty(self, gpu: Gpu) -> _Account:
+    def _holder_of_empty(self, gpu: Gpu) -> _UsageTotals:
         if gpu.allocation:
             return self._usage.account_of_allocation(gpu.allocation)
         return self._usage.unknown if is_held_unseen(gpu) else self._usage.nobody
 
-    def _is_named_late(self, before: dict[int, _Account]) -> bool:
+    def _is_named_late(self, before: dict[int, _UsageTotals]) -> bool:
         """A process is listed a moment before its owner has been read."""
         return all(before[pid] in (account, self._usage.unknown) for pid, account in self._by_pid.items())
 
     def _read_processes(self) -> None:
         before, self._by_pid = self._by_pid, {}
-        memory: dict[_Account, float] = {}
+        memory: dict[_UsageTotals, float] = {}
         for process in filter(is_holder, self._listed):
             account = self._usage.account_of(self._host, process, before.get(process.pid))
             self._by_pid[process.pid] = account

@@ -116,7 +116,8 @@ def _candidates(host: Snapshot, args: argparse.Namespace) -> list[Gpu]:
     groups = by_vendor(possible).values()
     if (most := max(map(len, groups), default=0)) < args.count:
         size = f" that can hold {format_reading(args.memory, 'MiB')}" if len(possible) < len(gpus) else ""
-        there = f"{'is' if most == 1 else 'are'} {most}{' of one vendor' * (len(groups) > 1)}"
+        of_one_vendor = " of one vendor" if len(groups) > 1 else ""
+        there = f"{'is' if most == 1 else 'are'} {most}{of_one_vendor}"
         raise GputopError(
             f"you asked for {count(args.count, 'GPU')}{size}, and there {there} {where}. "
             f"Ask for less, or allow more GPUs. {not_offered(host.gpus) or ''}".rstrip()

@@ -1,1 +1,1 @@
-"""A user's job: launching it, reserving GPUs for it, and signalling it."""
+"""A user's job: launching it, reserving GPUs for it, signalling it, and reading its Python stacks."""

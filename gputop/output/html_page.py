@@ -165,7 +165,9 @@ def _usage(report: Report) -> str:
     cells = [list(map(shortened, row)) for row in rows]
     for row in cells:
         row[-1:] = [f"<code>{row[-1]}</code>"] if report.by_job else [row[-1], ""]
-    headings = [*map(escape, headings), *[""] * (not report.by_job)]  # the last column takes the spare width
+    headings = [*map(escape, headings)]
+    if not report.by_job:
+        headings.append("")  # the last column takes the spare width
     title, note = f"Use by {'job' if report.by_job else 'user'}", escape(" ".join(usage_notes(report)))
     return table(title, "usage", headings, cells, headings[names:-1], note)
 

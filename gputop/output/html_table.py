@@ -27,7 +27,7 @@ def table(
     shown = [position for position in range(len(headings)) if any(row[position] != UNKNOWN for row in cells)]
 
     def line(tag: str, row: Sequence[str]) -> str:
-        kinds = {position: ' class="number"' * (headings[position] in numbers) for position in shown}
+        kinds = {position: ' class="number"' if headings[position] in numbers else "" for position in shown}
         inner = "".join(f"<{tag}{kind}>{row[position]}</{tag}>" for position, kind in kinds.items())
         return f"<tr>{inner}</tr>\n"
 

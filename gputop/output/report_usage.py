@@ -46,11 +46,12 @@ def usage_table(report: Report) -> tuple[list[str], list[list[str]]]:
 
     table = [
         [*_names(row, report), *figures([row]), format_reading(row.memory_peak_mib, "MiB")]
-        + [row.label or ""] * report.by_job
+        + ([row.label or ""] if report.by_job else [])
         for row in rows[:ROWS_SHOWN]
     ]
     if len(rows) > 1:
-        table.append(["Total", *[""] * report.by_job, *figures(rows), "", *[""] * report.by_job])
+        blank = [""] if report.by_job else []
+        table.append(["Total", *blank, *figures(rows), "", *blank])
     names, last = (["Job", "User"], ["What"]) if report.by_job else (["User"], [])
     return [*names, "GPU-hours", *shown, "Energy", "Peak memory", *last], table
 
@@ -95,7 +96,8 @@ def _states(rows: Sequence[UsageRow]) -> list[str]:
 
 def _names(row: UsageRow, report: Report) -> list[str]:
     if not row.held:
-        return ["(unknown)" if row.held is None else "(nobody)", *[""] * report.by_job]
+        name = "(unknown)" if row.held is None else "(nobody)"
+        return [name, ""] if report.by_job else [name]
     user = clean(row.user or UNKNOWN, _NAME_LENGTH)
     job = " ".join(filter(None, [row.host and report.label(row.host, None), row.job or UNKNOWN]))
     return [clean(job, 2 * _NAME_LENGTH), user] if report.by_job else [user]

@@ -1,1 +1,1 @@
-"""Snapshots in files: our own recordings, and other tools' logs."""
+"""gputop's own recordings: snapshots in SQLite files. Other tools' logs are read in `sources.logs`."""

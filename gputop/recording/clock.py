@@ -1,4 +1,4 @@
-"""Puts the snapshots of any hosts and any number of sittings on one timeline that never goes back."""
+"""Puts the snapshots of any hosts and any number of recorder runs on one timeline that never goes back."""
 
 import sqlite3
 from typing import NamedTuple

@@ -27,7 +27,7 @@ class DamageError(sqlite3.DatabaseError):
         super().__init__("it is damaged: a row is missing or makes no sense")
 
 
-def reading(column: schema.Column) -> str:
+def reading(column: schema.StoredColumn) -> str:
     """SQL for a sample in its own unit, or NULL if it cannot be true."""
     if column.name in schema.WORDS:
         return schema.word(column.name)
@@ -35,7 +35,7 @@ def reading(column: schema.Column) -> str:
     return f'CASE WHEN "{column.name}" {_in_range(column)} THEN "{column.name}" {value} END'
 
 
-def _in_range(column: schema.Column) -> str:
+def _in_range(column: schema.StoredColumn) -> str:
     return f"BETWEEN {int(column.low * column.scale)} AND {int(column.high * column.scale)}"
 
 
@@ -197,7 +197,7 @@ class Decoder:
         ]
 
 
-def _plain(column: schema.Column, cell: Any) -> Any:
+def _plain(column: schema.StoredColumn, cell: Any) -> Any:
     if column.flag and cell in (0, 1):
         return bool(cell)
     if column.nested and isinstance(cell, str):

@@ -60,7 +60,7 @@ class _Rows:
         return self.next_id - 1
 
 
-def _cell(column: schema.Column, value: Any) -> Any:
+def _cell(column: schema.StoredColumn, value: Any) -> Any:
     if value is None:
         return None
     if column.nested:
@@ -71,7 +71,7 @@ def _cell(column: schema.Column, value: Any) -> Any:
 
 
 @dataclass
-class _Host:
+class _WrittenHost:
     """What the file already says about a host."""
 
     known: dict[tuple[Any, ...], int] = field(default_factory=dict)  # rows of facts, by content
@@ -102,7 +102,7 @@ class Encoder:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._rows = {table: _Rows(connection, table) for table in schema.TABLES}
-        self._hosts: dict[str, _Host] = {}
+        self._hosts: dict[str, _WrittenHost] = {}
 
     def write(self, snapshots: Iterable[Stamped]) -> None:
         """All of them, or none."""
@@ -117,7 +117,7 @@ class Encoder:
 
     def _add(self, stamped: Stamped) -> None:
         snapshot, rows = stamped.snapshot, self._rows
-        host = self._hosts.get(snapshot.host) or self._hosts.setdefault(snapshot.host, _Host())
+        host = self._hosts.get(snapshot.host) or self._hosts.setdefault(snapshot.host, _WrittenHost())
         whole = host.begin(stamped.position_ms)
         if whole and len(host.known) > 2 * len(host.memory) + _SPARE_MEMORIES / len(self._hosts):
             _forget_the_past(host)
@@ -144,13 +144,13 @@ class Encoder:
         for event in snapshot.events:
             rows["event"].add_facts(event, snapshot_id)
 
-    def _add_gpu(self, host: _Host, gpu: Gpu, time_ms: int) -> int:
+    def _add_gpu(self, host: _WrittenHost, gpu: Gpu, time_ms: int) -> int:
         gpu_id = host.row_of(self._rows["gpu"], gpu)
         age_ms = None if gpu.sampled_at is None else time_ms - round(gpu.sampled_at * 1000)
         self._rows["gpu_sample"].add_sample(gpu, host.row_of(self._rows["gpu_status"], gpu, gpu_id), age_ms)
         return gpu_id
 
-    def _add_processes(self, host: _Host, processes: dict[int, Process], whole: bool) -> None:
+    def _add_processes(self, host: _WrittenHost, processes: dict[int, Process], whole: bool) -> None:
         samples, before = self._rows["process_sample"], host.memory
         host.memory = {row: _essentials(process) for row, process in processes.items()}
         for row in sorted(before.keys() - processes.keys()):
@@ -173,7 +173,7 @@ def write_all(connection: sqlite3.Connection, snapshots: Iterable[Snapshot]) -> 
         encoder.write(batch)
 
 
-def _forget_the_past(host: _Host) -> None:
+def _forget_the_past(host: _WrittenHost) -> None:
     """Keeps only the rows that must not be written anew: the GPUs', and those of running processes."""
     host.known = {
         key: row

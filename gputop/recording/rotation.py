@@ -36,7 +36,9 @@ class Rotation:
         began = datetime(1970, 1, 1) + timedelta(seconds=self._period(last_written) * self.every_s)
         stamp = began.strftime("%Y-%m-%dT%H%M%S" if self.every_s % _DAY_S else "%Y-%m-%d")
         names = (
-            self._path.with_name(f"{self._path.stem}-{stamp}{f'_{number}' * (number > 1)}{self._path.suffix}")
+            self._path.with_name(
+                f"{self._path.stem}-{stamp}{f'_{number}' if number > 1 else ''}{self._path.suffix}"
+            )
             for number in itertools.count(1)
         )
         target = next(name for name in names if not os.path.lexists(name))

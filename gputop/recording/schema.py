@@ -102,7 +102,7 @@ _VIEWS = {
 }
 
 
-class Column(NamedTuple):
+class StoredColumn(NamedTuple):
     """A field of the model, as one file keeps it."""
 
     name: str
@@ -113,7 +113,7 @@ class Column(NamedTuple):
     high: float
 
 
-def columns(connection: sqlite3.Connection, table: str) -> list[Column]:
+def columns(connection: sqlite3.Connection, table: str) -> list[StoredColumn]:
     """The fields of the model that this file keeps in `table`."""
     record = TABLES[table].record
     kinds, ranges = _kinds(record), quantities(record)
@@ -123,7 +123,9 @@ def columns(connection: sqlite3.Connection, table: str) -> list[Column]:
             low, high = (ranges[name].low, ranges[name].high) if name in ranges else (0, 2**63)
             nested = kinds[name] not in (str, int, float, bool)
             key = sys.intern(name)  # or every later use of the attribute has to compare the text
-            found.append(Column(key, scale, nested, kinds[name] is bool, low, min(high, 2**62 // scale)))
+            found.append(
+                StoredColumn(key, scale, nested, kinds[name] is bool, low, min(high, 2**62 // scale))
+            )
     return found
 
 

@@ -1,4 +1,4 @@
-"""Where snapshots come from: this host, the demo, other hosts."""
+"""Where snapshots come from: this host, the demo, other hosts, other tools' logs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence

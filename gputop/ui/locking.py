@@ -44,7 +44,7 @@ def lock_sentence(gpu: Gpu, ours: bool = False, left_s: float | None = None) -> 
         return f"{text}, but held back to {format_reading(gpu.clock_mhz, 'MHz')}: {why}."
     runs = f"; runs at {format_reading(gpu.clock_mhz, 'MHz')}" if gpu.clock_mhz else ""
     ends = f"in {format_time(left_s)}" if left_s else "when you quit"
-    return f"{text}{runs}." + f" It unlocks {ends}." * ours
+    return f"{text}{runs}. It unlocks {ends}." if ours else f"{text}{runs}."
 
 
 class Locking:
@@ -79,7 +79,7 @@ class Locking:
             if gpu.lock is None or is_baseline(gpu.lock):
                 continue
             if gpu.lock.status != "left_behind" and not self.holdings.is_ours(gpu):
-                force = " --force" * (gpu.lock.user != self.holdings.user)
+                force = "" if gpu.lock.user == self.holdings.user else " --force"
                 remedy = f"To end that, run `gputop unlock --gpu {gpu.index}{force}`."
                 return f"GPU {gpu.index} is locked at {describe_lock(gpu.lock)}. " + (
                     remedy if gpu.lock.status == "kept" else "Only its holder can change it."

@@ -96,7 +96,8 @@ class Notifier:
         texts = list(dict.fromkeys(notice.text for notice in sorted(burst, key=lambda one: not one.alarm)))
         if app.config.toast:
             rows = [clip(text, 160) for text in texts[:_TOAST_ROWS]]
-            rows += [f"and {len(texts) - len(rows)} more"] * (len(texts) > len(rows))
+            if len(texts) > len(rows):
+                rows.append(f"and {len(texts) - len(rows)} more")
             alarm = any(notice.alarm for notice in burst)
             app.notify(
                 "\n".join(rows), severity="error" if alarm else "warning", timeout=_TOAST_S, markup=False
@@ -104,5 +105,5 @@ class Notifier:
         if app.config.bell:
             app.bell()
         if app.config.title and app.terminal:
-            more = f" (+{len(texts) - 1})" * (len(texts) > 1)
+            more = f" (+{len(texts) - 1})" if len(texts) > 1 else ""
             app.terminal.set_title(f"gputop: {clean(texts[0], 80)}{more}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gputop.model import Gpu, Process, Snapshot
 from gputop.selection import select_gpus
 from gputop.sources import HostSource, ProcessDetails
-from gputop.sources.demo.node import Node
+from gputop.sources.demo.node import DemoNode
 from gputop.sources.demo.workloads import VIEWER
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class DemoSource(HostSource):
         self._interval = interval
         self._began = time.monotonic()
         self._closed = threading.Event()
-        self._node = Node(time.time() if start_time is None else start_time)
+        self._node = DemoNode(time.time() if start_time is None else start_time)
         self._shown = {gpu.index for gpu in select_gpus(gpus or "all", self._node.identities())}
 
     def sample_at(self, seconds: float) -> Snapshot:

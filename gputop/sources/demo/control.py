@@ -8,14 +8,14 @@ from gputop.control.client.interface import Control
 from gputop.control.settings import Capabilities, Refusal, Settings, fit
 from gputop.model import Lock, changed
 from gputop.sources.demo.card import CLOCKS_MHZ, POWER_RANGE_W, Card
-from gputop.sources.demo.node import Node
+from gputop.sources.demo.node import DemoNode
 from gputop.sources.demo.workloads import VIEWER
 
 
 class DemoControl(Control):
     """The `Control` of the demo's simulated GPUs."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: DemoNode) -> None:
         self._node = node
         self._worker = ThreadPoolExecutor(1, "gputop-demo")
 

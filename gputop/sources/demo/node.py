@@ -16,7 +16,7 @@ _HIDDEN_MIB = {3: 2600}  # by GPU: held in a container whose processes the drive
 _SEED = 17
 
 
-class Node:
+class DemoNode:
     """Safe to use from any thread."""
 
     def __init__(self, start_time: float) -> None:

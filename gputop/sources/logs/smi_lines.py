@@ -1,4 +1,4 @@
-"""Parts a line of nvidia-smi's table from what a launcher or a logger has put before it."""
+"""Separates a line of nvidia-smi's table from what a launcher or a logger has put before it."""
 
 import re
 

@@ -43,7 +43,7 @@ def ending_lines(holdings: Holdings, expiry_s: float | None, how_to_expire: str,
         text = f"Inside {multiplexer} a lock outlives your connection. {how_to_expire}"
         pen = theme.WARNING
     may_use_sudo = sudo_is_at_hand() and not holdings.node.snapshot.demo
-    sudo = "If it needs root, the controller alone is started through sudo." * may_use_sudo
+    sudo = "If it needs root, the controller alone is started through sudo." if may_use_sudo else ""
     return [*wrap(text, width, pen), *wrap(sudo, width, theme.FAINT)]
 
 

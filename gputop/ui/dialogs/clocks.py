@@ -183,7 +183,9 @@ class ClockDialog(Dialog):
             [],
             *(wrap(self._why_it_may_not_hold(gpus), width, theme.WARNING) or wrap(now, width)),
             *wrap(f"It is {lock_sentence(gpu)}" if gpu.lock else "", width, theme.LOCKED),
-            *wrap(f"Left out, for not answering: {name_gpus(silent)}." * bool(silent), width, theme.WARNING),
+            *wrap(
+                f"Left out, for not answering: {name_gpus(silent)}." if silent else "", width, theme.WARNING
+            ),
             *ending_lines(self._holdings, expiry_s, "Set an expiry.", width),
             *affected_lines(self._holdings, gpus, width),
         ]

@@ -103,7 +103,7 @@ class KnobRow(HorizontalGroup):
         self.redraw()
 
     def redraw(self) -> None:
-        if (unit := f"{self.knob.unit:<3} {'*' * self.touched}") != self._unit.content:
+        if (unit := f"{self.knob.unit:<3} {'*' if self.touched else ''}") != self._unit.content:
             self._unit.update(unit, layout=False)
         self._slider.redraw()
 

@@ -8,7 +8,7 @@ from gputop.formatting.text import count
 from gputop.formatting.units import format_power
 from gputop.ui import theme
 from gputop.ui.fleet.columns import odd_part
-from gputop.ui.fleet.overview import PROBLEMS, Overview
+from gputop.ui.fleet.overview import PROBLEMS, FleetOverview
 from gputop.ui.lines import Line, line_width, squeeze, wrap
 from gputop.ui.widgets.header import top_line
 
@@ -16,9 +16,10 @@ _MOST_ODD = _MOST_PROBLEM_ROWS = 3
 _NAME_WIDTH, _BADGE_WIDTH = len(" gputop"), len("  DEMO ")
 
 
-def banner(overview: Overview, problem: str, width: int) -> list[Line]:
+def banner(overview: FleetOverview, problem: str, width: int) -> list[Line]:
     """`problem` concerns the whole source. Counts that would crowd out a total get a line of their own."""
-    badges, totals, counts = ["DEMO"] * overview.demo, _totals(overview), _counts(overview)
+    badges = ["DEMO"] if overview.demo else []
+    totals, counts = _totals(overview), _counts(overview)
     clock = [(time.strftime(" %H:%M:%S "), theme.FAINT)]
     needed = _NAME_WIDTH + _BADGE_WIDTH * overview.demo + sum(line_width(total) for _, total in totals)
     if not counts or needed + line_width(counts + clock) < width:
@@ -31,18 +32,19 @@ def banner(overview: Overview, problem: str, width: int) -> list[Line]:
     return lines + [_odd_line(member, width) for member in members[:_MOST_ODD]]
 
 
-def _totals(overview: Overview) -> list[tuple[int, Line]]:
+def _totals(overview: FleetOverview) -> list[tuple[int, Line]]:
     totals = [(0, count(len(overview.rows), "node"), theme.STRONG)]
     if overview.gpus:
         totals.append((3, count(overview.gpus, "GPU"), theme.PLAIN))
     if overview.gpus > overview.counts[states.UNKNOWN]:
         totals.append((1, f"{overview.counts[states.FREE]:,} free", theme.state_pen(states.FREE)))
     if overview.watts is not None:
-        totals.append((2, "≥" * (not overview.all_watts_known) + format_power(overview.watts), theme.PLAIN))
+        at_least = "" if overview.all_watts_known else "≥"
+        totals.append((2, at_least + format_power(overview.watts), theme.PLAIN))
     return [(rank, [(f"  {text}", pen)]) for rank, text, pen in totals]
 
 
-def _counts(overview: Overview) -> Line:
+def _counts(overview: FleetOverview) -> Line:
     line: Line = []
     for word in PROBLEMS:
         if number := overview.counts[word]:

@@ -130,7 +130,8 @@ def _memory(shown: NodeRow, width: int) -> Line:
 
 def _power(shown: NodeRow, _: int) -> Run:
     watts, gpus = shown.row.watts, shown.row.snapshot.gpus
-    return ("≥" * (len(watts) < len(gpus)) + format_power(sum(watts)), theme.PLAIN) if watts else MISSING
+    at_least = "≥" if len(watts) < len(gpus) else ""
+    return (at_least + format_power(sum(watts)), theme.PLAIN) if watts else MISSING
 
 
 def _temperature(shown: NodeRow, _: int) -> Run:
@@ -202,6 +203,6 @@ def node_line(shown: NodeRow, columns: Sequence[Column[NodeRow]], width: int) ->
     (name,) = row_line(columns[:1], shown)
     if row.absence == CONNECTING:
         return [name, ("  connecting…", theme.FAINT)]
-    word = f"  {row.absence} {shown.down_for:<4} " + "← " * bool(shown.odd)
+    word = f"  {row.absence} {shown.down_for:<4} " + ("← " if shown.odd else "")
     error = error_cause(row.snapshot)
     return [name, (word, theme.ALARM), (clip(error, max(width - columns[0].width - len(word), 0)), "red")]

@@ -74,7 +74,7 @@ def _has_all(text: str, words: Sequence[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Overview:
+class FleetOverview:
     rows: Sequence[Row] = ()  # problems first
     now: float = 0
     odd: dict[str, list[OddMember]] = field(default_factory=dict)  # by host
@@ -102,7 +102,7 @@ class Survey:
         self._rows = {host: Row(Snapshot(host, 0), None, None) for host in expected}
         self._seats: dict[str, Seats] = {}
 
-    def add(self, batch: Iterable[Snapshot], now: float) -> Overview:
+    def add(self, batch: Iterable[Snapshot], now: float) -> FleetOverview:
         for snapshot in batch:
             self._seats[snapshot.host] = seats_after(self._seats.get(snapshot.host, {}), snapshot)
             self._put(snapshot, now, now)
@@ -115,7 +115,7 @@ class Survey:
         rows = [self._rows[host] for host in order]
         sizes = [len(node.gpus) for node in nodes.values()]
         watts = [watt for row in rows for watt in row.watts]
-        return Overview(
+        return FleetOverview(
             rows,
             now,
             dict(odd),

@@ -13,7 +13,7 @@ from gputop.ui.app import Sampled
 from gputop.ui.fleet import columns
 from gputop.ui.fleet.banner import banner
 from gputop.ui.fleet.node_dashboard import NodeDashboard
-from gputop.ui.fleet.overview import Overview, Row, Survey
+from gputop.ui.fleet.overview import FleetOverview, Row, Survey
 from gputop.ui.fleet.table import FleetTable, NodeSummary
 from gputop.ui.lines import Line
 from gputop.ui.node import Node
@@ -67,7 +67,7 @@ class FleetScreen(Page):
     def on_mount(self) -> None:
         self.app.follow(self._surveyed(), self)
 
-    def _surveyed(self) -> Iterator[tuple[list[Snapshot], Overview, str | None]]:
+    def _surveyed(self) -> Iterator[tuple[list[Snapshot], FleetOverview, str | None]]:
         for batch in self._batches:
             yield batch, self._survey.add(batch, time.monotonic()), self._source.problem
 

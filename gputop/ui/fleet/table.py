@@ -7,7 +7,7 @@ from textual import events
 from gputop.formatting.units import format_time
 from gputop.ui import theme
 from gputop.ui.fleet.columns import NodeRow, layout, legend, node_line, troubles, work
-from gputop.ui.fleet.overview import Overview, Row
+from gputop.ui.fleet.overview import FleetOverview, Row
 from gputop.ui.lines import Line, clip, wrap
 from gputop.ui.widgets.columns import Column, headings
 from gputop.ui.widgets.panel import Panel, scrolled
@@ -16,7 +16,7 @@ from gputop.ui.widgets.panel import Panel, scrolled
 class FleetTable(Panel):
     DEFAULT_CSS = "FleetTable { height: 1fr; border: round $pen-frame; padding-right: 1; }"
 
-    def __init__(self, overview: Overview) -> None:
+    def __init__(self, overview: FleetOverview) -> None:
         super().__init__()
         self.chosen: str | None = None  # until a node is chosen, the cursor stays at the top
         self._top = 0
@@ -24,7 +24,7 @@ class FleetTable(Panel):
         self._formatted: dict[NodeRow, Line] = {}  # the rows of the last frame
         self.list_nodes(overview, "")
 
-    def list_nodes(self, overview: Overview, sought: str) -> None:
+    def list_nodes(self, overview: FleetOverview, sought: str) -> None:
         self.overview, self.sought = overview, sought
         self._words = tuple(sought.casefold().split())
         self._rows: Sequence[Row] = overview.find(self._words)
@@ -41,7 +41,7 @@ class FleetTable(Panel):
 
     def draw(self, width: int, height: int) -> list[Line]:
         overview, rows = self.overview, max(height - 1, 1)
-        place = f"{self._cursor + 1:,} of {len(self._rows):,}" + " found" * bool(self._words)
+        place = f"{self._cursor + 1:,} of {len(self._rows):,}" + (" found" if self._words else "")
         self.set_titles([("Nodes", theme.ACCENT)], legend(), [(place, theme.FAINT)] if self._rows else None)
         self._top = scrolled(self._top, self._cursor, rows, len(self._rows))
         columns = layout(overview.longest_name, overview.most_gpus, width)
@@ -81,5 +81,6 @@ class NodeSummary(Panel):
             [(text, pen) for text, pen in [*troubles(row), (work(row), theme.PLAIN)] if text] if row else []
         )
         if len(texts) == 1:
-            return wrap(texts[0][0][: 3 * width], width, texts[0][1])
+            text, pen = texts[0]
+            return wrap(text[: 3 * width], width, pen)
         return [[(clip(text, width), pen)] for text, pen in texts]

@@ -26,7 +26,11 @@ class HostPage(Page):
 
     def heading(self, width: int) -> list[Line]:
         host = self.host
-        badges = [*host.badges, *["DEMO"] * host.snapshot.demo, *["PAUSED"] * bool(host.paused)]
+        badges = list(host.badges)
+        if host.snapshot.demo:
+            badges.append("DEMO")
+        if host.paused:
+            badges.append("PAUSED")
         return [header(host.snapshot, badges, width, clock=host.undated(0) is None)]
 
     def action_step_gpu(self, step: int) -> None:

@@ -98,7 +98,8 @@ class TerminalDriver(Driver):
         if self._found_mode is None or is_plain():
             return
         if title is not None:
-            self._writer.send(_SAVE_TITLE * (not self._title_saved) + f"\x1b]2;{title}\x07")
+            save = "" if self._title_saved else _SAVE_TITLE
+            self._writer.send(f"{save}\x1b]2;{title}\x07")
         elif self._title_saved:
             self._writer.send(_RESTORE_TITLE)
         self._title_saved = title is not None

@@ -86,7 +86,7 @@ def _switch(old_code: str, new_code: str) -> str:
     old, new = _styles[ord(old_code)], _styles[ord(new_code)]
     reset = bool(old[0]) and old[0] != new[0]
     changes = [part for part, before in zip(new, _styles[0] if reset else old, strict=True) if part != before]
-    return f"\x1b[{';'.join(['0'] * reset + changes)}m"
+    return f"\x1b[{';'.join(['0', *changes] if reset else changes)}m"
 
 
 class Painter:

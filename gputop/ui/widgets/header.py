@@ -37,7 +37,7 @@ def top_line(badges: Sequence[str], facts: list[tuple[int, Line]], problems: Lin
 def _facts(snapshot: Snapshot) -> list[tuple[int, Line]]:
     """Each with its rank: a narrow header drops the highest first."""
     watts = [gpu.power_w for gpu in snapshot.gpus if gpu.power_w is not None]
-    at_least = "≥" * (len(watts) < len(snapshot.gpus))
+    at_least = "≥" if len(watts) < len(snapshot.gpus) else ""
     facts = [
         (1, "", _cards(snapshot.gpus)),
         (1, "on ", snapshot.read_by),

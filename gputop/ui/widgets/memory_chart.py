@@ -47,7 +47,7 @@ class MemoryChart(Chart):
         columns, top = self._bands(gpu, width)
         marks = self.host.marks.of_gpu(gpu).marks
         rows = stacked_area(columns, marks, top or 1, height, theme.uses_letters(self.app))
-        return Plot(rows, top and top / 1024, "GiB" + ", shared" * gpu.memory_shared)
+        return Plot(rows, top and top / 1024, "GiB, shared" if gpu.memory_shared else "GiB")
 
     def _bands(self, gpu: Gpu, width: int) -> tuple[list[list[float] | None], float | None]:
         """Each column's bands, and the top of the scale."""

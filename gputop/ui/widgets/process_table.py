@@ -162,7 +162,7 @@ class ProcessTable(Panel):
 
     def _set_titles(self, snapshot: Snapshot) -> None:
         processes, shown, gpu = self._processes, self._processes.matching, self._host.gpu
-        counted = f"{shown:,} of " * (shown != processes.total) + count(processes.total, "process")
+        counted = (f"{shown:,} of " if shown != processes.total else "") + count(processes.total, "process")
         if processes.tree:
             counted = f"{count(processes.jobs, 'job')}, {counted}"
         known = processes.total or (snapshot.gpus and all(gpu.processes_listed for gpu in snapshot.gpus))
