@@ -57,7 +57,7 @@ class Activity:
 
     def add(self, gpu: Gpu, now: float) -> bool:
         """Takes a sample. Returns whether it shows the present state, which one in a pause does not."""
-        self.scale.add(gpu, now)
+        self.scale.add(gpu)
         if gpu.processes_listed:
             self._had_job = bool(gpu.processes)
         utilization = gpu.utilization

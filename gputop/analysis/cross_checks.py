@@ -8,11 +8,12 @@ from gputop.analysis.heuristics import Scale, video_utilization
 from gputop.analysis.ratings import rating
 from gputop.model import Gpu
 
+STUCK_POWER: Final = "power_against_counter"
 # The keys of `Gpu.dropped`, each with what was dropped and why.
 DROPS: Final = {
     "power_above_limit": ("Power", "far above what the card can draw"),
     "power_zero": ("Power", "next to nothing while the GPU worked"),
-    "power_against_counter": ("Power", "stuck at a figure that the energy counter contradicts"),
+    STUCK_POWER: ("Power", "stuck at a figure that the energy counter contradicts"),
     "activity_zero": ("SM activity", "zero while the other readings showed work"),
     "activity_at_rest": ("SM activity", "high while utilisation and power showed no work"),
 }
@@ -77,7 +78,7 @@ class CrossCheck:
         # A counter can lose energy too, so one that gives less needs an idle GPU to bear it out.
         is_high = is_high_for_idle(power, gpu.utilization, self._limit_w)
         is_contradicted = counted_w > 2 * power or (counted_w < power / 2 and is_high)
-        return "power_against_counter" if is_contradicted else None
+        return STUCK_POWER if is_contradicted else None
 
     def _take_limit(self, gpu: Gpu, now: float) -> None:
         self._earlier_limit_w, self._limit_changed_at = self._limit_w or 0, now

@@ -39,9 +39,9 @@ class ReadingCounts:
 
 
 def energy_warnings(
-    energy: Energy, used: EnergyUsed, watched_s: float, *, use_counter: bool
+    energy: Energy, used: EnergyUsed, watched_s: float, lone_share: float, *, use_counter: bool
 ) -> Iterator[str]:
-    """Why not to trust `used`, which should cover `watched_s`."""
+    """Why not to trust `used`, which should cover `watched_s`. `lone_share` is that of PowerTotals."""
     source = "the counter" if used.method == "counter" else "the power samples"
     if use_counter:
         if energy.dropped:
@@ -51,12 +51,15 @@ def energy_warnings(
             )
         elif energy.counter_is_stuck():
             yield f"The energy counter never moved. The energy is from {source}."
-        if (share := energy.counter_share()) is not None:
+        if energy.counter_is_too_fast():
+            yield f"The energy counter gave more than the card can draw. The energy is from {source}."
+        elif (share := energy.counter_share()) is not None:
             yield (
                 f"The energy counter gave {share:.0%} of what the power samples add up to, so one of them is "
                 f"wrong. The energy is from {source}."
             )
     if used.seconds < _ENERGY_COVERAGE * watched_s - _EDGE_S:
         yield f"The energy covers only {used.seconds:,.1f} s of {watched_s:,.1f} s, so it is too low."
-    if used.method == "samples" and (error_j := energy.sampling_error_j()) > _ENERGY_ERROR * used.joules:
+    error_j = energy.sampling_error_j() + lone_share * used.joules
+    if used.method == "samples" and error_j > _ENERGY_ERROR * used.joules:
         yield f"The power swung between samples, so the energy may be out by {format_energy(error_j)}."

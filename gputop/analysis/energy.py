@@ -12,6 +12,7 @@ from gputop.analysis import thresholds as limits
 
 _COUNTER_COVERAGE = 0.98  # a counter that missed more of the time than this allows gives way to samples
 _COUNTER_LAG_S = 0.2  # the counter jumps every 0.1 s, and is read a moment before the power
+_LATEST_S = 1  # a slow driver can hand over a reading this late
 _LONGEST_BRIDGE_S = 5  # over missing power readings; a single one is bridged at any interval
 _POWER_LAG_S = 0.6  # newer cards give their mean power over the last second
 _AGREEMENT = 0.04  # the two were within 0.8% on an H200
@@ -42,6 +43,7 @@ class Energy:
 
     counted_j: float = 0.0
     counted_s: float = 0.0
+    possible_j: float = 0.0  # the most that the card could have used in that time
     sampled_j: float = 0.0
     sampled_s: float = 0.0
     # Over the time that both cover:
@@ -117,6 +119,10 @@ class Energy:
         disagree = abs(self.compared_counted_j - self.compared_sampled_j) > allowed_j
         return self.compared_counted_j / self.compared_sampled_j if disagree else None
 
+    def counter_is_too_fast(self) -> bool:
+        """Whether its total is more than the card can draw, though each step could pass for a late one."""
+        return self.counted_j * self.counted_s > self.possible_j * (self.counted_s + _LATEST_S)
+
     def counter_is_stuck(self) -> bool:
         """Whether it has been read for a while, and has never moved."""
         first = self._trusted
@@ -130,6 +136,8 @@ class Energy:
 
     def _counter_is_better(self) -> bool:
         if self.counted_s < max(_COUNTER_COVERAGE * self.sampled_s - _COUNTER_LAG_S / 2, _COUNTER_LAG_S):
+            return False
+        if self.counter_is_too_fast():
             return False
         # Samples can miss a burst, so a counter that gives more is believed. One that loses step after
         # step is not.
@@ -154,6 +162,7 @@ class Energy:
             self.dropped += 1
         else:
             self._count(start, reading)
+            self.possible_j += most_w * (reading.time - start.time)
             self._trusted, self._stray = reading, None
 
     def _count(self, start: _CounterReading, end: _CounterReading) -> None:
@@ -177,8 +186,7 @@ def _is_possible(start: _CounterReading, end: _CounterReading, most_w: float) ->
     """Whether a card can have used what the counter says, between these two readings."""
     joules, seconds = end.joules - start.joules, end.time - start.time
     least_j = min(limits.LEAST_POWER_W * (seconds - _COUNTER_LAG_S), (end.sampled_j - start.sampled_j) / 2)
-    # A slow driver can hand over a reading a second late.
-    return max(least_j, 0) <= joules <= most_w * (seconds + min(seconds + _COUNTER_LAG_S, 1))
+    return max(least_j, 0) <= joules <= most_w * (seconds + min(seconds + _COUNTER_LAG_S, _LATEST_S))
 
 
 def _mismatch_j(start: _CounterReading, end: _CounterReading) -> float:

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 from gputop.analysis.accumulators import LargestProcesses, Mean, StateTimes, rounded
 from gputop.analysis.clock_totals import ClockTotals
+from gputop.analysis.cross_checks import STUCK_POWER
 from gputop.analysis.doubts import ReadingCounts, energy_warnings
 from gputop.analysis.energy import Energy
 from gputop.analysis.peak import PeakWatch
 from gputop.analysis.phases import Phases
+from gputop.analysis.power_totals import PowerTotals
 from gputop.analysis.summary import GpuSummary, ProcessSummary
 from gputop.model import Gpu, Process, Snapshot, is_gap
 
@@ -25,7 +27,7 @@ class GpuTotals:
         self._processes, self._other_processes = LargestProcesses(), LargestProcesses()
         self._listed: tuple[Process, ...] = ()
         self._counts = ReadingCounts()
-        self._utilization, self._sm_activity, self._power = Mean(), Mean(), Mean()
+        self._utilization, self._sm_activity, self._power = Mean(), Mean(), PowerTotals()
         self._energy, self._clocks = Energy(), ClockTotals()
         self._hottest: float | None = None
         self._memory_peak = -1.0
@@ -68,6 +70,8 @@ class GpuTotals:
         counts.samples += 1
         if gpu.dropped:
             counts.dropped.update(gpu.dropped)
+            if STUCK_POWER in gpu.dropped:
+                counts.dropped[STUCK_POWER] += self._power.discard_if_stuck()
         if gpu.processes_listed:
             counts.listed += 1
         self._clocks.add(gpu, weight)
@@ -79,7 +83,7 @@ class GpuTotals:
         if gpu.sm_activity is not None:
             self._sm_activity.add(gpu.sm_activity, weight)
         if gpu.power_w is not None:
-            self._power.add(gpu.power_w, weight)
+            self._power.add(gpu, gpu.power_w, weight)
         elif gpu.utilization is None:
             counts.empty += 1
         if gpu.memory_used_mib is not None and gpu.memory_used_mib > self._memory_peak:
@@ -107,12 +111,14 @@ class GpuTotals:
     def summary(
         self, host: str, timed: bool, use_counter: bool, own_pid: int | None, is_live: bool
     ) -> GpuSummary:
-        utilization, power = self._utilization.figures(), self._power.figures()
+        utilization, power = self._utilization.figures(), self._power.mean.figures()
         energy = self._energy.used(use_counter=use_counter) if timed else None
         warnings = [*self.warnings, *self._counts.warnings(is_live=is_live)]
         if energy:
             watched_s = self._now - self._first - self._gap_s
-            warnings += energy_warnings(self._energy, energy, watched_s, use_counter=use_counter)
+            warnings += energy_warnings(
+                self._energy, energy, watched_s, self._power.lone_share(), use_counter=use_counter
+            )
         peak = self._memory_peak if self._memory_peak >= 0 else None
         return GpuSummary(
             host=host,

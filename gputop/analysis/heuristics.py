@@ -11,7 +11,7 @@ class Scale:
     """The most that a card can draw and clock, from what it reports, its rating, or what we saw it do."""
 
     __slots__ = (
-        "_lasting_limit_w", "_limit_from", "_limit_w", "_name", "_peak_mhz", "_rated",
+        "_higher_limits_w", "_lasting_limit_w", "_name", "_peak_mhz", "_rated",
         "full_power_w", "has_shown_traffic", "peak_w",
     )  # fmt: skip
 
@@ -19,27 +19,35 @@ class Scale:
         # 0 if unknown. A lowered limit does not lower what a spinning kernel draws, so it is passed over.
         self.full_power_w = 0.0
         self.peak_w = self._peak_mhz = 0.0
-        self._limit_w = self._lasting_limit_w = self._limit_from = 0.0
+        self._lasting_limit_w = 0.0
+        self._higher_limits_w: list[float] = []  # the readings in a row that were above it
         self._name: str | None = None
         self._rated = Rating()
         self.has_shown_traffic = False
 
-    def add(self, gpu: Gpu, now: float) -> None:
+    def add(self, gpu: Gpu) -> None:
         if gpu.name != self._name:
             self._name, self._rated = gpu.name, rating(gpu.name)
             self.full_power_w = max(self.full_power_w, self._rated.power_w)
             self._peak_mhz = max(self._peak_mhz, self._rated.clock_mhz)
-        if (limit := gpu.power_limit_w) and limit != self._limit_w:
-            if now - self._limit_from >= limits.CLEAR_S:  # or one false reading would stay for ever
-                self._lasting_limit_w = max(self._lasting_limit_w, self._limit_w)
-            self._limit_w, self._limit_from = limit, now
-            self.full_power_w = max(limit, self._lasting_limit_w, self._rated.power_w)
+        if (limit := gpu.power_limit_w) and (limit > self._lasting_limit_w or self._higher_limits_w):
+            self._add_limit(limit)
         if (power := gpu.power_w) and power > self.peak_w:
             self.peak_w = power
         if (clock := gpu.clock_mhz) and clock > self._peak_mhz:
             self._peak_mhz = clock
         if gpu.memory_utilization or gpu.dram_activity:
             self.has_shown_traffic = True
+
+    def _add_limit(self, limit_w: float) -> None:
+        """A higher limit counts once it has lasted: a false one would make work look like a hang for ever."""
+        higher = self._higher_limits_w
+        higher.append(limit_w)
+        lowest_w = min(higher)
+        if len(higher) == limits.LIMIT_READINGS or lowest_w <= self._lasting_limit_w:
+            self._lasting_limit_w = max(self._lasting_limit_w, lowest_w)
+            higher.clear()
+        self.full_power_w = max(self._lasting_limit_w or lowest_w, self._rated.power_w)
 
     def hides_traffic(self, gpu: Gpu) -> bool:
         """Whether memory traffic may read 0 under any load, as it can with unified memory."""

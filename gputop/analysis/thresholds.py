@@ -18,6 +18,7 @@ PHASE_STEP_S: Final = 2.5  # samples further apart than this cannot time a phase
 
 # Readings that cannot be true
 POWER_OVER_LIMIT: Final = 1.25  # the limit holds on average, so a single reading can pass it
+LIMIT_READINGS: Final = 5  # in a row, for a higher limit to be the card's; a false one can be repeated
 MOST_POWER_W: Final = 2500  # for a card with neither a limit nor a rating
 LEAST_POWER_W: Final = 1  # a card that answers draws more
 FALSE_ZERO_POWER: Final = 0.5  # of full power. Copying from the host uses no SM, and drew 19% on an H200

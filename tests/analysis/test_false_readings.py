@@ -51,9 +51,42 @@ def test_power_may_pass_a_limit_that_has_just_been_lowered_or_that_the_card_cann
 @pytest.mark.parametrize(("readings", "said", "true"), [(EMPTY, 150, 9), (TRAINING, 46, 140)])
 def test_power_that_is_stuck_within_the_limit_gives_way_to_the_counter(readings, said, true):
     feed = counted(readings | LAPTOP | dict(power_w=said), lambda time: true * time, 10)
-    assert feed.seen[-1].power_w is None
+    assert feed.seen[-1].power_w is feed.summary.power_mean_w is None
+    assert "Power is left out of 11 of 11 samples" in warned(feed)
     assert (feed.summary.energy_j, feed.summary.energy_method) == (10 * true, "counter")
     assert "the energy counter contradicts" in warned(feed)
+
+
+def test_true_power_from_before_it_stuck_is_kept():
+    feed = Feed()
+    for second in range(20):
+        feed.add(TRAINING | dict(power_w=616 if second < 10 else 46, energy_j=616 * second))
+    assert (feed.seen[-1].power_w, feed.summary.power_max_w) == (None, 616)
+
+
+@pytest.mark.parametrize("lasts_s", [1, 4])
+@pytest.mark.parametrize("then", [700, None])
+def test_a_limit_that_is_too_high_for_a_moment_makes_no_stall_of_work(lasts_s, then):
+    arithmetic, feed = load(100, 0, 100, 0, 0, 260), Feed()
+    feed.add(arithmetic, 5)
+    feed.add(arithmetic | dict(power_limit_w=3000), lasts_s)
+    feed.add(arithmetic | dict(power_limit_w=then), 30)
+    assert feed.states == ["busy"]
+
+
+def test_a_limit_that_is_raised_for_good_becomes_the_cards_full_power():
+    feed = Feed(hidden=NO_GPM | dict(name="An unrated card"))
+    feed.add(TRAINING | dict(power_limit_w=200, power_w=200), 20)
+    assert feed.add(HUNG, 20).state == "stalled"
+
+
+@pytest.mark.parametrize(("dip", "is_warned_of"), [(TRAINING | dict(power_w=72), True), (IDLE, False)])
+def test_lone_power_readings_are_warned_of_unless_the_work_explains_them(dip, is_warned_of):
+    feed = Feed()
+    for _ in range(50):
+        feed.add(TRAINING, 11)
+        feed.add(dip)
+    assert ("the energy may be out by" in warned(feed)) == is_warned_of
 
 
 @pytest.mark.parametrize("interval", [0.05, 0.25, 1, 30])
@@ -76,6 +109,14 @@ def test_a_counter_that_gives_more_than_the_samples_is_kept_since_they_can_miss_
     feed = counted(STARVED, lambda time: 300 * time, 10)
     assert (feed.summary.energy_j, feed.summary.energy_method) == (3000, "counter")
     assert "gave 143% of what the power samples add up to" in warned(feed)
+
+
+@pytest.mark.parametrize("interval", [0.2, 1, 5])
+@pytest.mark.parametrize("counted_w", [1100, 1700, 6000])
+def test_unless_the_card_cannot_draw_so_much(interval, counted_w):
+    feed = counted(TRAINING, lambda time: counted_w * time, 20, interval)
+    assert (feed.summary.energy_j, feed.summary.energy_method) == (20 * 616, "samples")
+    assert "The energy counter" in warned(feed)
 
 
 @pytest.mark.parametrize("interval", [0.1, 1])
