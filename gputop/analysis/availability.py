@@ -6,6 +6,7 @@ from gputop.model import Gpu, Process
 
 _MPS_SERVER = ("nvidia-cuda-mps-server", "nvidia-cuda-mps")  # the kernel cuts a name to 15 characters
 _IDLE_MPS_SERVER_MIB = 128  # it holds about 30 MiB, and on cards before Volta also all that its clients do
+_LEAST_CONTEXT_MIB = 200  # a CUDA context with nothing in it takes 300-800 MiB
 
 
 def is_mps_server(process: Process) -> bool:
@@ -18,6 +19,14 @@ def is_mps_server(process: Process) -> bool:
 def is_job(process: Process) -> bool:
     """False for a process that only draws, and for the MPS server."""
     return process.kind != "graphics" and not is_mps_server(process)
+
+
+def has_unlisted_context(gpu: Gpu) -> bool:
+    """Whether a process that is not listed, as from another container, holds enough for a CUDA context."""
+    if gpu.memory_reserved_mib is None:  # an old driver counts its own reserve as used
+        return False
+    listed_mib = sum(process.memory_mib or 0 for process in gpu.processes)
+    return (gpu.memory_used_mib or 0) - listed_mib > _LEAST_CONTEXT_MIB
 
 
 def why_unusable(gpu: Gpu) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from gputop import states
-from gputop.analysis.availability import why_unusable
+from gputop.analysis.availability import has_unlisted_context, why_unusable
 from gputop.formatting.jobs import describe_allocation
 from gputop.model import Gpu, Snapshot, gpu_key, is_baseline
 
@@ -46,7 +46,7 @@ def objection(gpu: Gpu, host: Snapshot, memory_mib: float | None, taken: Collect
         return "in an unknown state" if gpu.state == states.UNKNOWN else gpu.state
     if why_unusable(gpu):  # whatever runs there began before the setting, or only draws
         return states.UNUSABLE
-    if gpu.compute_mode == "exclusive" and gpu.state != states.FREE:
+    if gpu.compute_mode == "exclusive" and (gpu.state != states.FREE or has_unlisted_context(gpu)):
         return "exclusive and occupied"
     if gpu.mig:  # CUDA cannot use such a GPU whole
         return "split by MIG"

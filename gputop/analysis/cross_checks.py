@@ -112,6 +112,8 @@ class CrossCheck:
             self._stuck_at_zero = self._stuck_at_zero or self._shows_work(gpu)
             return "activity_zero" if self._stuck_at_zero else None
         self._stuck_at_zero = False
+        if sm_activity < 1 and (gpu.tensor_activity or 0) >= limits.FALSE_ZERO_TENSOR:
+            return "activity_zero"
         if utilization is None:
             return None
         if utilization > limits.IDLE_UTILIZATION or sm_activity < limits.FALSE_IDLE_ACTIVITY:

@@ -39,9 +39,9 @@ class ReadingCounts:
 
 
 def energy_warnings(
-    energy: Energy, used: EnergyUsed, watched_s: float, lone_share: float, *, use_counter: bool
+    energy: Energy, used: EnergyUsed, watched_s: float, doubtful_share: float, *, use_counter: bool
 ) -> Iterator[str]:
-    """Why not to trust `used`, which should cover `watched_s`. `lone_share` is that of PowerTotals."""
+    """Why not to trust `used`, which should cover `watched_s`. `doubtful_share` is that of PowerTotals."""
     source = "the counter" if used.method == "counter" else "the power samples"
     if use_counter:
         if energy.dropped:
@@ -60,6 +60,6 @@ def energy_warnings(
             )
     if used.seconds < _ENERGY_COVERAGE * watched_s - _EDGE_S:
         yield f"The energy covers only {used.seconds:,.1f} s of {watched_s:,.1f} s, so it is too low."
-    error_j = energy.sampling_error_j() + lone_share * used.joules
+    error_j = energy.sampling_error_j() + doubtful_share * used.joules
     if used.method == "samples" and error_j > _ENERGY_ERROR * used.joules:
         yield f"The power swung between samples, so the energy may be out by {format_energy(error_j)}."

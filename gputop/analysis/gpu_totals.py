@@ -117,7 +117,7 @@ class GpuTotals:
         if energy:
             watched_s = self._now - self._first - self._gap_s
             warnings += energy_warnings(
-                self._energy, energy, watched_s, self._power.lone_share(), use_counter=use_counter
+                self._energy, energy, watched_s, self._power.doubtful_share(), use_counter=use_counter
             )
         peak = self._memory_peak if self._memory_peak >= 0 else None
         return GpuSummary(

@@ -87,6 +87,13 @@ def estimated_fill(gpu: Gpu, scale: Scale) -> float | None:
     return share if share > traffic else traffic
 
 
+def has_slow_clock(gpu: Gpu, top_mhz: float | None) -> bool:
+    """Whether its clock is far below its top, though it is under load."""
+    load = gpu.sm_activity if gpu.utilization is None else gpu.utilization
+    is_loaded = (load or 0) >= limits.SLOW_CLOCK_UTILIZATION
+    return is_loaded and 0 < (gpu.clock_mhz or 0) < limits.SLOW_CLOCK * (top_mhz or 0)
+
+
 def work_level(utilization: float, filled: float | None, before: str) -> str:
     """Whether this much work is light or busy. `before` is what it was."""
     if before == states.LIGHT:

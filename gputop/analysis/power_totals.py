@@ -12,16 +12,17 @@ _FIRST_READINGS = 40  # the counter needs 1.5 s to refute power, and `run` may s
 class PowerTotals:
     """Adds up one GPU's power readings in constant memory.
 
-    A lone reading is one far from those on both sides of it, while the work stayed the same. It is kept,
-    since it may be true, but nothing bears it out.
+    A reading is doubtful if it leapt there and back while the work stayed the same, or if it stayed exactly
+    the same while the work changed. It is kept, since it may be true.
     """
 
-    __slots__ = ("_before", "_last", "_lone_w", "_readings", "mean")
+    __slots__ = ("_before", "_doubtful_w", "_last", "_readings", "_repeated", "mean")
 
     def __init__(self) -> None:
         self.mean = Mean()
         self._readings = 0
-        self._lone_w = 0.0  # what the lone readings add to the mean's total
+        self._doubtful_w = 0.0  # what the doubtful readings add to the mean's total
+        self._repeated = 0.0  # the weight of those that have repeated the last since the work changed
         self._before = self._last = Gpu(0)
 
     def add(self, gpu: Gpu, power_w: float, weight: float) -> None:
@@ -29,14 +30,22 @@ class PowerTotals:
         self._readings += 1
         before, last = self._before, self._last
         self._before, self._last = last, gpu
-        if last.power_w is None or power_w / _LEAP <= last.power_w <= power_w * _LEAP:
+        if last.power_w is None:
             return
-        if before.power_w and is_steady(before.power_w, power_w) and _works_alike(before, last):
-            self._lone_w += (last.power_w - power_w) * weight
+        if power_w == last.power_w:
+            if self._repeated or not _works_alike(last, gpu):
+                self._repeated += weight
+        elif self._repeated:
+            self._doubtful_w += (last.power_w - power_w) * self._repeated
+            self._repeated = 0.0
+        elif not power_w / _LEAP <= last.power_w <= power_w * _LEAP:
+            is_back = before.power_w is not None and is_steady(before.power_w, power_w)
+            if is_back and _works_alike(before, last):
+                self._doubtful_w += (last.power_w - power_w) * weight
 
-    def lone_share(self) -> float:
-        """The share of the mean that rests on lone readings."""
-        return abs(self._lone_w) / self.mean.total if self.mean.total else 0
+    def doubtful_share(self) -> float:
+        """The share of the mean that rests on doubtful readings."""
+        return abs(self._doubtful_w) / self.mean.total if self.mean.total else 0
 
     def discard_if_stuck(self) -> int:
         """For when the counter refutes the power. Discards, and counts, the first readings if all agree."""

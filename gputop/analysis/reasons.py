@@ -6,7 +6,7 @@ from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.activity import Activity
 from gputop.analysis.availability import is_mps_server
-from gputop.analysis.heuristics import jobs, video_utilization
+from gputop.analysis.heuristics import has_slow_clock, jobs, video_utilization, work_since_last_sample
 from gputop.analysis.ratings import rating
 from gputop.formatting.jobs import describe_allocation
 from gputop.formatting.text import count
@@ -107,12 +107,7 @@ def _stalled(gpu: Gpu, _: Activity) -> str:
 
 def _slow_clock(gpu: Gpu, activity: Activity) -> str | None:
     top = activity.scale.top_mhz(gpu)
-    if (
-        activity.latest < limits.SLOW_CLOCK_UTILIZATION
-        or not 0 < (gpu.clock_mhz or 0) < limits.SLOW_CLOCK * top
-    ):
-        return None
-    return f"clock only {gpu.clock_mhz:.0f} of {top:.0f} MHz"
+    return f"clock only {gpu.clock_mhz:.0f} of {top:.0f} MHz" if has_slow_clock(gpu, top) else None
 
 
 def _light(gpu: Gpu, activity: Activity) -> str:
@@ -145,6 +140,8 @@ def _busy(gpu: Gpu, activity: Activity) -> str:
         return f"SMs {gpu.sm_activity:.0f}%{tensor}{power}"
     if gpu.utilization is None:
         return f"judged by power alone{power}"
+    if gpu.utilization <= limits.IDLE_UTILIZATION_TO_STAY and work_since_last_sample(gpu):
+        return "a process's SM share shows work between the readings"
     if gpu.memory_utilization is None or not power:
         return f"utilisation {gpu.utilization:.0f}%{power}"
     return f"memory traffic {gpu.memory_utilization:.0f}%{power}"

@@ -23,6 +23,7 @@ MOST_POWER_W: Final = 2500  # for a card with neither a limit nor a rating
 LEAST_POWER_W: Final = 1  # a card that answers draws more
 FALSE_ZERO_POWER: Final = 0.5  # of full power. Copying from the host uses no SM, and drew 19% on an H200
 FALSE_ZERO_TRAFFIC: Final = 5  # percent of the time; 2% came with 1.1% of the bandwidth on an H200
+FALSE_ZERO_TENSOR: Final = 5  # percent; the tensor cores are part of the SMs
 FALSE_IDLE_ACTIVITY: Final = 60  # of the SMs: so much work cannot hide from both utilisation and power
 
 # stalled

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from gputop import states
+from gputop.analysis.heuristics import has_slow_clock
 from gputop.formatting.jobs import job_text, jobs_age
 from gputop.formatting.locks import describe_lock, describe_throttle
 from gputop.formatting.text import model_name, short_name
@@ -81,7 +82,7 @@ def _holder(process: Process) -> str:
 def _notes(snapshot: Snapshot, colour: bool) -> list[str]:
     notes = []
     for gpu in snapshot.gpus:
-        if gpu.state not in _PLAIN_TO_SEE and gpu.reason:
+        if gpu.reason and (gpu.state not in _PLAIN_TO_SEE or _is_held_down(gpu)):
             state = f"{_paint(gpu.state, gpu.state, colour)} {state_age(gpu, snapshot.time)}".rstrip()
             notes.append(f"GPU {gpu.index} {state}: {gpu.reason}{_jobs_age(gpu, snapshot.time)}")
         if gpu.lock:
@@ -89,6 +90,11 @@ def _notes(snapshot: Snapshot, colour: bool) -> list[str]:
     if any(map(lists_only_some, snapshot.gpus)):
         notes.append("Other users' processes may be missing. Root, outside a container, sees them all.")
     return notes
+
+
+def _is_held_down(gpu: Gpu) -> bool:
+    """Whether a slow clock, which its line does not show, has no lock of ours to explain it."""
+    return not gpu.lock and has_slow_clock(gpu, gpu.clock_max_mhz)
 
 
 def _jobs_age(gpu: Gpu, now: float) -> str:

@@ -89,6 +89,16 @@ def test_lone_power_readings_are_warned_of_unless_the_work_explains_them(dip, is
     assert ("the energy may be out by" in warned(feed)) == is_warned_of
 
 
+@pytest.mark.parametrize("late_s", [0, 2])
+def test_so_is_power_that_follows_the_work_late(late_s):
+    feed = Feed()
+    feed.add(TRAINING, 5)
+    for _ in range(late_s):
+        feed.add(IDLE | dict(power_w=616))
+    feed.add(IDLE, 150)
+    assert ("the energy may be out by" in warned(feed)) == bool(late_s)
+
+
 @pytest.mark.parametrize("interval", [0.05, 0.25, 1, 30])
 def test_a_sound_counter_that_moves_in_jumps_is_not_warned_of(interval):
     feed = counted(
@@ -161,6 +171,11 @@ def test_activity_counters_that_stay_at_zero_under_load_are_unknown(readings, st
     assert "SM activity is left out of 15 of 15 samples" in warned(feed)
     assert feed.add(HUNG | ZEROS, 12).state == "stalled"
     assert feed.add(TRAINING).sm_activity == 86
+
+
+def test_sm_activity_cannot_be_zero_while_the_tensor_cores_work():
+    gpu = Feed().add(TRAINING | dict(sm_activity=0), 5)
+    assert (gpu.state, gpu.sm_activity, gpu.dropped) == ("busy", None, ("activity_zero",))
 
 
 def test_activity_counters_that_stay_high_at_rest_are_unknown():

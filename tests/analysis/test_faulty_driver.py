@@ -1,13 +1,12 @@
 """Known loads, through a driver that drops, repeats and corrupts its readings at random."""
 
-import os
 import random
 
 import pytest
 
 from tests.analysis.feed import H200, H200_LOADS, HUNG, NO_GPM, TRAINING, Feed, load
 
-SEEDS = range(int(os.environ.get("GPUTOP_TEST_SEEDS", "8")))
+SEEDS = range(8)
 HEALTHY = [
     *([readings] for readings, state in H200_LOADS.values() if state != "stalled"),
     [load(100, 0, 99, 0, 0, 75, clock_mhz=345)],

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from tests.analysis.feed import EMPTY, HUNG, IDLE, NO_GPM, STARVED, TRAINING, Feed, load
+from gputop.model import changed
+from tests.analysis.feed import EMPTY, HUNG, IDLE, JOB, NO_GPM, STARVED, TRAINING, Feed, load
 
 SOURCES = pytest.mark.parametrize("hidden", [{}, NO_GPM], ids=["gpm", "no gpm"])
 _MEANS = ("sm_activity", "tensor_activity", "dram_activity")
@@ -139,6 +140,12 @@ def test_a_clock_far_below_its_top_under_load_is_named(readings, is_named, hidde
     feed.add(TRAINING, 12)
     assert ("clock only" in feed.add(readings).reason) == is_named
     assert ("clock only 345 of 1980 MHz" in feed.add(readings, 20).reason) == is_named
+
+
+def test_work_that_only_a_share_shows_blames_no_idle_clock():
+    between_kernels = IDLE | dict(clock_mhz=345, processes=(changed(JOB, sm_percent=85),))
+    gpu = Feed(hidden=NO_GPM).add(between_kernels | dict(power_w=400), 15)
+    assert (gpu.state, gpu.reason) == ("busy", "a process's SM share shows work between the readings")
 
 
 @pytest.mark.parametrize(

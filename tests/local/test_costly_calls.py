@@ -1,10 +1,12 @@
 """Costly readings are taken only for what needs them, and no state is named later for it."""
 
+import time
+
 import pytest
 
 from gputop.analysis.analyser import Analyser
 from tests.helpers import eventually, gputop
-from tests.rig.machine import GPU_IS_LOST
+from tests.rig.machine import GPU_IS_LOST, UNKNOWN
 
 # Each `step()` is a sample one second later.
 CLOCK = """
@@ -77,6 +79,27 @@ def test_shares_are_read_at_once_for_a_newcomer_and_when_work_stops(machine, ste
     for pid in (first, second):
         rig.process(0, pid, 100)
     assert _share(local) == [0, 0]
+
+
+def test_pcie_is_read_at_once_when_a_hang_may_have_begun(machine, stepped):
+    rig = machine("a100")
+    rig.load(0, "train")
+    local = stepped(rig)
+    rig.load(0, "hung")
+    gpu = local.get("step()").gpus[0]
+    assert (gpu.pcie_tx_mib_s, gpu.pcie_rx_mib_s) == (0, 0)
+
+
+def test_a_pcie_rate_from_an_earlier_failure_of_gpm_does_not_come_back(machine, stepped):
+    rig = machine("h100")
+    local = stepped(rig)
+    for rate in (420, 7):
+        rig.set(0, pcie_mibs=rate)
+        rig.fault(0, "nvmlGpmMetricsGet", UNKNOWN)
+        assert local.get("step()").gpus[0].pcie_rx_mib_s == rate
+        rig.heal()
+        time.sleep(0.15)  # the driver computes nothing from samples that are closer, by the real clock
+        assert local.get("step()").gpus[0].sm_activity is not None
 
 
 def test_fresh_shares_are_read_each_time(machine, stepped):

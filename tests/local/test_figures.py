@@ -121,19 +121,19 @@ def test_a_job_that_moves_to_an_empty_instance_shows_in_the_next_sample(machine,
     assert [part.memory_used_mib for part in local.gpu().mig] == [0, 500, 500]
 
 
-def test_nonsense_is_dropped_and_never_clamped(machine, source):
+def test_nonsense_is_dropped_and_never_clamped(machine, child):
     rig = machine("h100")
     rig.name(0, b"\xff\xfe")
     rig.set(0, temp=4000, sm=250, dram=40)
     for pid, mib in ((0, 10), (2**31, 10), (rig.spawn("job"), 2**40)):
         rig.process(0, pid, mib)
-    local = source(rig)
+    local = child(rig)
     local.run(  # the stand-in never gives a share above 100
         "from gputop.sources.local.nvidia.shares import ShareReader;"
         "ShareReader.by_older_call = lambda self, since: [(pid, 0, 250)]",
         pid=pid,
     )
-    gpu = local.gpu(until=lambda gpu: gpu.dram_activity)
+    gpu = local.start().gpu(until=lambda gpu: gpu.dram_activity)
     assert gpu.name is gpu.temperature_c is gpu.memory_temperature_c is gpu.sm_activity is None
     assert [(process.memory_mib, process.sm_percent) for process in gpu.processes] == [(None, None)]
 

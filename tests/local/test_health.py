@@ -88,6 +88,13 @@ def test_gpus_that_cannot_take_a_job_are_not_picked_and_fail_no_check(machine):
     assert "only 2 of 3" in refusal and "0,1,3 unusable; 2 exclusive and occupied" in refusal
 
 
+def test_nor_is_an_exclusive_gpu_whose_holder_is_out_of_sight(machine):
+    rig = machine("a100", "a100")
+    rig.set(0, compute_mode=3, extra_mib=450)
+    rig.set(1, compute_mode=3, extra_mib=4)
+    assert gputop(rig, "pick", "--index").stdout == "1\n"
+
+
 def test_an_mps_server_is_a_job_only_through_its_clients(machine, source):
     rig = machine("a100", "a100", "gtx1080")
     server = rig.spawn("/usr/bin/nvidia-cuda-mps-server")
@@ -101,9 +108,10 @@ def test_an_mps_server_is_a_job_only_through_its_clients(machine, source):
     assert [gpu.state for gpu in others] == ["parked", "parked"]
 
 
-def test_a_jetsons_empty_list_proves_nothing(machine, source):
+@pytest.mark.parametrize("name", [b"Orin (nvgpu)", b"NVIDIA Thor"])
+def test_a_jetsons_empty_list_proves_nothing(machine, source, name):
     rig = machine("gb10", "gb10")
-    rig.name(0, b"Orin (nvgpu)")
+    rig.name(0, name)
     rig.fault(0, "nvmlDeviceGetUtilization", NOT_SUPPORTED)
     assert [(gpu.state, gpu.memory_used_mib, gpu.processes_listed) for gpu in judged(source(rig))] == [
         ("unknown", None, False),
@@ -134,3 +142,12 @@ def test_link_rates_outlast_a_failure_of_the_counters(machine, source, call):
     gpu = local.gpu(until=lambda gpu: gpu.sm_activity is None and gpu.nvlink_tx_mib_s)
     assert (gpu.pcie_tx_mib_s, gpu.pcie_rx_mib_s) == (420, 420)
     assert gpu.nvlink_tx_mib_s == pytest.approx(21_000, rel=0.5)
+
+
+def test_status_names_a_clock_that_is_stuck_under_load(machine):
+    rig = machine("a100", "a100")
+    for gpu in (0, 1):
+        rig.load(gpu, "train")
+    rig.set(1, lock_min=210, lock_max=210)
+    (note,) = [line for line in gputop(rig, "status").stdout.splitlines() if line.startswith("GPU ")]
+    assert note.startswith("GPU 1 busy") and "clock only 210 of 1410 MHz" in note

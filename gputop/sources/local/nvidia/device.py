@@ -10,12 +10,13 @@ from typing import Any
 import pynvml as nvml
 
 from gputop.formatting.text import clean
-from gputop.sources.local.backend import Device, DeviceFailure, DeviceReading, ReadOptions
+from gputop.sources.local.backend import Device, DeviceFailure, DeviceReading, Listing, ReadOptions
 from gputop.sources.local.nvidia.calls import NvmlCalls, StaleSession
 from gputop.sources.local.nvidia.figures import FigureReader, read_memory
 from gputop.sources.local.nvidia.laptop import listed_name
 from gputop.sources.local.nvidia.mig import MigReader
 from gputop.sources.local.nvidia.process_lists import ProcessLists
+from gputop.sources.local.nvidia.readings import UTILIZATION
 from gputop.sources.local.nvidia.shared import SharedDriver
 from gputop.sources.local.nvidia.shares import ShareReader
 from gputop.sources.local.nvidia.xids import XidQueue
@@ -24,8 +25,7 @@ from gputop.vendors import NVIDIA
 
 # By name, since a memory call that fails proves nothing.
 _SHARES_HOST_MEMORY = re.compile(r"\b(GB10|Thor|Orin|Xavier|Tegra|nvgpu)\b")
-# Jetsons on the nvgpu driver give an empty list, whatever runs.
-_LISTS_NO_PROCESS = re.compile(r"\b(nvgpu|Orin|Xavier|Tegra)\b")
+_ON_NVGPU = re.compile(r"\b(nvgpu|Orin|Xavier|Tegra)\b")
 # Such a card has no memory or PCIe link of its own, whatever it answers.
 _NOT_WHEN_SHARED = re.compile(r"pcie_|memory_(used|total|reserved)_mib")
 
@@ -168,10 +168,17 @@ class NvidiaDevice(Device):
                 used_mib = _sum([instance.memory_used_mib for instance in values["mig"]])
         else:
             listing, complete = self._lists.read(now, used_mib)
-            complete = complete and not _LISTS_NO_PROCESS.search(self._identity.get("name", ""))
+            complete = complete and not self._may_hide_processes(listing)
         if self._identity.get("memory_shared") and complete:
             used_mib = _sum([listed.memory_mib for listed in listing.values()])
         return DeviceReading(values | {"memory_used_mib": used_mib, "processes_listed": complete}, listing)
+
+    def _may_hide_processes(self, listing: Listing) -> bool:
+        """Jetsons on the nvgpu driver give an empty list, whatever runs, and refuse even utilisation."""
+        if _ON_NVGPU.search(self._identity.get("name", "")):
+            return True
+        says_nothing = not listing and not self._calls.supports(UTILIZATION.read)
+        return says_nothing and bool(self._identity.get("memory_shared"))
 
 
 def _sum(parts: list[float | None]) -> float | None:

@@ -4,7 +4,12 @@ import math
 from typing import Any
 
 from gputop.analysis.cross_checks import is_high_for_idle, is_steady
-from gputop.analysis.thresholds import POWER_OVER_LIMIT
+from gputop.analysis.thresholds import (
+    POWER_OVER_LIMIT,
+    STALL_LINK_MIB_S,
+    STALL_MEMORY_TRAFFIC,
+    STALL_UTILIZATION,
+)
 from gputop.model import Gpu, quantities
 from gputop.sources.local.backend import ReadOptions, possible
 from gputop.sources.local.nvidia.calls import NvmlCalls
@@ -24,6 +29,7 @@ _MEMORY = quantities(Gpu)["memory_total_mib"]
 _COUNTERS = [name for name, quantity in quantities(Gpu).items() if quantity.counter]
 _EACH_TIME = [(query, query.names.split()) for query in QUERIES if not query.every_s]
 _NOW_AND_THEN = [(query, query.names.split()) for query in QUERIES if query.every_s]
+_PCIE_RATES = ("pcie_tx_mib_s", "pcie_rx_mib_s")
 _EARLY_S = 0.2  # so that a period of whole intervals does not slip by one
 
 
@@ -48,7 +54,7 @@ class FigureReader:
         self._batch: tuple[bool, FieldBatch] | None = None
         self._due = [-math.inf] * len(_NOW_AND_THEN)
         self._kept: dict[str, Any] = {}
-        self._power_w = 0.0
+        self._power_w, self._has_traffic = 0.0, False
         self._counters: dict[str, float] = {}
 
     def read(self, now: float) -> dict[str, Any]:
@@ -94,8 +100,10 @@ class FigureReader:
         return result is not None
 
     def _refresh_kept(self, now: float, given: dict[str, Any]) -> None:
+        outdated = self._outdated_links(given)
         for position, (query, names) in enumerate(_NOW_AND_THEN):
-            if now >= self._due[position]:
+            if now >= self._due[position] or names[0] in outdated:
+                self._due[position] = now
                 for name in names:
                     self._kept.pop(name, None)
                 if names[0] in given:  # it stays due, for when GPM fails
@@ -104,6 +112,18 @@ class FigureReader:
                 if self._ask(query, names, fresh) or not self._calls.supports(query.read):
                     self._due[position] = now + query.every_s - _EARLY_S
                 self._kept |= _believable(fresh)
+
+    def _outdated_links(self, given: dict[str, Any]) -> list[str]:
+        """The kept PCIe rates that GPM has replaced, or that would hide a hang which has just begun."""
+        had_traffic, traffic = self._has_traffic, given.get("memory_utilization")
+        if traffic is not None:
+            self._has_traffic = traffic > STALL_MEMORY_TRAFFIC
+        may_hang = had_traffic and not self._has_traffic and given["utilization"] >= STALL_UTILIZATION
+        return [
+            name
+            for name in _PCIE_RATES
+            if name in self._kept and (name in given or (may_hang and self._kept[name] > STALL_LINK_MIB_S))
+        ]
 
     def _drop_counters_that_fell(self, figures: dict[str, Any]) -> None:
         """Drops only this reading, because a counter also falls when the GPU is reset."""

@@ -64,12 +64,13 @@ def _remapped_rows(handle: Any) -> tuple[int, bool, bool]:
 
 ENERGY = NvmlQuery("energy_j", lambda gpu: nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000)
 MEMORY = NvmlQuery("memory_used_mib memory_total_mib memory_reserved_mib", _memory, older=_memory_v1)
+UTILIZATION = NvmlQuery("utilization memory_utilization", _utilization)
 
 # A figure that GPM or the field batch has given is not asked for again.
 QUERIES = (
     ENERGY,
     MEMORY,
-    NvmlQuery("utilization memory_utilization", _utilization),
+    UTILIZATION,
     NvmlQuery("power_w", lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
     NvmlQuery("power_limit_w", lambda gpu: nvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000),
     NvmlQuery(
