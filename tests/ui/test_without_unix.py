@@ -4,9 +4,9 @@ from tests.helpers import python
 
 WITHOUT_UNIX = """
     import os, signal, sys, time
-    import asyncio, platformdirs  # these have their own parts for each system
+    import asyncio, platformdirs, psutil  # these have their own parts for each system
 
-    sys.modules.update(dict.fromkeys("fcntl grp psutil pwd pynvml resource termios tty".split()))
+    sys.modules.update(dict.fromkeys("fcntl grp pwd pynvml resource termios tty".split()))
     for name in "fork geteuid getpgid getuid killpg setsid sysconf uname".split():
         delattr(os, name)
     for name in "SIGCONT SIGHUP SIGKILL SIGPIPE SIGQUIT SIGTSTP SIGWINCH".split():

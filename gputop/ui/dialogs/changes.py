@@ -42,7 +42,7 @@ def ending_lines(holdings: Holdings, expiry_s: float | None, how_to_expire: str,
     else:
         text = f"Inside {multiplexer} a lock outlives your connection. {how_to_expire}"
         pen = theme.WARNING
-    may_use_sudo = sudo_is_at_hand() and not holdings.node.snapshot.demo
+    may_use_sudo = not holdings.node.snapshot.demo and sudo_is_at_hand()
     sudo = "If it needs root, the controller alone is started through sudo." if may_use_sudo else ""
     return [*wrap(text, width, pen), *wrap(sudo, width, theme.FAINT)]
 
