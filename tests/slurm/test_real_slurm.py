@@ -164,7 +164,7 @@ def test_the_dashboard_in_a_job_locks_another_gpu_only_after_a_typed_yes(cluster
         screen.see_no("Type yes")
         screen.type("3L")
         assert "Type yes" not in screen.see(r"(?s).*MHz\?.*")[0]
-        screen.type("y")
+        screen.type("y\r")
         screen.see("It unlocks when you quit")
         assert [bool(gpu["lock"]) for gpu in cluster.gpus()] == [False, False, False, True]
         screen.type("q")
