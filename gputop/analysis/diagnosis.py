@@ -37,6 +37,7 @@ class Diagnosis(NamedTuple):
     text: str
     odd: tuple[Process, ...] = ()
     gone_ranks: tuple[int, ...] = ()
+    brief: str | None = None  # for a row that has no room for `text`
 
     @property
     def odd_ranks(self) -> list[int]:
@@ -189,7 +190,7 @@ def _of_a_stall(groups: dict[Condition, list[Process]], total: int, gone_ranks: 
     verdict = Verdict.RANKS_DIFFER if odd or gone_ranks else Verdict.WAITING
     if Condition.STOPPED in others:
         verdict = Verdict.STOPPED
-    return Diagnosis(verdict, "; ".join(clauses), odd, tuple(gone_ranks))
+    return Diagnosis(verdict, "; ".join(clauses), odd, tuple(gone_ranks), clauses[1])
 
 
 def _minority(some: list[Process], others: list[Process]) -> tuple[Process, ...]:
@@ -206,7 +207,7 @@ def _of_work(workers: Sequence[Worker]) -> Diagnosis:
         if gpu.utilization < limits.LIGHT_UTILIZATION_TO_STAY and (pegged := _pegged(process)):
             whose = f"{name_processes([process])} has " if len(workers) > 1 else ""
             text = f"probably waits for data: {whose}{pegged}, GPU at {gpu.utilization:.0f}%"
-            return Diagnosis(Verdict.WAITING_FOR_DATA, text)
+            return Diagnosis(Verdict.WAITING_FOR_DATA, text, brief="waits for data?")
     return Diagnosis(Verdict.WORKING, "working")
 
 

@@ -85,7 +85,7 @@ def account_lines(account: Account, width: int) -> list[StyledLine]:
     grouped = [worker for group in account.groups for worker in group.workers]
     if unread := [worker for worker in seen.workers if worker not in grouped]:
         lines.append([])
-        for worker in unread:
+        for worker in sorted(unread, key=lambda one: one.process not in diagnosis.odd):
             lines += _heading([worker], worker.process in diagnosis.odd, width)
     if profile:
         lines += _profile_lines(account, profile, width)
@@ -147,7 +147,9 @@ def _stack_lines(group: StackGroup, width: int) -> list[StyledLine]:
     if own[_MOST_OWN_FRAMES:]:
         lines.append([(f"  and {count(len(own) - _MOST_OWN_FRAMES, 'more caller')}", "dim")])
     for frame in _called(group.stack)[: _MOST_LIBRARY_FRAMES if own else _MOST_OWN_FRAMES]:
-        lines.append([(f"  inside {frame.function}  {frame.file}:{frame.line}", "dim")])
+        lines += _beside(
+            [(f"  inside {frame.function}", "dim")], (f"{frame.file}:{frame.line}", "dim"), width, 6
+        )
     return lines
 
 
@@ -162,9 +164,11 @@ def _frame_lines(rows: Sequence[tuple[StyledLine, StackFrame]], width: int) -> l
     function_width = max((len(frame.function) for _, frame in rows), default=0)
     lines = []
     for (start, frame), place in zip(rows, places, strict=True):
-        function = frame.function.ljust(function_width) if frame.source else frame.function
+        indent = sum(len(text) for text, _ in start)
+        fits = frame.source and indent + place_width + function_width + 4 + len(frame.source) <= width
+        function = frame.function.ljust(function_width) if fits else frame.function
         line = [*start, (place.ljust(place_width), "cyan"), ("  ", ""), (function, "")]
-        lines += _beside(line, (frame.source or "", "bold"), width, sum(len(text) for text, _ in start) + 4)
+        lines += _beside(line, (frame.source or "", "bold"), width, indent + 4)
     return lines
 
 

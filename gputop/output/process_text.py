@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+from gputop import states
 from gputop.analysis.diagnosis import diagnose
 from gputop.analysis.jobs import Job, Placement, idle_s, stray_contexts, without_python
 from gputop.formatting.jobs import job_text
@@ -74,6 +75,20 @@ def strays_of(member: Sequence[Placement], job: Job) -> str | None:
     return f"stray on GPU {number_ranges(sorted(one.gpu.index for one in found))}: {mib}"
 
 
-def job_trouble(job: Job, snapshot: Snapshot) -> str | None:
+def job_trouble(job: Job, snapshot: Snapshot, room: int | None = None) -> str | None:
+    """In fewer words, if it would not fit in `room` cells."""
     diagnosis = diagnose(job, snapshot.gpus)
-    return diagnosis.text if diagnosis.is_trouble else None
+    if not diagnosis.is_trouble:
+        return None
+    is_too_long = room is not None and len(diagnosis.text) > room
+    return (is_too_long and diagnosis.brief) or diagnosis.text
+
+
+def others_wait(process: Process, snapshot: Snapshot) -> bool:
+    """Whether another process of its job spins on a stalled GPU."""
+    return process.job_key is not None and any(
+        other.job_key == process.job_key and other.pid != process.pid and not other.idle_since
+        for gpu in snapshot.gpus
+        if gpu.state == states.STALLED
+        for other in gpu.processes
+    )

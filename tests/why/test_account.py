@@ -81,6 +81,16 @@ def test_the_gpus_name_a_rank_whose_stack_agrees():
     )
 
 
+def test_without_stacks_the_odd_rank_still_comes_first():
+    lines = account_text(account([], [], [], states=("stalled", "stalled", "parked")), 80).split("\n")
+    assert [line.partition("  ")[0] for line in lines[3:]] == ["Rank 2 differs", "Rank 0", "Rank 1"]
+
+
+def test_no_frame_is_cut_off_in_a_narrow_terminal():
+    deep = (library("torch/distributed/c10d_logger.py", "_exception_logger.<locals>.wrapper"), MAIN)
+    assert max(map(len, account_text(account([deep] * 9), 60).split("\n"))) <= 60
+
+
 def test_a_stack_seen_once_is_never_shown():
     cut = REDUCE[:2]
     found = account([REDUCE] * 9, [cut, *[REDUCE] * 8], [SAVE], states=["stalled"] * 3)

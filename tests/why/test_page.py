@@ -4,6 +4,7 @@ import threading
 from dataclasses import replace
 
 import psutil
+import pytest
 
 from gputop.analysis.analyser import Analyser
 from gputop.jobs.py_spy import PySpy
@@ -37,6 +38,26 @@ async def test_w_takes_the_worst_job_or_the_chosen_one_and_fits_80_by_24():
         await screen.see(r"Waits for its DataLoader 70% of the time[\s\S]*enumerate\(loader\)")
         await screen.press("escape", "slash", *"vllm", "enter", "down", "w")
         await screen.see(r"Why: vllm[\s\S]*Working\.")
+
+
+@pytest.mark.parametrize(
+    ("width", "stuck", "slow"),
+    [
+        (80, "rank 1 is idle", r"waits for data\?"),
+        (200, "1 of 2 ranks waits; rank 1 is idle", "probably waits for data: main thread at"),
+    ],
+)
+@in_event_loop
+async def test_a_jobs_row_says_why_in_the_words_that_fit(width, stuck, slow):
+    async with dashboard((width, 50)) as screen:
+        source, analyser = screen.app.screen.host.source, Analyser()
+        screen.show(*(analyser.add(source.sample_at(second)) for second in range(15)))
+        await screen.see("23148 .* others wait")
+        await screen.press("t")
+        await screen.see(rf"▾ .*  {stuck} *│")
+        await screen.see(rf"32477 .*  {slow}")
+        await screen.press("slash", *"finetune", "enter", "down", "down", "enter", "w")
+        await screen.see("Rank 1 differs  PID")
 
 
 @in_event_loop

@@ -79,3 +79,7 @@ def test_the_w_page_waits_for_its_key_and_survives_a_cancelled_password(user, ri
         screen.see("password for")
         screen.type(answer)
         screen.see(outcome)
+    screen.type("r")
+    screen.see("Looking inside")
+    screen.type("\x1b")  # sudo takes none of the keys
+    screen.see("3 processes ─")

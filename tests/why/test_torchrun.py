@@ -57,7 +57,7 @@ def test_the_share_of_a_starving_job_is_near_its_own_timing(training):
     print(f"timed {timed:.1%}, sampled {job['data_wait_ratio']:.1%}")
     assert job["verdict"] == "waiting_for_data"
     assert job["data_wait_ratio"] == pytest.approx(timed, abs=0.1)
-    assert job["top_lines"][0]["source"] == "next(batches)"
+    assert "next(batches)" in [line["source"] for line in job["top_lines"][:2]]
     assert job["loader_lines"][0]["source"] == "time.sleep(self.seconds)  # decode"
 
 

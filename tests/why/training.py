@@ -113,12 +113,12 @@ def train(loading_s):
         next(batches)
         waited += time.monotonic() - asked
         step()
-        time.sleep(0.03)  # stands for the GPU's work
+        time.sleep(0.15)  # stands for the GPU's work
         report(waited / (time.monotonic() - began))
 
 
 def starves():
-    train(0.13)
+    train(0.5)
 
 
 def healthy():

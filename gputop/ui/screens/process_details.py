@@ -61,7 +61,7 @@ class ProcessChart(Panel):
 
 
 class ProcessPage(HostPage):
-    BINDINGS = keys.bindings(keys.SIGNAL, keys.BACK, keys.closing(keys.DETAILS))
+    BINDINGS = keys.bindings(keys.SIGNAL, keys.WHY, keys.BACK, keys.closing(keys.DETAILS))
 
     def __init__(self, host: ShownHost, chosen: Placement) -> None:
         super().__init__(host)
@@ -78,7 +78,13 @@ class ProcessPage(HostPage):
         yield Scroller(self._summary, self._chart, TextPanel(self._fact_lines, "About", classes="padded"))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "signal" or self._listed
+        return action not in ("signal", "show_why") or self._listed
+
+    def action_show_why(self) -> None:
+        from gputop.ui.screens.why import WhyPage
+
+        if self._job:
+            self.app.push_screen(WhyPage(self.host, self._job))
 
     def action_signal(self) -> None:
         self.ask_to_signal([self._entry.process])

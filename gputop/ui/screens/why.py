@@ -168,4 +168,5 @@ class WhyPage(HostPage):
             self.app.say(refusal, theme.ALARM)
         else:
             self._sudo = True
+            self.app.say("")  # an earlier refusal
             self.action_look_again()

@@ -21,6 +21,7 @@ from gputop.ui.widgets.columns import BLANK, MISSING, Column, figure
 _KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}
 PLACE_MARKS = 2  # cells before a row's GPU
 _LEAST_NAME = 20  # cells that a name keeps, however much there is to remark on
+_WAITED_FOR = "idle; others wait"
 
 
 class ProcessRow(NamedTuple):
@@ -95,19 +96,21 @@ def _idle(row: ProcessRow, _: int) -> Run:
     return row.idle or "", theme.state_pen(states.PARKED)
 
 
-def _remarks(row: ProcessRow) -> list[Run]:
-    """The most pressing first."""
+def _remarks(row: ProcessRow, room: int) -> list[Run]:
+    """The most pressing first. `room` is what the first can have."""
     entry, process, stalled = row.entry, row.process, theme.state_pen(states.STALLED)
     idle = None if row.idle is None or (row.idle and row.has_idle_column) else f"idle {row.idle}".rstrip()
     remarks: list[tuple[str | None, str]]
     if isinstance(entry, TreeRow) and entry.is_job:
-        remarks = [(words.job_trouble(entry.job, row.host), stalled)]
+        remarks = [(words.job_trouble(entry.job, row.host, room), stalled)]
     elif halted := words.halted(process):
         remarks, idle = [(halted, theme.WARNING)], None
     elif row.gpu.state == states.STALLED and process.kind != "graphics" and not process.idle_since:
         remarks = [(f"stalled {state_age(row.gpu, row.host.time)}".rstrip(), stalled)]
     elif isinstance(entry, TreeRow) and not entry.prefix:
-        remarks = [(words.job_trouble(entry.job, row.host), "yellow")]
+        remarks = [(words.job_trouble(entry.job, row.host, room), "yellow")]
+    elif row.idle is not None and words.others_wait(process, row.host):
+        remarks, idle = [(_WAITED_FOR if len(_WAITED_FOR) <= room else "others wait", stalled)], None
     else:
         remarks = []
     remarks += [(row.stray, "yellow"), (idle, theme.state_pen(states.PARKED))]
@@ -129,8 +132,12 @@ def _command(row: ProcessRow, width: int) -> Line:
     prefix = row.entry.prefix if isinstance(row.entry, TreeRow) else ""
     start = [row.mark, (" ", theme.PLAIN)] if is_job(row.entry) or not prefix else [("  ", theme.PLAIN)]
     start.append((prefix, theme.ACCENT if is_job(row.entry) else theme.FRAME))
-    name, remarks, width = _name(row), _remarks(row), width - line_width(start)
-    spare = max(width - min(text_width(name), _LEAST_NAME, width // 2), 0)
+    name, width = _name(row), width - line_width(start)
+    is_top_row = isinstance(row.entry, TreeRow) and (row.entry.is_job or not prefix)
+    has_verdict = is_top_row or words.others_wait(row.process, row.host)
+    least = min(text_width(name), _LEAST_NAME, width // (3 if has_verdict else 2))
+    spare = max(width - least, 0)
+    remarks = _remarks(row, spare - 2)
     while len(remarks) > 1 and line_width(remarks) > spare:
         remarks.pop()
     if line_width(remarks) > spare:
