@@ -264,6 +264,8 @@ class Gpu:
 
 
 class ThrottleReason(NamedTuple):
+    """One cause that the driver can give for a clock below the top."""
+
     bit: int  # in the driver's mask, which nvidia-smi's logs carry too
     meaning: str
 

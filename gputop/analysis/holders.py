@@ -1,6 +1,7 @@
-"""Who holds a GPU, and which processes a job's ID names."""
+"""Who holds a GPU and how much of its memory, and which processes a job's ID names."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.availability import is_job
@@ -22,6 +23,24 @@ def is_held_unseen(gpu: Gpu) -> bool:
     if not gpu.processes_listed:
         return gpu.state not in (states.FREE, states.ALLOCATED, states.UNUSABLE, states.ASLEEP)
     return gpu.state in _IN_USE and not gpu.processes and (gpu.memory_used_mib or 0) > DESKTOP_MIB
+
+
+class UserTotal(NamedTuple):
+    """The GPU memory that one user holds."""
+
+    user: str | None  # None gathers the processes whose owner is unknown
+    memory_mib: float | None  # None if the memory of any of them is unknown
+
+
+def totals_by_user(gpus: Iterable[Gpu]) -> list[UserTotal]:
+    """Each user's memory over these GPUs, largest first."""
+    held: dict[str | None, float | None] = {}
+    for gpu in gpus:
+        for process in gpu.processes:
+            so_far, mib = held.get(process.user, 0), process.memory_mib
+            held[process.user] = None if so_far is None or mib is None else so_far + mib
+    totals = map(UserTotal._make, held.items())
+    return sorted(totals, key=lambda total: (-(total.memory_mib or 0), total.user or ""))
 
 
 def slurm_id(process: Process) -> str | None:

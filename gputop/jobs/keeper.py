@@ -1,4 +1,7 @@
-"""Starts a command beneath a keeper, so that py-spy can read it as an ancestor. See keeper_process.py."""
+"""Starts a command under a small parent process, the keeper, which can later turn into py-spy.
+
+py-spy is then an ancestor of the command, and may read it. See keeper_process.py.
+"""
 
 import contextlib
 import errno

@@ -29,10 +29,14 @@ _NUDGE_S = 0.5  # a signal that came just before we slept has its handler run by
 
 
 class NotExecutableError(GputopError):
+    """The user's command exists and cannot be run. The status is the shell's."""
+
     _exit_status = 126
 
 
 class NotFoundError(GputopError):
+    """The user's command does not exist. The status is the shell's."""
+
     _exit_status = 127
 
 

@@ -23,6 +23,8 @@ _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@＝＋－＠])")
 
 
 class CsvRows:
+    """A writer of snapshots to one CSV file."""
+
     def __init__(self, file: IO[str], *, timed: bool, dated: bool) -> None:
         self._write = csv.writer(file, lineterminator="\n").writerow
         self._timed, self._dated = timed, dated

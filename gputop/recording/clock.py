@@ -9,12 +9,16 @@ _SLACK_S = 60
 
 
 class Stamped(NamedTuple):
+    """A snapshot with its place in a recording."""
+
     snapshot: Snapshot
     position_ms: int  # on the recording's timeline
     lag_ms: int  # how far its host's own clock is behind that, as when another host's snapshot overtook it
 
 
 class Clock:
+    """The writer's position on a recording's timeline. It goes on from the file's last snapshot."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         query = "SELECT position_ms / 1e3, time_ms / 1e3 FROM snapshot ORDER BY id DESC LIMIT 1"
         position, time = connection.execute(query).fetchone() or (None, None)

@@ -23,6 +23,8 @@ _Values = dict[str, Any]
 
 
 class DamageError(sqlite3.DatabaseError):
+    """A recording's rows contradict one another, though SQLite can read them."""
+
     def __init__(self) -> None:
         super().__init__("it is damaged: a row is missing or makes no sense")
 
@@ -48,6 +50,8 @@ class Processes:
 
 
 class Decoder:
+    """A reader of snapshots from one open recording."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self.columns = {table: schema.columns(connection, table) for table in schema.TABLES}

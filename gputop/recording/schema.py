@@ -18,6 +18,8 @@ APPLICATION_ID = int.from_bytes(b"GPUt", "big")
 
 
 class Table(NamedTuple):
+    """One table of a recording, and the class of the model that its rows hold."""
+
     record: type
     links: tuple[str, ...]  # its own whole-number columns, between `id` and the record's fields
     samples: bool = False  # scaled whole numbers, a row each time; the others get a row when it differs

@@ -18,6 +18,8 @@ _READ = (*CHARTED, "energy_j")
 
 
 class Points(NamedTuple):
+    """One quantity's readings on one GPU, as parallel arrays."""
+
     positions: "array[float]"
     steps: "array[float]"  # seconds since the snapshot before, or MISSING after a gap
     values: "array[float]"
@@ -28,6 +30,8 @@ class Points(NamedTuple):
 
 
 class Stretch:
+    """The readings of one host in the `number`th five minutes of a recording."""
+
     def __init__(self, timeline: Timeline, host: str, number: int) -> None:
         first, last = (timeline.row_before(edge * STRETCH_S) for edge in (number, number + 1))
         self.finished = last < timeline.last  # the recording has gone beyond it

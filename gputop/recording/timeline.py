@@ -35,12 +35,16 @@ class Moment(NamedTuple):
 
 
 class Peak(NamedTuple):
+    """The moment at which a GPU had most memory in use."""
+
     moment: Moment
     gpu_index: int
     memory_mib: float
 
 
 class Timeline:
+    """An index into a recording, by position, time and row."""
+
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.first = self.last = 0

@@ -1,4 +1,4 @@
-"""What one dashboard holds, what it has asked for, and whom it has leave to slow."""
+"""Keeps track of the settings that a dashboard has locked, and of whose work the user has agreed to slow."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +15,8 @@ _OUTSIDE = -2  # and for whomever Slurm gives a GPU that is not our job's
 
 
 class Holdings:
+    """One dashboard's locks and requests, and the other users' processes that it may slow."""
+
     def __init__(self, node: Node) -> None:
         self.node = node
         self.user: str | None = None  # until it is known, every process counts as another user's

@@ -10,6 +10,8 @@ _EVENTS_KEPT = 2000
 
 
 class Node:
+    """One host's latest snapshot, with its history and its events."""
+
     def __init__(self) -> None:
         self.snapshot = Snapshot(host="", time=0)  # until the first arrives
         self.history = History()

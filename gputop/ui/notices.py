@@ -22,6 +22,8 @@ _TOAST_S, _TOAST_ROWS = 20, 4
 
 
 class Notice(NamedTuple):
+    """One message to the user, and whether it is bad news."""
+
     text: str
     alarm: bool
 

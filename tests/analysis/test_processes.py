@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.users import UserTotal, totals_by_user
+from gputop.analysis.holders import UserTotal, totals_by_user
 from gputop.codec import from_json, to_json
 from gputop.commands.shared.source import for_user
 from gputop.model import Gpu, Process, Snapshot

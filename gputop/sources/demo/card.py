@@ -16,6 +16,8 @@ _TOTAL_MIB, _RESERVED_MIB, _SLACK_MIB = 81559, 480, 100
 
 
 class Card:
+    """One of the demo's GPUs."""
+
     def __init__(self, index: int, *, dusty: bool, hidden_mib: float) -> None:
         self._hidden_mib = hidden_mib
         self.room_mib = _TOTAL_MIB - _RESERVED_MIB - hidden_mib - _SLACK_MIB

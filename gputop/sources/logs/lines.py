@@ -31,6 +31,8 @@ _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class LogLine(NamedTuple):
+    """One line of a log, with its number for messages."""
+
     number: int
     text: str
     unfinished: bool = False  # it is the last, and has no line end

@@ -11,6 +11,8 @@ _WATCHER = 'while read -r line; do groups=$line; done; for g in $groups; do kill
 
 
 class Reaper:
+    """The ssh clients that we have started, and a process that ends them if we die."""
+
     def __init__(self) -> None:
         self.closed = False
         self._groups: set[int] = set()

@@ -11,6 +11,8 @@ from gputop.ui.terminal.painter import Cells, Painter
 
 
 class Frame(NamedTuple):
+    """One whole picture of the screen, by row, that waits to be sent."""
+
     picture: Mapping[int, Cells]
     width: int
     height: int

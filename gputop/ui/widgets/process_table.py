@@ -7,9 +7,9 @@ from dataclasses import replace
 from textual import events
 
 from gputop import states
+from gputop.analysis.holders import totals_by_user
 from gputop.analysis.jobs import Placement, group, job_key
 from gputop.analysis.thresholds import STRAY_MIB
-from gputop.analysis.users import totals_by_user
 from gputop.formatting.text import count
 from gputop.model import Gpu, Snapshot
 from gputop.output.process_text import strays, strays_of
