@@ -35,6 +35,14 @@ def test_no_and_enter_do_not_agree_but_y_and_enter_do(node, key, question):
     eventually(has_acted)
 
 
+def test_escape_does_not_wait_behind_a_long_paste(node):
+    screen, _ = node
+    screen.type("K" + " " * 30_000)
+    screen.see(ASKS_FOR_Y)
+    screen.type("\x1b")
+    screen.see_no("Send TERM")
+
+
 def test_y_and_enter_agree_at_once(node):
     screen, has_acted = node
     screen.type("K")

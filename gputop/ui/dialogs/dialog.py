@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gputop.ui.app import GputopApp
 
 _WIDEST = 76
+_CANCELLING = ("escape", "ctrl+c", "f10")
 _PAUSE_S = 0.25  # in the input, which ends a run of text
 
 
@@ -108,6 +109,8 @@ class Dialog(Box):
 
     def takes(self, event: events.Event) -> bool:
         """Text that began too early is dropped to its end: it may be a paste that came without marks."""
+        if isinstance(event, events.Key) and event.key in _CANCELLING:
+            return True
         continues_text = event.time <= self._early_text_until
         if event.time > self.drawn_at and not continues_text:
             return True
@@ -178,8 +181,8 @@ class Question(Dialog):
             self.set_focus(self.answer if needed else None, scroll_visible=False)
 
     def note_stray_text(self) -> None:
-        self._had_stray_text = True
-        if self.is_mounted:
+        is_news, self._had_stray_text = not self._had_stray_text, True
+        if is_news and self.is_mounted:
             self.redraw()
 
     def on_key(self, event: events.Key) -> None:

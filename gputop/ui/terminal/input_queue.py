@@ -9,9 +9,12 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
+from textual import events
 from textual.app import App
 from textual.message import Message
 from textual.message_pump import MessagePump
+
+from gputop.ui.dialogs.dialog import Dialog
 
 _PATIENCE_S = 0.5  # a widget that is being removed may never answer
 
@@ -32,6 +35,8 @@ class InputQueue:
     async def _deliver(self) -> None:
         while True:
             message = await self._waiting.get()
+            if self._is_refused(message):
+                continue  # at once, or Esc would wait minutes behind a long paste
             message.set_sender(self._app)
             self._app.post_message(message)
             # The key bubbles from the focus to the app, and then so may a message that its action posts.
@@ -40,6 +45,10 @@ class InputQueue:
                 if self._app.screen_stack:
                     for node in (self._app.focused or self._app.screen).ancestors_with_self:
                         await _caught_up(node)
+
+    def _is_refused(self, message: Message) -> bool:
+        dialogs = (screen for screen in self._app.screen_stack[-1:] if isinstance(screen, Dialog))
+        return isinstance(message, events.Key) and any(not dialog.takes(message) for dialog in dialogs)
 
 
 async def _caught_up(node: MessagePump) -> None:
