@@ -109,7 +109,7 @@ async def test_mig_instances_list_their_processes_and_unlisted_memory_needs_a_wh
 @in_event_loop
 async def test_a_yes_does_not_cover_processes_that_are_taken_in_after_it():
     async with dashboard() as screen:
-        screen.add(processes=tuple(replace(JOB, pid=pid, user="bo", job="slurm:7") for pid in (1, 2)))
+        screen.add(processes=tuple(replace(JOB, pid=pid, user="bo", job_key="7") for pid in (1, 2)))
         await screen.press("down", "K")
         await screen.see(r"(?s)\[ \] The whole job.*Type yes")
         await screen.press(*"yes", "tab", "enter")

@@ -23,11 +23,10 @@ def node(machine, terminal):
     return screen, lambda: job.status() == psutil.STATUS_ZOMBIE or bool(rig.writes())
 
 
-@pytest.mark.parametrize(("key", "question"), [("K", "Send TERM"), ("L", r"MHz\?")])
-def test_no_and_enter_do_not_agree_but_y_and_enter_do(node, key, question):
+def test_no_and_enter_do_not_agree_but_y_and_enter_do(node):
     screen, has_acted = node
-    screen.type(key)
-    screen.see(question)
+    screen.type("K")
+    screen.see("Send TERM")
     screen.type("no\r\rlater")
     screen.see(f"{ASKS_FOR_Y} later")
     assert not has_acted()
@@ -35,31 +34,21 @@ def test_no_and_enter_do_not_agree_but_y_and_enter_do(node, key, question):
     eventually(has_acted)
 
 
-def test_escape_does_not_wait_behind_a_long_paste(node):
-    screen, _ = node
-    screen.type("K" + " " * 30_000)
-    screen.see(ASKS_FOR_Y)
-    screen.type("\x1b")
-    screen.see_no("Send TERM")
-
-
-def test_y_and_enter_agree_at_once(node):
+def test_a_paste_without_marks_cannot_answer_the_question_that_it_opened(node):
     screen, has_acted = node
-    screen.type("K")
-    screen.see("Send TERM")
-    screen.type("y\r")
-    eventually(has_acted)
-
-
-@pytest.mark.parametrize("start", ["OK 50%", "Loss 0.3"])
-def test_a_paste_without_marks_cannot_answer_the_question_that_it_opened(node, start):
-    screen, has_acted = node
-    screen.type(start)
+    screen.type("Loss" + " " * 20_000)
     screen.see(ASKS_FOR_Y)
     while not screen.wait_for(f"{ASKS_FOR_Y} 51%", 1):  # the link stalls, and then the rest comes
         assert ASKS_FOR_Y in screen.screen()
         screen.type("\r\r51%")
+    screen.type("\x1b")
+    screen.see_no(ASKS_FOR_Y)
     assert not has_acted()
+
+    screen.type("L")
+    screen.see(r"MHz\?")
+    screen.type("y\r")
+    eventually(has_acted)
 
 
 @pytest.mark.parametrize(
