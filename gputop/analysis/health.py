@@ -5,17 +5,17 @@ import math
 from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.heat import Heat
-from gputop.analysis.xids import RESET, describe_xid, is_fault_xid
+from gputop.analysis.xids import RESET, STOP_MONITORS, describe_xid, is_fault_xid
 from gputop.formatting.text import count
 from gputop.model import Gpu
 
 _RECOVERIES = {
-    "reset": f"the driver asks for a reset. {RESET}",
+    "reset": f"the driver asks for a reset {STOP_MONITORS}",
     "reboot": "the driver asks for a reboot. Restart the machine",
     "drain_p2p": "the driver asks to stop all traffic between GPUs. End the jobs that use several",
-    "drain_and_reset": f"the driver asks for a reset once its jobs have ended. {RESET}",
+    "drain_and_reset": f"the driver asks for a reset once its jobs have ended {STOP_MONITORS}",
     "recover_imex": "the driver asks to recover the IMEX domain. See nvidia-imex's log",
-    "bus_reset": "the driver asks for a PCIe bus reset. Stop all monitors first, gputop too",
+    "bus_reset": f"the driver asks for a PCIe bus reset {STOP_MONITORS}",
     "system_reboot": "the driver asks for a reboot of the whole system. Restart it",
 }
 _OTHER_RECOVERY = "the driver asks for a recovery action. See nvidia-smi -q"

@@ -10,7 +10,8 @@ class _Xid(NamedTuple):
 
 
 # The driver refuses a reset while any program has it open.
-RESET = "Reset the GPU (stop all monitors first, gputop too)"
+STOP_MONITORS = "(stop all monitors first, gputop too)"
+RESET = f"Reset the GPU {STOP_MONITORS}"
 _RESTART, _WATCH = "Restart the program", "Watch for more"
 _COPY_ENGINES = (39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136))
 _MEDIA_ENGINES = (60, 68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139)

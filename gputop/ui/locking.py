@@ -66,6 +66,8 @@ class Locking:
 
         if refusal := why_unchangeable([gpu]):
             failed(GputopError(refusal))
+        elif gpu.asleep and gpu.uuid is None:
+            failed(GputopError(f"GPU {gpu.index} is asleep. Start a job on it, or use gputop lock."))
         elif gpu.error or gpu.uuid is None:
             failed(GputopError(f"GPU {gpu.index} cannot be changed: {gpu.error or 'its UUID is unknown'}."))
         else:

@@ -153,3 +153,16 @@ def test_the_command_checks_a_sleeping_gpu_without_waking_it_and_pick_takes_it(m
     (gpu,) = json.loads(run("status", "--json", "--check"))["gpus"]
     assert (gpu["state"], rig.get(ALL, "calls")) == ("asleep", 0)
     assert run("pick", "--index") == "0\n"
+
+
+@pytest.mark.system
+@pytest.mark.skipif(not shutil.which("unshare"), reason="needs unshare")
+def test_the_dashboard_does_not_wake_it_even_to_lock_it(machine, terminal, tmp_path):
+    rig = machine("rtx4090")
+    laptop(tmp_path, "suspended")
+    script = 'mount --bind "$0/bus" /sys/bus && exec "$@"'
+    dashboard = terminal(rig, wrapper=["unshare", "-Urm", "sh", "-c", script, str(tmp_path)])
+    dashboard.see("asleep")
+    dashboard.type("L")
+    dashboard.see("GPU 0 is asleep. Start a job on it, or use gputop lock")
+    assert rig.get(ALL, "calls") == 0
