@@ -26,6 +26,7 @@ class Filled(NamedTuple):
 class _Look(NamedTuple):
     at: float
     processes: Sequence[Process]
+    epoch: float = 0.0  # turns `at` into Unix time
 
 
 def most_used_mib(gpu: Gpu) -> float | None:
@@ -63,8 +64,9 @@ class FullWatch:
         self._whole = _FillWatch("Memory")
         self._instances: dict[str, _FillWatch] = {}
 
-    def add(self, gpu: Gpu, now: float) -> list[Filled]:
-        news = self._whole.add(most_used_mib(gpu), gpu.memory_total_mib, at_the_spike(gpu), now)
+    def add(self, gpu: Gpu, now: float, epoch: float) -> list[Filled]:
+        """`now` is monotonic, and `epoch` turns it into Unix time."""
+        news = self._whole.add(most_used_mib(gpu), gpu.memory_total_mib, _Look(now, at_the_spike(gpu), epoch))
         if gpu.mig:
             known = self._instances
             self._instances = {
@@ -74,7 +76,7 @@ class FullWatch:
             for part in gpu.mig:
                 inside = [process for process in gpu.processes if process.mig_uuid == part.uuid]
                 news += self._instances[part.uuid].add(
-                    part.memory_used_mib, part.memory_total_mib, inside, now
+                    part.memory_used_mib, part.memory_total_mib, _Look(now, inside, epoch)
                 )
         return news
 
@@ -96,16 +98,15 @@ class _FillWatch:
         self._server: str | None = None  # the job that has filled it alone, as it always did
         self._before = self._newer = self._older = _Look(-math.inf, ())
 
-    def add(
-        self, used_mib: float | None, total_mib: float | None, processes: Sequence[Process], now: float
-    ) -> list[Filled]:
+    def add(self, used_mib: float | None, total_mib: float | None, look: _Look) -> list[Filled]:
+        now = look.at
         # At long intervals the sample before is the nearest that there is to the moment of an end.
         self._is_recent = self._full_at == self._before.at > -math.inf or (
             0 <= now - self._full_at <= limits.FULL_RECENT_S
         )
         if used_mib is None or not total_mib:
             return []
-        news, look = [], _Look(now, processes)
+        news = []
         if is_full(used_mib, total_mib):
             self._full_at, self._is_recent = now, True
             if not self._full:
@@ -134,7 +135,7 @@ class _FillWatch:
         text = f"{self._subject} is {min(used_mib / total_mib, 1):.0%} full: "
         text += _holders(split, used_mib - split.listed_mib, leap_mib)
         if grower:
-            span = format_time(max(round(look.at - since), 1))
+            span = format_time(max(round(min(look.at - since, _age_s(grower, look))), 1))
             text += f". {grower} grew by {format_reading(grown_mib, 'MiB')} in {span}"
         return [Filled(text, grower)]
 
@@ -151,6 +152,13 @@ class _FillWatch:
         if gains is lately and earlier[grower] < lately[grower] + leap_mib:
             return grower, lately[grower], self._before.at
         return grower, earlier[grower], self._older.at
+
+
+def _age_s(owner: Owner, look: _Look) -> float:
+    """A job has grown for no longer than it has lived. Infinite where its start is unknown."""
+    starts = [process.start_time or -math.inf for process in look.processes if job_key(process) == owner.key]
+    age_s = look.at + look.epoch - min(starts)
+    return age_s if age_s >= 0 else math.inf
 
 
 def _gains(split: MemorySplit, since: _Look) -> dict[Owner, float]:

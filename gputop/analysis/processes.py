@@ -125,7 +125,7 @@ class ProcessWatch:
 
     def add(self, gpu: Gpu, now: float, epoch: float, events: list[PendingEvent]) -> tuple[Process, ...]:
         """`now` is monotonic, and `epoch` turns it into Unix time."""
-        for text, grower in self._memory.add(gpu, now):
+        for text, grower in self._memory.add(gpu, now, epoch):
             pid = grower.pid if grower and grower.pid < FIRST_GROUP_KEY else None
             events.append(PendingEvent("memory_full", text, pid, grower and grower.user))
         shows_ends = gpu.processes_listed or (gpu.utilization is not None and vendor_of(gpu).keeps_listing)

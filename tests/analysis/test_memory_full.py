@@ -37,6 +37,14 @@ def test_one_event_names_the_holders_and_who_grew_and_the_death_says_so():
     assert "no listed process explains 80,000 MiB" in feed.texts("memory_full")[1]
 
 
+def test_a_newcomer_has_grown_only_since_it_started():
+    feed, newcomer = Feed(), changed(BO, start_time=EPOCH + 50)
+    feed.add(holding((ANA, 50_000)), 52)
+    for mib in (10_000, 20_000, 30_000):
+        feed.add(holding((ANA, 50_000), (newcomer, mib)))
+    assert feed.texts("memory_full")[0].endswith("grew by 30,000 MiB in 4s")
+
+
 def test_a_slow_leak_is_blamed_on_the_job_and_not_on_one_of_its_processes():
     feed, mate = Feed(), changed(ANA, pid=14)
     for second in range(200):
