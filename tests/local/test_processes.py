@@ -1,11 +1,11 @@
 """The process lists, what /proc adds to them, and details and signals."""
 
+import json
 import os
 import pwd
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -14,7 +14,7 @@ from gputop.codec import from_json, to_json
 from gputop.errors import GputopError
 from gputop.model import changed
 from gputop.sources.local.proc.procfs import in_pid_namespace
-from tests.helpers import eventually
+from tests.helpers import eventually, gputop
 from tests.rig.machine import COMPUTE, GRAPHICS, MPS, UNKNOWN
 
 
@@ -131,22 +131,31 @@ def test_a_jump_of_the_wall_clock_changes_no_identity_and_is_reported(machine, s
     assert from_json(to_json(local.get("source.sample()"))).clock_jump_s == -7200
 
 
-def test_many_processes_are_all_named_and_the_preferred_are_measured_first(machine, source):
+def test_many_processes_are_all_measured_at_once_and_then_in_turn_with_the_preferred_first(machine, source):
     rig = machine("h100")
     pids = [rig.spawn(f"job-{n}") for n in range(200)]
-    began = time.monotonic()
-    local = source(rig)
-    local.run("source.prefer(pids)", pids=pids[-20:])
     for pid in pids:
         rig.process(0, pid, 10)
-    local.gpu(until=lambda gpu: all(process.command for process in gpu.processes))
-    local.run("import time; time.sleep(1)")
-    processes = local.gpu().processes
-    measured = {process.pid for process in processes if process.cpu_percent is not None}
-    assert [process.command for process in processes] == [f"job-{n}" for n in range(200)]
-    assert set(pids[-20:]) <= measured
-    assert len(measured) <= 64 * (time.monotonic() - began + 1)
-    local.gpu(until=lambda gpu: all(process.cpu_percent is not None for process in gpu.processes))
+
+    def measured_by_ps():
+        rows = json.loads(gputop(rig, "ps", "--json").stdout)["processes"]
+        return {row["pid"] for row in rows if row["cpu_percent"] is not None}
+
+    eventually(lambda: measured_by_ps() == set(pids))
+
+    local = source(rig)
+    local.run("source.prefer(pids)", pids=pids[-20:])
+    gpu = local.gpu(until=lambda gpu: all(process.cpu_percent is not None for process in gpu.processes))
+    assert [process.command for process in gpu.processes] == [f"job-{n}" for n in range(200)]
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        local.run("import time; time.sleep(2)")
+        seen = {process.pid for process in local.gpu().processes if process.status == "stopped"}
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+    assert set(pids[-20:]) <= seen and len(seen) <= 64
 
 
 def test_churn_leaves_nothing_behind(machine, source):

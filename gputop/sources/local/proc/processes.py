@@ -113,18 +113,16 @@ class ProcessTracker:
         now = time.monotonic()
         self._allowance = min(UPDATES_PER_S, self._allowance + (now - self._allowed_at) * UPDATES_PER_S)
         self._allowed_at, room = now, max(int(self._allowance), 0)
-        due = [
-            one
-            for one in current
-            if not (one.queued or one.foreign)
-            and (now - one.updated_at > _SHORTEST_UPDATE_S or not one.measured)
-        ]
+        waiting = [one for one in current if not (one.queued or one.foreign)]
+        due = [one for one in waiting if one.measured and now - one.updated_at > _SHORTEST_UPDATE_S]
         if len(due) > room:
             preferred = self.preferred
             first = [one for one in due if one.pid in preferred]
             first = heapq.nsmallest(int(room * _SHARE_FOR_PREFERRED), first, _LAST_UPDATE)
             due = first + sorted(set(due).difference(first), key=_LAST_UPDATE)[: room - len(first)]
         self._allowance -= sum(1 + one.children.count * _COST_OF_A_CHILD for one in due)
+        # A first figure costs less than finding out who the process is, so it does not wait its turn.
+        due += [one for one in waiting if not one.measured]
         for one in due:
             one.queued = True
         return due
