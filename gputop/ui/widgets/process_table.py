@@ -16,7 +16,7 @@ from gputop.output.process_text import strays, strays_of
 from gputop.ui import theme
 from gputop.ui.job_tree import TreeRow, as_tree_row
 from gputop.ui.lines import Line, line_width
-from gputop.ui.process_list import entries_of, name_of, place_of, placements_of
+from gputop.ui.process_list import name_of, place_of, placements_of
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets.columns import (
     Column,
@@ -155,8 +155,8 @@ class ProcessTable(Panel):
             rows = [row for row in visible if isinstance(row, TreeRow)]
             return [None if row.is_job else strays_of(row.placements, row.job) for row in rows]
         keys = {job_key(p) for _, p in visible if p.job_key and (p.memory_mib or 0) <= STRAY_MIB}
-        everyone = entries_of(self._host.snapshot.gpus) if keys else []
-        jobs = group(entry for entry in everyone if entry.process.job_key in keys)
+        gpus = self._host.snapshot.gpus if keys else ()
+        jobs = group(Placement(gpu, p) for gpu in gpus for p in gpu.processes if p.job_key in keys)
         found = {place: text for job in jobs for place, text in strays(job).items()}
         return [found.get((gpu.index, process.pid)) for gpu, process in visible]
 
