@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from gputop.sources.local.proc.identity import job_members
+from gputop.sources.local.proc.identity import describe, job_members
 from tests import real_jobs
 from tests.helpers import eventually
 from tests.local.lookalikes import grouped, node
@@ -40,6 +40,24 @@ def test_a_shared_parent_or_container_is_not_enough(parent):
 def test_a_launcher_or_a_server_makes_one_job_and_its_twin_another(parent, child):
     one, other = twice(node("-bash"), parent)
     assert grouped(*twice(one, child, **RENDEZVOUS), node(child, other, **RENDEZVOUS)) == "aab"
+
+
+@pytest.mark.parametrize(
+    ("parent", "variables", "expected"),
+    [
+        ("torchrun train.py", dict(RANK=5, LOCAL_RANK=1, LOCAL_WORLD_SIZE=4), (1, 4)),
+        (
+            "orted",
+            {f"OMPI_COMM_WORLD_{n}": v for n, v in dict(RANK=5, LOCAL_RANK=1, LOCAL_SIZE=4).items()},
+            (1, 4),
+        ),
+        ("torchrun train.py", dict(RANK=5, LOCAL_RANK=4, LOCAL_WORLD_SIZE=4), (None, None)),
+        ("-bash", dict(RANK=5, LOCAL_RANK=1, LOCAL_WORLD_SIZE=4), (None, None)),
+    ],
+)
+def test_only_a_launcher_says_how_many_ranks_a_host_has(parent, variables, expected):
+    facts = describe(node(TRAIN, node(parent), **variables))
+    assert (facts["local_rank"], facts["local_world_size"]) == expected
 
 
 def test_orphaned_workers_are_not_one_job_for_being_handed_to_one_parent():

@@ -86,10 +86,14 @@ def rank(node: ProcessNode) -> int | None:
 
 
 def local_ranks(node: ProcessNode) -> dict[str, int | None]:
-    """`local_rank` and `local_world_size`, as torchrun and Open MPI give them."""
+    """`local_rank` and `local_world_size`, as torchrun and Open MPI give them.
+
+    Only ranks beneath a launcher are sure to be seen as one job. Any other would seem to have lost the rest.
+    """
+    is_launched = any(one.program.role is Role.LAUNCHER for one in job_lineage(node)[1:])
     for prefix, size_name in (("", "LOCAL_WORLD_SIZE"), ("OMPI_COMM_WORLD_", "LOCAL_SIZE")):
         place, size = (_number(node.variable(prefix + name)) for name in ("LOCAL_RANK", size_name))
-        if place is not None and size and place < size and rank(node) is not None:
+        if is_launched and place is not None and size and place < size and rank(node) is not None:
             return {"local_rank": place, "local_world_size": size}
     return {"local_rank": None, "local_world_size": None}
 
