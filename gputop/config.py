@@ -53,7 +53,13 @@ def _vendor(value: object) -> str:
 def _keys(value: object) -> dict[str, str]:
     if not isinstance(value, dict) or not all(isinstance(keys, str) and keys for keys in value.values()):
         raise UsageError('it must be a table of actions and their keys, such as lock = "x".')
-    return value
+    return {action: ",".join(map(_key_name, keys.split(","))) for action, keys in value.items()}
+
+
+def _key_name(written: str) -> str:
+    """` F3` is `f3`, but `L` is not `l`."""
+    name = written.strip()
+    return name.lower() if len(name) > 1 else name
 
 
 class Setting(NamedTuple):

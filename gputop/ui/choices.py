@@ -9,8 +9,8 @@ from textual.theme import BUILTIN_THEMES
 from gputop import vendors
 from gputop.config import ConfigFile, check_choice
 from gputop.errors import UsageError
-from gputop.ui import keys
 from gputop.ui.colours import TERMINAL
+from gputop.ui.keymap import check_keymap
 from gputop.ui.shown_host import SPANS
 from gputop.ui.widgets.columns import Column
 from gputop.ui.widgets.gpu_columns import GPU_COLUMNS
@@ -32,7 +32,7 @@ CHOICES: dict[str, Collection[str]] = {
 def check_file(file: ConfigFile) -> None:
     for name, choices in CHOICES.items():
         file.check(name, functools.partial(check_choice, choices=choices))
-    file.check("keys", keys.check_keymap)
+    file.check("keys", check_keymap)
 
 
 def apply_flags(file: ConfigFile, theme: str | None, sort: str | None) -> None:

@@ -1,15 +1,11 @@
 """Every key, declared once. The bindings, the footer, the help and the command palette follow from these."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from textual.binding import Binding, BindingType
 from textual.dom import DOMNode
-from textual.keys import Keys, format_key
+from textual.keys import format_key
 from textual.screen import Screen
-
-from gputop.config import check_choice
-from gputop.errors import UsageError
 
 
 class Key(NamedTuple):
@@ -92,14 +88,14 @@ CHOOSE_GPU = (
 DETAILS = _key("details", "enter", "show_process", "Details of the selected process", "details", 3)
 OPEN_NODE = _key("open_node", "enter", "show_node", "Open the node's dashboard, read-only", "open", 1)
 GPU_DETAILS = _key("gpu_details", "g", "show_gpu", "Details and charts of the selected GPU", "GPU details", 7)
-EVENTS = _key("events", "e", "show_events", "Events: states, Xids, locks, starts and ends", "events", 8)
+EVENTS = _key("events", "e", "show_events", "Events: states, Xids, locks and jobs", "events", 8)
 LOCKS = (
     _key("lock", "L", "toggle_lock", "Lock the selected GPU's clock, or unlock it", "lock", 1, changes=True),
     _key(
         "clocks",
         "c",
         "show_clocks",
-        "Set clocks, power limit and expiry, on any GPUs",
+        "Set clocks, power limit and expiry",
         "clocks",
         4,
         changes=True,
@@ -125,13 +121,13 @@ LISTING = (
     _move("commands_left", "<", "scroll_commands(-1)", "Scroll the commands left"),
     _move("commands_right", ">", "scroll_commands(1)", "Scroll the commands right"),
 )
-VIEW = _key("view", "v", "next_view", "The next view: this GPU, every GPU, links, or none", "view", 4)
+VIEW = _key("view", "v", "next_view", "Next view: this GPU, all, links, or none", "view", 4)
 SPAN = (
     _key("shorter", "[", "step_span(-1)", "Shorter history, down to 1 minute", "span", 10, "[ ]"),
     _key("longer", "]", "step_span(1)", "Longer history, up to 24 hours"),
 )
 PAUSE = _key("pause", "p", "toggle_pause", "Pause the picture; sampling goes on", "pause", 12)
-CLEAR = _move("clear", "escape", "clear", "Clear the message, search, tags and selection", fixed=True)
+CLEAR = _move("clear", "escape", "clear", "Clear message, search, tags and selection", fixed=True)
 SETTINGS = _key(
     "settings", "f2", "show_settings", "Settings: theme, columns, interval, notices", "settings", 5
 )
@@ -172,9 +168,19 @@ QUIT = _key("quit", "q", "app.quit", "Quit. Locks are put back", "quit")
 EVERYWHERE = (
     PALETTE,
     _answer("interrupt", "ctrl+c,f10", "quit", "Quit, from anywhere"),
-    _key("suspend", "ctrl+z", "stop_job", "Back to the shell until `fg`; locks stay", priority=True),
+    _key("suspend", "ctrl+z", "stop_job", "Suspend until `fg`; locks stay", priority=True),
     _key("repaint", "ctrl+l", "repaint", "Draw the screen again", priority=True),
 )
+
+# The headings of the help. The last has every key that is under no other.
+TOPICS: dict[str, tuple[Key, ...]] = {
+    "Time": (*TIMELINE, *REPLAY),
+    "Moving": (*MOVES, *CHOOSE_GPU),
+    "Processes": (DETAILS, JOBS, WHY, FIND, *LISTING),
+    "Locks and signals": (*LOCKS, TAG, SIGNAL),
+    "Charts": (VIEW, *SPAN, PAUSE),
+    "General": (),
+}
 
 _LABELS = {
     "up": "↑",
@@ -211,6 +217,10 @@ def closing(key: Key) -> Key:
     return key._replace(action="close", footer="")
 
 
+def topic(key: Key) -> str:
+    return next(name for name, keys in TOPICS.items() if key in keys or not keys)
+
+
 class Offer(NamedTuple):
     key: Key
     node: DOMNode  # whose action it is
@@ -236,13 +246,3 @@ def label(pressed: str, ascii_only: bool, declared: str | None = None) -> str:
     if text[:1].isalpha() and len(text) > 1 and text.islower():
         text = text.title().replace("+", "-")
     return _ASCII_LABELS.get(text, text) if ascii_only else text
-
-
-def check_keymap(keymap: Mapping[str, str]) -> None:
-    """Raises UsageError for an action or a key that does not exist, or for a key that must stay free."""
-    check_choice(keymap, [name for name, key in DECLARED.items() if not key.fixed])
-    named = {key.value for key in Keys} | {"comma"}
-    for name, listed in keymap.items():
-        for pressed in listed.split(","):
-            if pressed in ("escape", "ctrl+c") or not (len(pressed) == 1 or pressed in named):
-                raise UsageError(f"{name} cannot have the key {pressed!r}. Write one like x, f3 or ctrl+x.")

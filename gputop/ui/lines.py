@@ -12,7 +12,6 @@ from gputop.ui.theme import FAINT, PLAIN
 Run = tuple[str, str]  # text and pen
 Line = list[Run]
 
-_LABEL_WIDTH = 18
 # Anything but Latin-1, punctuation, arrows, boxes, blocks and braille may not take exactly one cell.
 _UNCERTAIN_WIDTH = re.compile("[^\x20-\xac\xb0-\xff–…≥←-↙⏎─-●⠀-⣿]")
 
@@ -69,6 +68,8 @@ def squeeze(text: str, width: int) -> str:
 
 def crop(line: Line, start: int, stop: int) -> Line:
     """Exactly the cells from `start` up to `stop`, padded with spaces."""
+    if not start and (spare := stop - line_width(line)) >= 0:
+        return [*line, (" " * spare, PLAIN)] if spare else [*line]
     cropped: Line = []
     at = 0
     for text, pen in line:
@@ -80,6 +81,17 @@ def crop(line: Line, start: int, stop: int) -> Line:
     if at < stop:
         cropped.append((" " * (stop - max(at, start)), PLAIN))
     return cropped
+
+
+def merged(line: Line) -> Line:
+    """The same line in fewer runs, since each costs as much to render as the next, however short."""
+    runs: Line = []
+    for text, pen in line:
+        if runs and (pen == runs[-1][1] or not text):
+            runs[-1] = (runs[-1][0] + text, runs[-1][1])
+        else:
+            runs.append((text, pen))
+    return runs
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
@@ -112,10 +124,12 @@ def side_by_side(blocks: Sequence[Sequence[Line]], width: int, gap: int = 2) -> 
     return rows
 
 
-def entry(label: str, text: str, width: int, pen: str = PLAIN, label_pen: str = FAINT) -> list[Line]:
+def entry(
+    label: str, text: str, width: int, pen: str = PLAIN, label_pen: str = FAINT, label_width: int = 18
+) -> list[Line]:
     """A label, and text that wraps beside it."""
-    lines = wrap(text, width - _LABEL_WIDTH - 1, pen) or [[]]
-    return [[(f"{'' if n else label:<{_LABEL_WIDTH}} ", label_pen), *line] for n, line in enumerate(lines)]
+    lines = wrap(text, width - label_width - 1, pen) or [[]]
+    return [[(f"{'' if n else label:<{label_width}} ", label_pen), *line] for n, line in enumerate(lines)]
 
 
 def to_ascii(text: str) -> str:

@@ -165,7 +165,7 @@ def test_help_explains_keys_columns_and_states(terminal):
     screen = terminal(None, "--demo", size=(120, 100))
     screen.see("DEMO .*H100")
     screen.type("?")
-    screen.see(r"(?s)Lock the selected GPU.*UTIL +Share of time.*PEAK .*stalled +Utilisation near 100%")
+    screen.see(r"(?s)Lock the selected GPU.*stalled +Utilisation near 100%.*UTIL +Share of time.*PEAK ")
 
 
 def test_the_demo_needs_no_driver_and_its_lock_lowers_the_clock(terminal):

@@ -1,6 +1,7 @@
 """config.toml, the settings page and the flags that beat them."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from textual.theme import BUILTIN_THEMES
 
 from gputop.config import Config, ConfigFile
 from gputop.ui.choices import check_file
+from gputop.ui.keys import DECLARED
 from tests.ui.harness import dashboard, in_event_loop
 from tests.ui.made_up import minute
 
@@ -76,11 +78,11 @@ async def test_what_is_chosen_is_there_after_a_restart(path):
         await screen.see("Interval: '1x' is not a time")
         await screen.press("backspace", "0")
     kept = ConfigFile().values
-    assert (kept.theme, kept.sort, kept.span) == (max(BUILTIN_THEMES), "peak", "15m")
+    assert (kept.theme, kept.sort, kept.span) == (max(BUILTIN_THEMES), "peak", "5m")
     assert (kept.bell, kept.interval, kept.keys) == (False, 10, {"lock": "x"})
     async with dashboard((120, 36)) as screen:
         screen.show(*minute(1))
-        await screen.see(r"(?s)-15m.*PEAK▾.*x lock")
+        await screen.see(r"(?s)-5m.*PEAK▾.*x lock")
         assert "USER " not in screen.text().split("processes")[1] and screen.app.theme == kept.theme
 
 
@@ -99,6 +101,10 @@ async def test_what_is_chosen_is_there_after_a_restart(path):
         ('[keys]\nconfirm = "y"', "keys: there is no 'confirm'"),
         ('[keys]\nsignal = "escape"', "signal cannot have the key 'escape'"),
         ('[keys]\nlock = "x,"', "lock cannot have the key ''"),
+        ('[keys]\nlock = "q"', "lock cannot have the key 'q': quit has it. Give quit another."),
+        ('[keys]\nlock = "x"\nsignal = "y,x"', "'x': signal has it"),
+        ('[keys]\nview = "n"', "'n': next_event has it"),
+        ('[keys]\nview = "1"', "'1': gpu_1 has it. Choose another."),
         ("theme = 'é'".encode("latin-1"), "not UTF-8"),
         ("#" * 100_000, "64 KiB"),
     ],
@@ -109,6 +115,23 @@ def test_a_bad_file_is_named_with_its_fault_and_never_overwritten(path, text, na
     file = choose(span="1h")
     assert "config.toml" in file.problem and named in file.problem and file.problem.isprintable()
     assert file.values == Config(span="1h") and path.read_bytes() == data
+
+
+@in_event_loop
+async def test_keys_can_be_swapped_and_written_as_the_help_shows_them(path):
+    path.write_text('[keys]\nevents = "v, F3"\nview = "e"\nlock = "r"\npause = "n"\njobs = "t"\n')
+    async with dashboard((120, 36)) as screen:
+        screen.show(*minute(1))
+        assert screen.app.config_file.problem is None
+        await screen.press("e")
+        await screen.see("Every GPU")
+        await screen.press("f3")
+        await screen.see("newest first")
+
+
+def test_the_manual_lists_every_action_that_can_be_moved():
+    listed = Path(__file__).parents[2].joinpath("docs/settings.md").read_text("utf-8").split("| Where |")[1]
+    assert set(re.findall(r"`(\w+)`", listed)) == {name for name, key in DECLARED.items() if not key.fixed}
 
 
 def test_a_file_that_goes_bad_is_read_only_or_is_a_link_is_respected(path, tmp_path):
