@@ -12,11 +12,11 @@ AGE_S = 390  # by then its GPUs are in six different states
 class WarmDemo(gputop.sources.demo.DemoSource):
     def __init__(self, interval, **options):
         super().__init__(interval, start_time=time.time() - AGE_S, **options)
-        self._began -= AGE_S
 
     def __iter__(self):
         yield from map(self.sample_at, range(0, AGE_S - 70, 2))
         yield from map(self.sample_at, range(AGE_S - 70, AGE_S))
+        self._began = time.monotonic() - AGE_S  # only now, or the time that this took would be a gap
         yield from super().__iter__()
 
 

@@ -107,7 +107,7 @@ class GputopApp(App[None], inherit_bindings=False):
             self._apply_theme()
             self.redraw()
 
-    @property
+    @functools.cached_property
     def available_themes(self) -> dict[str, Theme]:
         """Ours is here from the start, so that the app can begin in it and parse its styles only once."""
         return {colours.TERMINAL.name: colours.TERMINAL, **super().available_themes}
@@ -135,11 +135,12 @@ class GputopApp(App[None], inherit_bindings=False):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         yield SystemCommand("Choose a theme", "", self.action_change_theme)
-        for key, node, pressed in keys.offered(screen):
-            if key.in_palette:
-                labels = " ".join(keys.label(name, self.ascii_only) for name in pressed)
-                run = functools.partial(self.run_action, key.action, node)
-                yield SystemCommand(f"{key.help}  ({labels})", "", run)
+        offers = [offer for offer in keys.offered(screen) if offer.key.in_palette]
+        width = max((len(offer.key.help) for offer in offers), default=0)
+        for key, node, pressed in offers:
+            labels = " ".join(keys.label(name, self.ascii_only) for name in pressed)
+            run = functools.partial(self.run_action, key.action, node)
+            yield SystemCommand(f"{key.help:<{width}}  {labels}", "", run)
 
     # ---- Messages ----
 

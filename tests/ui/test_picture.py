@@ -12,7 +12,8 @@ from tests.ui.made_up import minute
 def plotted(screen, left, right):
     """For the oldest and the newest column of the chart between these columns, the rows that it marks."""
     rows = [row[left:right] for row in screen.text().splitlines() if re.match(r"│[ \d]{3}[┤│]", row)]
-    marked = [[y for y, row in enumerate(rows) if "⠁" <= row[x] <= "⣿"] for x in range(right - left)]
+    rows = [" " * len(row) if "━" in row else row for row in rows]
+    marked = [[y for y, row in enumerate(rows) if row[x] not in " ⠐"] for x in range(right - left)]
     columns = [column for column in marked if column]
     return columns[0], columns[-1], len(rows) - 1
 
@@ -23,11 +24,12 @@ async def test_charts_rise_with_their_readings_and_the_bar_shows_memory_in_use()
         screen.add(IDLE, times=20, memory_used_mib=8000)
         await screen.see(r" ■·{8,} +7\.8/79\.6 +71\.8 ")
         screen.add(times=20, memory_used_mib=80_000, utilization=99, sm_activity=99, power_w=695)
-        await screen.see(r" ▁+.?▇+ +■{8,} +78\.1/79\.6 +1\.5 ")
-        old, new, bottom = plotted(screen, 5, 39)
+        await screen.see(r"·▁+.?▇+ +■{8,}░+ +78\.1/79\.6 +1\.5 ")
+        old, new, bottom = plotted(screen, 5, 37)
         assert (old, new) == ([bottom], list(range(bottom + 1)))
-        old, new, _ = plotted(screen, 65, 99)
-        assert old[-1] == bottom and old[0] >= bottom - 1 and new == [0]
+        old, new, _ = plotted(screen, 71, 117)
+        assert old[-1] == bottom and old[0] >= bottom - 1 and new == [1]  # beneath its legend
+        await screen.see(r"⠉ │\n(.*⠐ │\n){4,}")  # utilisation is shaded
         await screen.press("g")
         await screen.see(r"100┤ +[⠁-⣿]+│")  # plotext's: only the recent part is at the top
 
@@ -40,7 +42,7 @@ async def test_rows_are_marked_and_f_keeps_the_selected_gpus():
         await screen.see(r"ipykernel.* idle 12m")
         assert re.findall(r"│▌ +(\d) ", screen.text()) == ["0", "0"]
         await screen.press("f", "f")  # by now it knows who is watching
-        mine, idle, other = (screen.style_of(text) for text in ("pretrain.py", "ipykernel", "vllm serve"))
+        mine, idle, other = (screen.style_of(text) for text in ("7b.yaml", "-m ipykernel", "vllm serve"))
         assert mine.bold and idle.dim and not (other.bold or other.dim)
         await screen.press("f")
         await screen.see("2 of 7 processes  GPU 0")
@@ -95,6 +97,36 @@ async def test_the_sort_menu_the_palette_and_the_mouse():
         await screen.see(r"events.*\n.*\n?.*\n?.*Events: states")
         await screen.press("enter")
         await screen.see("newest first")
+
+
+@in_event_loop
+async def test_the_help_fits_its_keys_on_one_page_by_topic():
+    async with dashboard((120, 36)) as screen:
+        screen.add()
+        await screen.press("?")
+        await screen.see(r"(?s)Moving +Locks and signals.*Processes.*Draw the screen again.*States")
+        await screen.pilot.resize_terminal(80, 24)
+        await screen.see(r"Moving +│.*\n│ ↑ k +Select the row above")
+
+
+@in_event_loop
+async def test_while_text_is_typed_the_footer_lists_only_keys_that_work():
+    async with dashboard((200, 36)) as screen:
+        screen.add()
+        await screen.press("/")
+        await screen.see(r"Find:.*\n \^p commands  Esc cancel\Z")
+        await screen.press("enter")
+        await screen.see("/ find")
+
+
+@in_event_loop
+async def test_a_short_history_is_led_up_to_by_dots_and_a_gap_stays_blank():
+    async with dashboard((200, 55)) as screen:
+        samples = minute(1)
+        screen.show(samples[0])
+        await screen.see(r"▸ 0 +busy.*%  ·{10,}[▁-▇]  ")
+        screen.show(*samples[1:4], *samples[11:])
+        await screen.see(r"▸ 0 +busy.*%  [▁-▇]+ +[▁-▇]+  ■")
 
 
 @in_event_loop

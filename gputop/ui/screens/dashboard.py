@@ -79,9 +79,8 @@ class Dashboard(HostPage):
         """The GPUs come first, then the processes, and the charts get what is left, up to a share."""
         height, host = self.app.size.height, self.host
         rows = height - _OTHER_ROWS - self.app.bar_rows - 2 * _TABLE_FRAME
-        wanted = (
-            max(host.processes.total, len(host.processes.entries)) // 4 + 1
-        ) * 4  # in steps, so that the charts do not jump
+        listed = max(host.processes.total, len(host.processes.entries))
+        wanted = (listed // 4 + 1) * 4  # in steps, so that the charts do not jump
         least = min(wanted, _LEAST_PROCESS_ROWS)
         cramped = self._gpus.rows_wanted() + least > rows
         rows += 2 * cramped

@@ -13,6 +13,7 @@ from gputop.config import SETTINGS
 from gputop.errors import UsageError
 from gputop.ui import keys, theme
 from gputop.ui.choices import CHOICES, COLUMNS
+from gputop.ui.colours import content
 from gputop.ui.lines import Line, clip
 from gputop.ui.screens.page import Page, Scroller
 from gputop.ui.widgets.prompt import text_field
@@ -21,12 +22,15 @@ from gputop.ui.widgets.tick_box import TickBox, tick
 if TYPE_CHECKING:
     from gputop.ui.app import GputopApp
 
+_LEAST_WIDTH_FOR_HELP = 56
+
 
 class ColumnList(OptionList):
     """The columns of a table, in their order, with those that are shown ticked."""
 
     BINDINGS = keys.bindings(*keys.COLUMN_LIST)
     app: "GputopApp"
+    _explained = False  # there is room to say what each column is
 
     def __init__(self, setting: str, names: Sequence[str]) -> None:
         self._setting, self._usual = setting, list(CHOICES[setting])
@@ -36,7 +40,19 @@ class ColumnList(OptionList):
         self.border_title = SETTINGS[setting].label
 
     def _prompt(self, name: str) -> Content:
-        return Content(f"{tick(name in self._ticked)} {name.replace('_', ' ')}")
+        line = [(tick(name in self._ticked), theme.ACCENT), (f" {name.replace('_', ' ')}", theme.PLAIN)]
+        if self._explained:
+            gap = " " * (max(map(len, self.names)) - len(name) + 2)
+            line.append((gap + self.help(name).partition(". ")[0], theme.FAINT))
+        return content([line])
+
+    def help(self, name: str) -> str:
+        return next(column.help for column in COLUMNS[self._setting] if column.name == name)
+
+    def on_resize(self) -> None:
+        if self._explained != (explained := self.size.width >= _LEAST_WIDTH_FOR_HELP):
+            self._explained = explained
+            self._relabel()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         if ticked := self._ticked ^ {self.names[event.option_index]}:
@@ -51,9 +67,12 @@ class ColumnList(OptionList):
             self.highlighted = at + by
             self._apply()
 
-    def _apply(self) -> None:
+    def _relabel(self) -> None:
         for index, name in enumerate(self.names):
             self.replace_option_prompt_at_index(index, self._prompt(name))
+
+    def _apply(self) -> None:
+        self._relabel()
         shown = [name for name in self.names if name in self._ticked]
         # The usual columns are saved as none, so that those of a later release show too.
         self.app.choose(**{self._setting: () if shown == self._usual else tuple(shown)})
@@ -64,15 +83,16 @@ class SettingsPage(Page):
     BINDINGS = keys.bindings(*keys.SETTINGS_FORM, keys.BACK, keys.closing(keys.SETTINGS))
     DEFAULT_CSS = """
     SettingsPage {
-        #form { width: 34; padding: 0 1; }
+        #form { width: 32; padding: 0 1; }
         #form Label { width: 10; }
         #form HorizontalGroup { margin-bottom: 1; }
         #form HorizontalGroup:focus-within Label { color: $pen-accent; text-style: bold; }
         #form Input { width: 1fr; }
         Horizontal { height: 1fr; }
         SelectCurrent { height: 1; }
-        ColumnList { text-wrap: nowrap; text-overflow: ellipsis; width: 1fr; max-width: 40; height: 1fr; }
+        ColumnList { text-wrap: nowrap; text-overflow: ellipsis; width: 1fr; height: 1fr; }
         ColumnList { background: $background; }
+        ColumnList:blur > .option-list--option-highlighted { background: transparent; }
         ColumnList.boxed:focus { border: round $pen-accent; }
     }
     """
@@ -108,8 +128,7 @@ class SettingsPage(Page):
         if file.problem:
             return [(clip(f" Not saved, until this is mended: {file.problem}", width), theme.WARNING)]
         if isinstance(focused, ColumnList):
-            name = focused.names[focused.highlighted or 0]
-            help = next(column.help for column in COLUMNS[focused.id or ""] if column.name == name)
+            help = focused.help(focused.names[focused.highlighted or 0])
         else:
             setting = SETTINGS.get((focused and focused.id) or "")
             help = f"{setting.help if setting else 'Settings'}. Kept in {file.name}"

@@ -15,6 +15,8 @@ from gputop.ui.widgets.traces import Trace
 
 SCALE_WIDTH = 4
 _LEAST_WIDTH_FOR_SIDE_LEGEND = 48
+_LEAST_HEIGHT_FOR_TOP_LEGEND = 9
+_LEGEND_PITCH = 19
 _MARKS = "*+o"
 
 
@@ -30,7 +32,7 @@ def with_axes(plot: Plot, span_s: float, width: int) -> list[Line]:
     ticks = {height // 2: 0.5} if height > 2 else {}
     for y, row in enumerate(plot.rows):
         share = 1 if y == 0 else ticks.get(y)
-        label = f"{plot.top * share:.{int(plot.top * share < 9.95)}f}" if plot.top and share else ""
+        label = _tick(plot.top * share) if plot.top and share else ""
         lines.append(
             [(label.rjust(SCALE_WIDTH - 1), theme.FAINT), ("┤" if label else "│", theme.FRAME), *row]
         )
@@ -42,6 +44,10 @@ def with_axes(plot: Plot, span_s: float, width: int) -> list[Line]:
     axis = [("0".rjust(SCALE_WIDTH - 1), theme.FAINT), ("┴", theme.FRAME), (start, theme.FAINT)]
     axis += [("─" * before, theme.FRAME), (middle, theme.FAINT)]
     return [*lines, [*axis, ("─" * (room - before - len(middle)), theme.FRAME), (" now", theme.FAINT)]]
+
+
+def _tick(value: float) -> str:
+    return f"{value:.0f}" if value >= 9.95 else f"{round(value, 1):g}"
 
 
 def curve_marks(app: Any) -> Sequence[str | None]:
@@ -68,6 +74,9 @@ class Chart(Panel):
     def plot(self, gpu: Gpu, width: int, height: int) -> Plot:
         raise NotImplementedError
 
+    def has_legend_beside(self, width: int, height: int) -> bool:
+        return width >= _LEAST_WIDTH_FOR_SIDE_LEGEND
+
     def legend_width(self, width: int) -> int:
         return 17
 
@@ -78,7 +87,7 @@ class Chart(Panel):
         if (gpu := self.host.gpu) is None:
             return []
         legend = self.legend(gpu)
-        beside = width >= _LEAST_WIDTH_FOR_SIDE_LEGEND
+        beside = self.has_legend_beside(width, height)
         legend_width = self.legend_width(width)
         width -= legend_width + 3 if beside else 1
         plot = self.plot(gpu, max(width - SCALE_WIDTH, 1), max(height - 1 - (not beside), 1))
@@ -93,6 +102,11 @@ class Chart(Panel):
 
 
 def _legend_row(legend: list[tuple[Line, str]], width: int) -> Line:
+    """In fixed places above the plot where there is room, or else as many as fit."""
+    each = min((width - SCALE_WIDTH) // max(len(legend), 1), _LEGEND_PITCH)
+    items = [[*label, (f" {reading}", theme.STRONG)] for label, reading in legend]
+    if all(line_width(item) + 2 <= each for item in items):
+        return [(" " * SCALE_WIDTH, theme.PLAIN), *(run for item in items for run in crop(item, 0, each))]
     row: Line = []
     for label, reading in legend:
         item = [(" ", theme.PLAIN), *label, (f" {reading.replace(' ', '')}", theme.STRONG)]
@@ -113,6 +127,10 @@ class CurveChart(Chart):
         reported = self.host.window.reported(gpu, self._charted) or self._charted[:1]
         return list(zip(reported, curve_marks(self.app), strict=False))
 
+    def has_legend_beside(self, width: int, height: int) -> bool:
+        """Its legend is short, so beside a tall chart it would leave a strip empty."""
+        return super().has_legend_beside(width, height) and height < _LEAST_HEIGHT_FOR_TOP_LEGEND
+
     def heading(self, gpu: Gpu) -> Run:
         return self._title, f"bold {self._charted[0].pen}"
 
@@ -123,10 +141,7 @@ class CurveChart(Chart):
         ]
 
     def _curves(self, gpu: Gpu, width: int) -> list[Curve]:
-        window = self.host.window
-        return [
-            Curve(*window.read(gpu, trace, 2 * width), trace.pen, mark) for trace, mark in self._marked(gpu)
-        ]
+        return [self.host.window.curve(gpu, trace, width, mark) for trace, mark in self._marked(gpu)]
 
     def plot(self, gpu: Gpu, width: int, height: int) -> Plot:
         drawn = self._curves(gpu, width)

@@ -4,15 +4,19 @@ from typing import Any
 
 from textual.app import ComposeResult
 from textual.screen import Screen
-from textual.widgets import Footer
+from textual.widgets import Footer, Input
 
 from gputop.ui import keys
 
 
 class KeyFooter(Footer):
     DEFAULT_CSS = """
-    KeyFooter.-compact { padding-left: 1; }
-    KeyFooter.-compact FooterKey { margin-right: 2; }
+    KeyFooter.-compact { padding-left: 1; background: $background; }
+    KeyFooter.-compact FooterKey {
+        margin-right: 2;
+        .footer-key--key { color: $pen-accent; background: transparent; }
+        .footer-key--description { color: $foreground; background: transparent; }
+    }
     """
 
     def __init__(self) -> None:
@@ -20,12 +24,12 @@ class KeyFooter(Footer):
         self._listed: list[str] = []
 
     def _fitting(self) -> list[str]:
-        """The keys to list, in order."""
-        active = self.screen.active_bindings
+        """The keys to list, in order. A text field takes most of a page's keys for itself."""
+        active, typing = self.screen.active_bindings, isinstance(self.screen.focused, Input)
         hints = [
             (key, pressed[0])
             for key, _, pressed in keys.offered(self.screen)
-            if active[pressed[0]].binding.show
+            if active[pressed[0]].binding.show and (key.fixed or key.priority or not typing)
         ]
         widths = {
             name: len(self.app.get_key_display(active[name].binding) + active[name].binding.description) + 3

@@ -55,9 +55,9 @@ def _name(row: GpuRow, _: int) -> Run:
     return (model_name(row.gpu.name), theme.PLAIN) if row.gpu.name else MISSING
 
 
-def _activity(row: GpuRow, width: int) -> Run:
+def _activity(row: GpuRow, width: int) -> Line:
     trace = traces.UTILISATION if row.gpu.sm_activity is None else traces.SM_ACTIVITY
-    return row.window.sparkline(row.gpu, trace, width), theme.ACTIVITY
+    return row.window.sparkline(row.gpu, trace, width, theme.ACTIVITY)
 
 
 def _memory_bar(row: GpuRow, width: int) -> Run | Line:
@@ -133,8 +133,8 @@ def _reading(name: str, heading: str, field: str, width: int, rank: int, note: s
 
 
 def _history(trace: traces.Trace, rank: int) -> Column[GpuRow]:
-    def cell(row: GpuRow, width: int) -> Run:
-        return row.window.sparkline(row.gpu, trace, width), trace.pen
+    def cell(row: GpuRow, width: int) -> Line:
+        return row.window.sparkline(row.gpu, trace, width, trace.pen)
 
     help = f"Its {trace.name} over time"
     needs = _has(trace.quantity)
@@ -152,7 +152,7 @@ _NOTE_HELP = (
 # fmt: off
 GPU_COLUMNS: list[Column[GpuRow]] = [
     Column("gpu", "#", 3, 0, _number, "nvidia-smi's number; ▸ marks the selected one", gap=0),
-    Column("state", "STATE", 11, 1, _state, "See below. ≥ means that it began before we looked",
+    Column("state", "STATE", 11, 1, _state, "What it is doing. ≥ means that it began before we looked",
            left=True, gap=2, most=13),
     Column("allocation", "GIVEN TO", 12, 5, _allocation, "The user and the job that Slurm has given it to",
            left=True, most=24, needs=_has("allocation")),

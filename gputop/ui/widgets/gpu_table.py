@@ -25,7 +25,7 @@ _TALLEST_SHARE = 0.4  # of the screen; taller than that, the table goes into two
 
 @functools.lru_cache(maxsize=4)
 def _layout(names: tuple[str, ...], reported: frozenset[str], width: int) -> list[Column[GpuRow]]:
-    """The memory bar takes its share of the width before minor columns do."""
+    """The memory bar takes its share of the width before minor columns do, and wider gaps come last."""
     least = {"memory_bar": max(7, (width - 30) // 6), "state": 7 if width < _NARROW else 11}
     if "allocation" in reported:
         least["state"] = len("allocated" if width < _NARROW else "allocated ≥10m")
@@ -36,7 +36,8 @@ def _layout(names: tuple[str, ...], reported: frozenset[str], width: int) -> lis
         for column in chosen(GPU_COLUMNS, names)
         if column.name in reported
     ]
-    return fit(columns, width)
+    tight, spaced = fit(columns, width), fit([replace(c, gap=c.gap and 2) for c in columns], width)
+    return spaced if width >= _ROOMY and len(spaced) == len(tight) else tight
 
 
 class GpuTable(Panel):

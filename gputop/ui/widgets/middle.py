@@ -10,7 +10,7 @@ from textual.widget import Widget
 from gputop.formatting.units import format_time
 from gputop.model import Gpu
 from gputop.ui import theme
-from gputop.ui.lines import Line, side_by_side
+from gputop.ui.lines import Line, line_width, side_by_side
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets import traces
 from gputop.ui.widgets.charts import (
@@ -21,7 +21,7 @@ from gputop.ui.widgets.charts import (
     curve_marks,
     with_axes,
 )
-from gputop.ui.widgets.graphs import Curve, curves
+from gputop.ui.widgets.graphs import curves
 from gputop.ui.widgets.memory_chart import MemoryChart
 from gputop.ui.widgets.panel import Panel
 
@@ -58,12 +58,13 @@ class GpuGrid(Panel):
         self.set_titles([(title, f"bold {theme.ACTIVITY}")], note=[*legend, span])
         cells = [self._cell(gpu, width // across - 1, height // down) for gpu in shown]
         rows = [side_by_side(cells[n : n + across], width // across, 0) for n in range(0, len(cells), across)]
-        return [line for row in rows for line in row]
+        gap: list[Line] = [[]] * (height % down == down - 1)
+        return [line for row in rows for line in (*row, *gap)]
 
     def _cell(self, gpu: Gpu, width: int, height: int) -> list[Line]:
         inner, has_axis = max(width - SCALE_WIDTH, 1), height > 4
         drawn = [
-            Curve(*self._host.window.read(gpu, trace, 2 * inner), trace.pen, mark)
+            self._host.window.curve(gpu, trace, inner, mark)
             for trace, mark in zip(self._CHARTED, curve_marks(self.app), strict=False)
         ]
         plot = Plot(curves(drawn, inner, max(height - 1 - has_axis, 1)), 100)
@@ -71,6 +72,9 @@ class GpuGrid(Panel):
             (f" ▸{gpu.index} ", theme.ACCENT) if gpu is self._host.gpu else (f"  {gpu.index} ", theme.STRONG)
         )
         title = [number, (gpu.state, theme.state_pen(gpu.state))]
+        for trace in self._CHARTED:
+            if line_width(title) + len(reading := f"  {trace.now(gpu)}") <= width:
+                title.append((reading, trace.pen))
         return [title, *with_axes(plot, self._host.span_s, width)][:height]
 
 

@@ -10,7 +10,7 @@ from textual.widget import Widget
 
 from gputop.ui import theme
 from gputop.ui.colours import Inks, content
-from gputop.ui.lines import Line, crop, line_width
+from gputop.ui.lines import Line, crop, line_width, merged
 
 if TYPE_CHECKING:
     from gputop.ui.app import GputopApp
@@ -65,19 +65,21 @@ class Panel(Widget):
         lines = self._drawn = self.draw(*size)
         rows = range(min(max(len(lines), len(before)), size.height))
         if changed := [y for y in rows if lines[y : y + 1] != before[y : y + 1]]:
-            self.refresh(*(Region(0, y, size.width, 1) for y in changed))
+            # With their borders, or the compositor would have to cut each row.
+            left, width = -self.content_offset.x, self.outer_size.width
+            self.refresh(*(Region(left, y, width, 1) for y in changed))
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        if self._drawn_size != self.size:
-            self._drawn_size, self._drawn_from = self.size, None
-            self._drawn = self.draw(*self.size) if self.size else ()
+        if self._drawn_size != (size := self.size):
+            self._drawn_size, self._drawn_from = size, None
+            self._drawn = self.draw(*size) if size else ()
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
         if self._inks is None:
             self._inks = Inks(self.app.theme_variables, self.rich_style)
         inks, width = self._inks, (self._drawn_size or self.size).width
-        line = crop(self._drawn[y] if y < len(self._drawn) else [], 0, width)
+        line = crop(merged(self._drawn[y]) if y < len(self._drawn) else [], 0, width)
         return Strip([Segment(text, inks[pen]) for text, pen in line if text], width)
 
     def notify_style_update(self) -> None:

@@ -7,7 +7,8 @@ from gputop.analysis.history import History
 from gputop.formatting.units import format_reading
 from gputop.model import Gpu, quantities
 from gputop.ui import theme
-from gputop.ui.widgets.graphs import sparkline
+from gputop.ui.lines import Line
+from gputop.ui.widgets.graphs import Curve, sparkline
 
 
 class Trace(NamedTuple):
@@ -17,6 +18,7 @@ class Trace(NamedTuple):
     name: str
     pen: str
     full_scale: Callable[[Gpu], float | None] = lambda _: None
+    filled: bool = False  # in a chart, the area beneath it is shaded
 
     @property
     def unit(self) -> str:
@@ -31,7 +33,7 @@ class Trace(NamedTuple):
         return self.reading(gpu, getattr(gpu, self.quantity))
 
 
-UTILISATION = Trace("utilization", "util", theme.ACTIVITY, lambda _: 100)
+UTILISATION = Trace("utilization", "util", theme.ACTIVITY, lambda _: 100, filled=True)
 SM_ACTIVITY = Trace("sm_activity", "SM", "cyan", lambda _: 100)
 MEMORY = Trace("memory_used_mib", "memory", theme.MEMORY, lambda gpu: gpu.memory_total_mib)
 POWER = Trace("power_w", "power", theme.POWER, lambda gpu: gpu.power_limit_w)
@@ -55,8 +57,13 @@ class Window(NamedTuple):
             top = 1 << max(int(max(known)), 1).bit_length()
         return values, top
 
-    def sparkline(self, gpu: Gpu, trace: Trace, width: int) -> str:
-        return sparkline(*self.read(gpu, trace, width))
+    def curve(self, gpu: Gpu, trace: Trace, width: int, mark: str | None) -> Curve:
+        return Curve(*self.read(gpu, trace, 2 * width), trace.pen, mark, trace.filled)
+
+    def sparkline(self, gpu: Gpu, trace: Trace, width: int, pen: str) -> Line:
+        """Dots lead up to the first reading, so that a short history does not pass for the next column's."""
+        drawn = sparkline(*self.read(gpu, trace, width)).lstrip()
+        return [("·" * (width - len(drawn)), theme.FRAME), (drawn, pen)]
 
     def reported(self, gpu: Gpu, traces: Sequence[Trace]) -> list[Trace]:
         """Those that have something to show."""
