@@ -49,7 +49,8 @@ def idle_time(processes: Sequence[Process], now: float) -> str | None:
     seconds = idle_s(processes, now)
     if seconds is None:
         return None
-    return "≥" * all(process.idle_began_earlier for process in processes) + format_time(seconds)
+    at_least = "≥" if all(process.idle_began_earlier for process in processes) else ""
+    return at_least + format_time(seconds)
 
 
 def loaders(process: Process) -> str | None:

@@ -101,7 +101,10 @@ class Timeline:
 
     def is_gap(self, earlier: Moment, later: Moment) -> bool:
         query = "SELECT status_id FROM snapshot WHERE id = ?"
-        ends = [(moment.position_s, self.query(query, moment.row)[0][0]) for moment in (earlier, later)]
+        ends = []
+        for moment in (earlier, later):
+            (status_row,) = self.query(query, moment.row)[0]
+            ends.append((moment.position_s, status_row))
         with self.recording.explained():
             return math.isnan(self.step_s(*ends))
 
@@ -130,7 +133,8 @@ class Timeline:
                 found = list(self.recording.decoder.snapshots(row, row, hosts))
             if not found:
                 raise DamageError
-        return found[0][1]
+        _, snapshot = found[0]
+        return snapshot
 
     def events(self, moment: Moment, limit: int) -> list[Event]:
         """The host's latest events up to that moment, oldest first."""

@@ -70,7 +70,7 @@ class DcgmExporter(Exporter):
         measured = with_memory_totals(
             [self._measured(bare.host, *each) for each in zip(bare.gpus, samples, parts, strict=True)]
         )
-        labels = next((identity[0][0] for identity in identities if identity), {})
+        labels = next((labels for identity in identities for labels, _ in identity), {})
         driver = label(labels, *dcgm.DRIVER_LABELS)
         judged = self._analyser.add(changed(bare, driver=driver, gpus=tuple(map(_to_judge, measured, parts))))
         gpus = map(_with_mig_share, judged.gpus, measured, parts)

@@ -137,7 +137,8 @@ def _read(gpu: Gpu, card: GpuSamples) -> Gpu:
         values["reason"] = values["error"] = "it does not answer its exporter"
         values["sampled_at"] = None
     if given := _by_owner(card, names.ALLOCATION):
-        labels, start = given[-1][0], card.figures.get(names.ALLOCATION_SINCE, 0)
+        labels, _ = given[-1]
+        start = card.figures.get(names.ALLOCATION_SINCE, 0)
         values["allocation"] = Allocation(
             label(labels, "slurm_id"), label(labels, "user"), start if 0 < start < LAST_TIME else None
         )

@@ -139,7 +139,7 @@ class ProcessPage(HostPage):
         facts = [
             ("Command", details.command or process.command),
             ("User", process.user),
-            *[("Job", job)] * bool(job),
+            *([("Job", job)] if job else []),
             ("Started", _started(process, self.host.node.snapshot)),
             ("CPU and RAM", ", ".join(filter(None, (usage, words.halted(process))))),
         ]

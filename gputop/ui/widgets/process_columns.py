@@ -141,7 +141,8 @@ def _command(row: ProcessRow, width: int) -> Line:
     while len(remarks) > 1 and line_width(remarks) > spare:
         remarks.pop()
     if line_width(remarks) > spare:
-        remarks = [(clip(remarks[0][0], spare), remarks[0][1])]
+        remark, remark_pen = remarks[0]
+        remarks = [(clip(remark, spare), remark_pen)]
     room = max(width - line_width(remarks), 0)
     if row.shift:
         text = cut(name, row.shift, row.shift + room)
