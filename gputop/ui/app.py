@@ -128,7 +128,7 @@ class GputopApp(App[None], inherit_bindings=False):
         return self.theme_variables
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), *[colours.ASCII_ONLY] * self.ascii_only]
+        return [*super().get_line_filters(), *([colours.ASCII_ONLY] if self.ascii_only else [])]
 
     def get_key_display(self, binding: Binding) -> str:
         return keys.label(binding.key, self.ascii_only, binding.key_display)

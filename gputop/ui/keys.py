@@ -222,6 +222,8 @@ def topic(key: Key) -> str:
 
 
 class Offer(NamedTuple):
+    """A key that works on the screen that is shown."""
+
     key: Key
     node: DOMNode  # whose action it is
     pressed: list[str]  # after config.toml has moved them

@@ -21,6 +21,8 @@ _MARKS = "*+o"
 
 
 class Plot(NamedTuple):
+    """The drawn rows of a chart, without its axes."""
+
     rows: list[Line]
     top: float | None  # of the scale
     unit: str = ""
@@ -150,7 +152,9 @@ class CurveChart(Chart):
             for (trace, _), curve in zip(self._marked(gpu), drawn, strict=True)
             if curve.top and curve.top != 100
         ]
-        unit = "°C, " * (traces.TEMPERATURE in self._charted) + (f"% of {', '.join(tops)}" if tops else "%")
+        unit = f"% of {', '.join(tops)}" if tops else "%"
+        if traces.TEMPERATURE in self._charted:
+            unit = f"°C, {unit}"
         return Plot(curves(drawn, width, height), 100, unit)
 
 

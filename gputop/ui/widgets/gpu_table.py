@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from textual import events
 
+from gputop import states
 from gputop.formatting.text import count
 from gputop.model import Gpu, error_cause, gpu_key
 from gputop.output.status import state_age
@@ -28,7 +29,7 @@ def _layout(names: tuple[str, ...], reported: frozenset[str], width: int) -> lis
     """The memory bar takes its share of the width before minor columns do, and wider gaps come last."""
     least = {"memory_bar": max(7, (width - 30) // 6), "state": 7 if width < _NARROW else 11}
     if "allocation" in reported:
-        least["state"] = len("allocated" if width < _NARROW else "allocated ≥10m")
+        least["state"] = len(states.ALLOCATED if width < _NARROW else f"{states.ALLOCATED} ≥10m")
     columns = [
         replace(
             column, width=least.get(column.name, column.width), gap=min(column.gap, 1 + (width >= _ROOMY))

@@ -36,6 +36,8 @@ def bar(share: float, width: int, pen: str) -> Line:
 
 
 class Curve(NamedTuple):
+    """One line of a chart."""
+
     values: Values  # two for each cell
     top: float | None
     pen: str
