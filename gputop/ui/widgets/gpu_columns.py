@@ -117,6 +117,11 @@ def _has(quantity: str) -> Callable[[Snapshot], bool]:
     return lambda host: any(getattr(gpu, quantity) not in (None, ()) for gpu in host.gpus)
 
 
+def _has_idle_allocation(host: Snapshot) -> bool:
+    """Otherwise the processes say whose a GPU is, and a narrow table keeps its bars."""
+    return any(gpu.state == states.ALLOCATED for gpu in host.gpus)
+
+
 def _is_mixed(host: Snapshot) -> bool:
     return len({gpu.name for gpu in host.gpus if gpu.name}) > 1
 
@@ -155,7 +160,7 @@ GPU_COLUMNS: list[Column[GpuRow]] = [
     Column("state", "STATE", 11, 1, _state, "What it is doing. ≥ means that it began before we looked",
            left=True, gap=2, most=13),
     Column("allocation", "GIVEN TO", 12, 5, _allocation, "The user and the job that Slurm has given it to",
-           left=True, most=24, needs=_has("allocation")),
+           left=True, most=24, needs=_has_idle_allocation),
     Column("card", "CARD", 9, 9, _name, "The model, where they differ", left=True, most=16, needs=_is_mixed),
     _reading("util", "UTIL", "utilization", 4, 2, ". 100% is no proof of work"),
     _reading("sm", "SM", "sm_activity", 4, 10, " (Hopper and later)"),
