@@ -51,6 +51,11 @@ class History:
         tier, edges = track.layout(self._latest.monotonic_s, span_s, columns)
         return tier.columns(quantity, edges)
 
+    def split(self, gpu: Gpu) -> MemorySplit:
+        """Who holds the memory in this reading. That of the latest snapshot has been worked out already."""
+        is_latest = self._latest is not None and any(gpu is one for one in self._latest.gpus)
+        return self._gpus[gpu_key(gpu)].splits.changes[-1].split if is_latest else memory_split(gpu.processes)
+
     def splits(self, gpu: Gpu, span_s: float, columns: int) -> Sequence[MemorySplit | None]:
         """Who held the memory, in the columns of `series`. None where that has yet to be read."""
         track = self._gpus.get(gpu_key(gpu))

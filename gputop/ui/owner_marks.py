@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gputop.analysis.history import History
 from gputop.analysis.jobs import job_key
 from gputop.analysis.owners import MemorySplit, Owner, banded_owners, memory_split
 from gputop.model import Gpu, Process, gpu_key
@@ -48,10 +49,10 @@ class OwnerMarks:
         self._marks: dict[str, OwnerMark] = {}
         self._splits: dict[str, MemorySplit] = {}
 
-    def update(self, gpus: Sequence[Gpu]) -> None:
+    def update(self, gpus: Sequence[Gpu], history: History) -> None:
         if gpus is self._gpus:
             return
-        self._gpus, self._splits = gpus, {gpu_key(gpu): memory_split(gpu.processes) for gpu in gpus}
+        self._gpus, self._splits = gpus, {gpu_key(gpu): history.split(gpu) for gpu in gpus}
         neighbours: dict[str, set[str]] = {}
         for gpu in gpus:
             keys = [owner.key for owner in banded_owners(gpu, self._splits[gpu_key(gpu)])]

@@ -81,7 +81,7 @@ class ShownHost:
 
     @property
     def marks(self) -> OwnerMarks:
-        self._marks.update(self.snapshot.gpus)
+        self._marks.update(self.snapshot.gpus, self.node.history)
         return self._marks
 
     @property
