@@ -23,8 +23,9 @@ function ownerBands({ keys, names, points }) {
   return [...names, "other jobs", "no listed process"].map((name, band) => ({
     name, x: steps.map(([at]) => x(at)), y: steps.map((point) => point[band + 1] ?? 0),
     stackgroup: "memory", mode: "none", fillcolor: colours[band],
-    hovertemplate: steps.map((point) => point[band + 1] ? "%{fullData.name}: %{y:,} MiB<extra></extra>" : ""),
-    hoverinfo: "skip",
+    ...(band > names.length && { fillpattern: { shape: "/", fgcolor: colour("faint") } }),
+    text: steps.map((point) => `${name}: ${(point[band + 1] ?? 0).toLocaleString("en")} MiB`),
+    hoverinfo: steps.map((point) => point[band + 1] ? "x+text" : "none"),
   })).filter((band) => band.y.some(Boolean));
 }
 

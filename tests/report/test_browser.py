@@ -25,7 +25,7 @@ def check_zoom_and_text(page):
     assert MARKUP in page.inner_text("#processes") and MARKUP in page.inner_text("#gpus")
 
     page.locator(".xy .point").first.hover(force=True)
-    eventually(lambda: "<img src=x" in page.locator(".hoverlayer").last.text_content())
+    eventually(lambda: "<img src=x" in page.locator("#chart .hoverlayer").text_content())
     assert page.locator("main img, main a[href], main a[*|href]").count() == 0
 
     box = page.locator(".xy2 .nsewdrag").bounding_box()
@@ -44,6 +44,19 @@ def check_zoom_and_text(page):
     eventually(lambda: "10:00:40" in span(page)[0])
 
 
+def check_owners(page):
+    """Their chart follows the zoom, and names only those who hold memory under the pointer."""
+    assert page.evaluate("ownerChart.layout.xaxis.range") == page.evaluate("chart.layout.xaxis.range")
+
+    def hovered():
+        for x in (200, 210):
+            page.locator("#owner-chart .nsewdrag").hover(position={"x": x, "y": 100}, force=True)
+        return page.locator("#owner-chart .hoverlayer").text_content()
+
+    text = eventually(hovered)
+    assert "ann's train.py: 30,000 MiB" in text and "no listed process" not in text
+
+
 def check_means_and_their_range(page):
     """Power that flips between 0 and 100 W is a level line in a band, until one zooms in."""
 
@@ -60,6 +73,7 @@ def test_it_zooms_on_one_axis_keeps_text_as_text_and_charts_a_log_with_no_times(
     write_page(recording, tmp_path / "page.html")
     with open_page(tmp_path / "page.html", timezone_id="Asia/Tokyo") as page:
         check_zoom_and_text(page)
+        check_owners(page)
         (tmp_path / "dmon.log").write_text("# gpu pwr sm\n" + "0 100 50\n" * 30)
         write_page(tmp_path / "dmon.log", tmp_path / "page.html")
         page.reload()
