@@ -71,8 +71,11 @@ def dashboard():
         press(terminal, "\x1b\x1bOQ", "Notices")
         save(terminal, "settings")
     with demo(160, 44, "--theme", "tokyo-night") as terminal:
-        press(terminal, "v", "Every GPU")
-        save(terminal, "every-gpu")
+        press(terminal, "vt", r"(?s)Every GPU.* jobs, ")
+        save(terminal, "every-gpu-and-jobs")
+        terminal.resize(120, 36)
+        press(terminal, "?", "Help: keys")
+        save(terminal, "help")
 
 
 def why():

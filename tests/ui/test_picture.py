@@ -91,6 +91,9 @@ async def test_the_sort_menu_the_palette_and_the_mouse():
         await screen.see("▸ 3 ")
         await screen.click("hot 12m")
         await screen.see("▸ 5 ")
+        await screen.press("v")
+        await screen.click("6 free  0%")
+        await screen.see("▸ 6 ")
         await screen.click("help")
         await screen.see("Help: keys")
         await screen.press("escape", "ctrl+p", *"events")
@@ -125,7 +128,11 @@ async def test_a_short_history_is_led_up_to_by_dots_and_a_gap_stays_blank():
         samples = minute(1)
         screen.show(samples[0])
         await screen.see(r"▸ 0 +busy.*%  ·{10,}[▁-▇]  ")
-        screen.show(*samples[1:4], *samples[11:])
+        screen.app.ascii_only = True
+        screen.show(samples[1])
+        await screen.see(r"> 0 +busy.*% {10,}\S{1,4}  A")
+        screen.app.ascii_only = False
+        screen.show(*samples[2:4], *samples[11:])
         await screen.see(r"▸ 0 +busy.*%  [▁-▇]+ +[▁-▇]+  ■")
 
 

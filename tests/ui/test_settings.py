@@ -129,6 +129,15 @@ async def test_keys_can_be_swapped_and_written_as_the_help_shows_them(path):
         await screen.see("newest first")
 
 
+@in_event_loop
+async def test_a_narrow_terminal_scrolls_to_the_columns():
+    async with dashboard((40, 16)) as screen:
+        await screen.press("f2")
+        await screen.see("Theme")
+        await screen.press("shift+tab")
+        await screen.see(r"(?s)Process columns.*\[x\] user")
+
+
 def test_the_manual_lists_every_action_that_can_be_moved():
     listed = Path(__file__).parents[2].joinpath("docs/settings.md").read_text("utf-8").split("| Where |")[1]
     assert set(re.findall(r"`(\w+)`", listed)) == {name for name, key in DECLARED.items() if not key.fixed}

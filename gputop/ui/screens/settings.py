@@ -88,10 +88,10 @@ class SettingsPage(Page):
         #form HorizontalGroup { margin-bottom: 1; }
         #form HorizontalGroup:focus-within Label { color: $pen-accent; text-style: bold; }
         #form Input { width: 1fr; }
-        Horizontal { height: 1fr; }
+        Horizontal { height: 1fr; overflow-x: auto; scrollbar-size-horizontal: 0; }
         SelectCurrent { height: 1; }
         ColumnList { text-wrap: nowrap; text-overflow: ellipsis; width: 1fr; height: 1fr; }
-        ColumnList { background: $background; }
+        ColumnList { min-width: 22; background: $background; }
         ColumnList:blur > .option-list--option-highlighted { background: transparent; }
         ColumnList.boxed:focus { border: round $pen-accent; }
     }

@@ -55,9 +55,16 @@ def _name(row: GpuRow, _: int) -> Run:
     return (model_name(row.gpu.name), theme.PLAIN) if row.gpu.name else MISSING
 
 
+def _sparkline(row: GpuRow, trace: traces.Trace, width: int, pen: str) -> Line:
+    """Dots lead up to the first reading, so that a short history does not pass for the next column's."""
+    drawn = row.window.sparkline(row.gpu, trace, width).lstrip()
+    lead = " " if row.lettered else "·"  # in ASCII a dot is a low reading
+    return [(lead * (width - len(drawn)), theme.FRAME), (drawn, pen)]
+
+
 def _activity(row: GpuRow, width: int) -> Line:
     trace = traces.UTILISATION if row.gpu.sm_activity is None else traces.SM_ACTIVITY
-    return row.window.sparkline(row.gpu, trace, width, theme.ACTIVITY)
+    return _sparkline(row, trace, width, theme.ACTIVITY)
 
 
 def _memory_bar(row: GpuRow, width: int) -> Run | Line:
@@ -139,7 +146,7 @@ def _reading(name: str, heading: str, field: str, width: int, rank: int, note: s
 
 def _history(trace: traces.Trace, rank: int) -> Column[GpuRow]:
     def cell(row: GpuRow, width: int) -> Line:
-        return row.window.sparkline(row.gpu, trace, width, trace.pen)
+        return _sparkline(row, trace, width, trace.pen)
 
     help = f"Its {trace.name} over time"
     needs = _has(trace.quantity)

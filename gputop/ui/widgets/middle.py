@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterable
 
+from textual import events
 from textual.app import ComposeResult
 from textual.containers import Horizontal
+from textual.geometry import Region
 from textual.widget import Widget
 
 from gputop.formatting.units import format_time
-from gputop.model import Gpu
+from gputop.model import Gpu, gpu_key
 from gputop.ui import theme
 from gputop.ui.lines import Line, line_width, side_by_side
 from gputop.ui.shown_host import ShownHost
@@ -38,6 +40,7 @@ class GpuGrid(Panel):
     def __init__(self, host: ShownHost) -> None:
         super().__init__()
         self._host = host
+        self._places: list[tuple[Region, str]] = []  # where each GPU's chart is, and its key
 
     def inputs(self) -> object:
         return self._host.picture()
@@ -59,7 +62,18 @@ class GpuGrid(Panel):
         cells = [self._cell(gpu, width // across - 1, height // down) for gpu in shown]
         rows = [side_by_side(cells[n : n + across], width // across, 0) for n in range(0, len(cells), across)]
         gap: list[Line] = [[]] * (height % down == down - 1)
+        wide, tall = width // across, height // down + len(gap)
+        self._places = [
+            (Region(n % across * wide, n // across * tall, wide, tall), gpu_key(gpu))
+            for n, gpu in enumerate(shown)
+        ]
         return [line for row in rows for line in (*row, *gap)]
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        for place, key in self._places:
+            if (at := event.get_content_offset(self)) is not None and place.contains_point(at):
+                self._host.select_gpu(key)
+        self.app.redraw()
 
     def _cell(self, gpu: Gpu, width: int, height: int) -> list[Line]:
         inner, has_axis = max(width - SCALE_WIDTH, 1), height > 4

@@ -7,7 +7,6 @@ from gputop.analysis.history import History
 from gputop.formatting.units import format_reading
 from gputop.model import Gpu, quantities
 from gputop.ui import theme
-from gputop.ui.lines import Line
 from gputop.ui.widgets.graphs import Curve, sparkline
 
 
@@ -60,10 +59,8 @@ class Window(NamedTuple):
     def curve(self, gpu: Gpu, trace: Trace, width: int, mark: str | None) -> Curve:
         return Curve(*self.read(gpu, trace, 2 * width), trace.pen, mark, trace.filled)
 
-    def sparkline(self, gpu: Gpu, trace: Trace, width: int, pen: str) -> Line:
-        """Dots lead up to the first reading, so that a short history does not pass for the next column's."""
-        drawn = sparkline(*self.read(gpu, trace, width)).lstrip()
-        return [("·" * (width - len(drawn)), theme.FRAME), (drawn, pen)]
+    def sparkline(self, gpu: Gpu, trace: Trace, width: int) -> str:
+        return sparkline(*self.read(gpu, trace, width))
 
     def reported(self, gpu: Gpu, traces: Sequence[Trace]) -> list[Trace]:
         """Those that have something to show."""
