@@ -13,7 +13,7 @@ def plotted(screen, left, right):
     """For the oldest and the newest column of the chart between these columns, the rows that it marks."""
     rows = [row[left:right] for row in screen.text().splitlines() if re.match(r"│[ \d]{3}[┤│]", row)]
     rows = [" " * len(row) if "━" in row else row for row in rows]
-    marked = [[y for y, row in enumerate(rows) if row[x] not in " ⠐"] for x in range(right - left)]
+    marked = [[y for y, row in enumerate(rows) if row[x] not in " ⢂"] for x in range(right - left)]
     columns = [column for column in marked if column]
     return columns[0], columns[-1], len(rows) - 1
 
@@ -29,7 +29,7 @@ async def test_charts_rise_with_their_readings_and_the_bar_shows_memory_in_use()
         assert (old, new) == ([bottom], list(range(bottom + 1)))
         old, new, _ = plotted(screen, 71, 117)
         assert old[-1] == bottom and old[0] >= bottom - 1 and new == [1]  # beneath its legend
-        await screen.see(r"⠉ │\n(.*⠐ │\n){4,}")  # utilisation is shaded
+        await screen.see(r"⠉ │\n(.*⢂ │\n){4,}")  # utilisation is shaded
         await screen.press("g")
         await screen.see(r"100┤ +[⠁-⣿]+│")  # plotext's: only the recent part is at the top
 

@@ -10,7 +10,8 @@ Values = Sequence[float | None]
 _BLOCKS = "▁▂▃▄▅▆▇"  # never a full block, which would run into the row above
 _BRAILLE = 0x2800
 _BITS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # a cell's left and right dots, from the bottom
-_SHADE = 0x10  # one dot in a cell, so that lines stand out even where a terminal cannot dim
+_SHADE = 0x82  # two dots in a cell: fewer read as rules, and more hide the lines that cross them
+_LEAST_SHADED_HEIGHT = 5
 _BAR_STEPS = 5
 
 
@@ -62,13 +63,13 @@ def curves(drawn: Sequence[Curve], width: int, height: int) -> list[Line]:
                     row[x >> 1] = (row.get(x >> 1, (0,))[0] | _BITS[x & 1][y & 3], curve)
             before = level
     for curve in drawn:
-        if curve.filled and not curve.mark:
+        if curve.filled and not curve.mark and height >= _LEAST_SHADED_HEIGHT:
             _shade(rows, curve)
     return [_curve_row(row, width) for row in reversed(rows)]
 
 
 def _shade(rows: list[dict[int, tuple[int, Curve]]], curve: Curve) -> None:
-    """A dot in each cell that is wholly beneath the curve, and that no line crosses."""
+    """Dots in each cell that is wholly beneath the curve, and that no line crosses."""
     shade = (_SHADE, curve._replace(pen=f"{theme.FAINT} {curve.pen}"))
     for x, pair in enumerate(zip(curve.values[::2], curve.values[1::2], strict=True)):
         if curve.top and pair[0] is not None and pair[1] is not None:
