@@ -15,7 +15,7 @@ from gputop.ui.node import Node
 from gputop.ui.owner_marks import OwnerMarks
 from gputop.ui.process_list import ProcessList
 from gputop.ui.widgets.process_columns import SORTABLE
-from gputop.ui.widgets.traces import Window
+from gputop.ui.widgets.traces import HistoryWindow
 
 if TYPE_CHECKING:
     from gputop.ui.locking import Locking
@@ -76,8 +76,8 @@ class ShownHost:
         return SPANS.get(self.config.span) or next((span for span in SPANS_S if span >= wanted), SPANS_S[-1])
 
     @property
-    def window(self) -> Window:
-        return Window(self.node.history, self.span_s)
+    def window(self) -> HistoryWindow:
+        return HistoryWindow(self.node.history, self.span_s)
 
     @property
     def marks(self) -> OwnerMarks:

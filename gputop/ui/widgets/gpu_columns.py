@@ -30,9 +30,11 @@ _THROTTLE_WORDS = {
 
 
 class GpuRow(NamedTuple):
+    """What a row's cells are drawn from."""
+
     gpu: Gpu
     host: Snapshot
-    window: traces.Window
+    window: traces.HistoryWindow
     selected: bool
     marks: OwnerMarks
     lettered: bool
@@ -103,7 +105,7 @@ def clock_note(row: GpuRow, width: int) -> Run:
         texts = (f"{word} {lock.clock_min_mhz} <{cause}", f"{word} <{cause}", f"<{cause}")
         return next((text for text in texts if len(text) <= width), "<slow"), theme.WARNING
     if lock and not is_baseline(lock):
-        word = _LOCK_WORDS.get(lock.status, "lock") + "?" * bool(lock.problem)
+        word = _LOCK_WORDS.get(lock.status, "lock") + ("?" if lock.problem else "")
         for detail in filter(None, (lock.clock_max_mhz, lock.user)):
             if len(longer := f"{word} {detail}") <= width:
                 word = longer

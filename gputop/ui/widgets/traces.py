@@ -42,7 +42,7 @@ PCIE = (Trace("pcie_rx_mib_s", "in", "cyan"), Trace("pcie_tx_mib_s", "out", "mag
 NVLINK = (Trace("nvlink_rx_mib_s", "in", "cyan"), Trace("nvlink_tx_mib_s", "out", "magenta"))
 
 
-class Window(NamedTuple):
+class HistoryWindow(NamedTuple):
     """The stretch of history that is on screen."""
 
     history: History
