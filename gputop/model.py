@@ -161,7 +161,7 @@ class Event:
     """Something that happened. It is in one snapshot only: the first after it happened."""
 
     time: float
-    kind: str  # state, xid, lock, process_start or process_end
+    kind: str  # state, xid, lock, memory_full, host, process_start or process_end
     text: str  # a whole statement, without the GPU's number
     gpu_index: int | None = None
     gpu_uuid: str | None = None

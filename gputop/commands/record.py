@@ -34,6 +34,7 @@ EXAMPLES = """\
   gputop record rack.db --ssh 'node[01-08]'   several hosts in one file
 """
 _SHORTEST_PERIOD_S = 1
+_DAY_S = 86_400
 _LAST_SAMPLE_S = 0.08  # lets in the sample that is due just as the time is up
 
 
@@ -87,6 +88,8 @@ def _rotation(args: argparse.Namespace) -> Rotation | None:
     keep_s = None if args.keep is None else parse_time(args.keep)
     if keep_s and keep_s < args.rotate and args.keep.strip().isdecimal():
         raise UsageError(f"--keep {args.keep} would be seconds, not files. Give a unit, as in {args.keep}d.")
+    if keep_s and keep_s < _DAY_S <= args.rotate and args.keep.strip().endswith("m"):
+        raise UsageError(f"--keep {args.keep} would be minutes, not months. Give days, as in 90d.")
     return Rotation(args.file, args.rotate, keep_s)
 
 

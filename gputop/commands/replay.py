@@ -1,4 +1,4 @@
-"""Open a recording, or a log of nvidia-smi or dcgmi, in the dashboard. Press ? inside it for the keys."""
+"""Open recordings, or a log of nvidia-smi or dcgmi, in the dashboard. Press ? inside it for the keys."""
 
 import argparse
 import contextlib
@@ -15,6 +15,7 @@ from gputop.commands.shared.options import LOOK_FLAGS, add_flags, warn
 from gputop.config import ConfigFile
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
+from gputop.recording.files import without_side_files
 from gputop.recording.period import EVERYTHING
 from gputop.recording.reader import Recording, is_recording
 from gputop.recording.timeline import Timeline
@@ -24,7 +25,7 @@ from gputop.ui.terminal.environment import is_interactive
 
 EXAMPLES = """\
   gputop replay night.db
-  gputop replay week.db --since 'yesterday 22:00' --until 06:00
+  gputop replay node*.db --since 'yesterday 22:00' --until 06:00
   gputop replay gpu_usage.csv
   gputop replay noheader.csv --columns timestamp,utilization.gpu,memory.used
 """
@@ -39,16 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # A recording needs no reading beforehand, unless only some of it is wanted.
-    is_whole = args.gpu is None and named_period(args) == EVERYTHING
-    as_it_is = is_whole and args.file != "-" and is_recording(args.file)
-    recording, origin = (Recording(args.file), Origin()) if as_it_is else _convert(args)
+    # One recording needs no reading beforehand, unless only some of it is wanted.
+    path, *more = without_side_files(args.files)
+    is_whole = not more and args.gpu is None and named_period(args) == EVERYTHING
+    as_it_is = is_whole and path != "-" and is_recording(path)
+    recording, origin = (Recording(path), Origin()) if as_it_is else _convert(args)
     with recording:
         timeline = Timeline(recording)
         if not timeline.hosts:
-            name = clean(args.file, 200)
+            name = clean(path, 200)
             raise GputopError(f"{name} holds no sample yet. Check the command that writes it.")
-        _take_terminal(args.file)
+        _take_terminal(path)
         start.prepare()
         from gputop.ui.replay.app import ReplayApp
 

@@ -62,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--job", metavar="ID", help="only this job, as squeue or `--by job` names it")
     add_flags(parser, "--gpu", "--user", "--ascii")
-    add_file_flags(parser, several=True)
+    add_file_flags(parser)
     add_budget_flags(parser)
 
 
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     only_usage = args.by is not None and args.job is None
     given = {"--json": "-" if args.json else None, "--html": args.html, "--csv": args.csv}
     outputs = {flag: path for flag, path in given.items() if path is not None}
-    check_outputs(args.file, outputs)
+    check_outputs(args.files, outputs)
     plotly = load_plotly() if args.html is not None else ""
     file = open_named_file(args)
     gc.set_threshold(_OBJECTS_A_COLLECTION)

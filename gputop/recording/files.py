@@ -123,6 +123,11 @@ def open_file(
     gpu_count: int | None = None,
 ) -> SnapshotFile:
     """`-` is standard input. The last four are the flags of the same names, which only logs need."""
-    return SnapshotFile(
-        [os.fspath(path) for path in paths], Hints(columns, interval, dates, gpu_count), period
-    )
+    names = without_side_files([os.fspath(path) for path in paths])
+    return SnapshotFile(names, Hints(columns, interval, dates, gpu_count), period)
+
+
+def without_side_files(paths: Sequence[str]) -> list[str]:
+    """A pattern such as `node*` also matches the files that SQLite keeps beside a growing recording."""
+    beside = {path + suffix for path in paths for suffix in ("-wal", "-shm", "-journal")}
+    return [path for path in paths if path not in beside]

@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections.abc import Iterable, Iterator
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, timezone, tzinfo
 from datetime import time as ClockTime
 from typing import NamedTuple
 
@@ -16,8 +16,9 @@ WHEN_EXAMPLES = "03:00, yesterday, 'yesterday 18:00', 2026-01-31, '2026-01-31 03
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _DAY_AND_CLOCK = re.compile(
     r"(today|yesterday|\d{4}-\d\d?-\d\d?)?[ t]?"
-    r"(?:(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)? ?(z|[-+]\d\d:?\d\d)?)?"
+    r"(?:(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)? ?([a-z]+|[-+]\d\d:?\d\d)?)?"
 )
+_UNIT_WORD = re.compile(r"(?<=\d) ?(second|minute|hour|day)s? ?")
 When = float | ClockTime  # Unix seconds, or a time of day whose date the file has to settle
 
 
@@ -26,17 +27,26 @@ def parse_when(text: str) -> When:
     if words == "now":
         return time.time()
     try:
-        if re.fullmatch(r"[\d.]+ ?[smhd]( ago)?", words):
-            return time.time() - parse_time(words.removesuffix(" ago"))
+        span = _UNIT_WORD.sub(lambda unit: unit[1][0], words.removesuffix(" ago"))
+        if re.fullmatch(r"([\d.]+ ?[smhd])+", span):
+            return time.time() - parse_time(span)
         if words and (match := _DAY_AND_CLOCK.fullmatch(words)):
             day, hour, minute, second, fraction, zone = match.groups()
             microsecond = int((fraction or "").ljust(6, "0")[:6])
-            tzinfo = zone and datetime.strptime(zone.upper(), "%z").tzinfo
-            clock = ClockTime(int(hour or 0), int(minute or 0), int(second or 0), microsecond, tzinfo or None)
+            offset = _parse_zone(zone.upper()) if zone else None
+            clock = ClockTime(int(hour or 0), int(minute or 0), int(second or 0), microsecond, offset)
             return clock if day is None else _on(_parse_day(day), clock)
     except (ValueError, OverflowError, OSError):
         pass
     raise UsageError(f"{text!r} is not a time. Write it like {WHEN_EXAMPLES}.")
+
+
+def _parse_zone(text: str) -> tzinfo | None:
+    """An offset, UTC, or a name of the local zone, which tells apart the two hours that share their times."""
+    seconds_west = {time.tzname[1]: time.altzone, time.tzname[0]: time.timezone, "UTC": 0}
+    if text in seconds_west:
+        return timezone(timedelta(seconds=-seconds_west[text]))
+    return datetime.strptime(text, "%z").tzinfo
 
 
 def _parse_day(text: str) -> date:
@@ -69,6 +79,11 @@ class Period(NamedTuple):
             until = _nearest(until, start, end) if since < start - 86_400 else _around(until, since)[1]
         if until < since:
             raise UsageError("--until is earlier than --since. Swap them.")
+        if until == since and (moment := datetime.fromtimestamp(since)).time() == ClockTime():
+            raise UsageError(
+                "--since and --until name the same midnight. "
+                f"For that whole day, give --until {moment.date() + timedelta(1)}."
+            )
         return since, until
 
 

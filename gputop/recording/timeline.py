@@ -3,8 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-from gputop import states
-from gputop.analysis.alerts import ERROR_EVENTS
 from gputop.model import Event, Snapshot, build, is_gap
 from gputop.recording.decoder import DamageError, Processes, reading
 from gputop.recording.reader import Recording
@@ -18,8 +16,6 @@ _EVENTS = (
     "event CROSS JOIN snapshot ON snapshot.id = snapshot_id "
     "CROSS JOIN host_status ON host_status.id = snapshot.status_id"
 )
-_ROUTINE = "('lock', 'process_start', 'process_end')"
-_ROWS_A_SEARCH = 256
 _OF_GPU = (
     "+gpu_sample.status_id IN "
     '(SELECT gpu_status.id FROM gpu_status JOIN gpu ON gpu.id = gpu_id WHERE "index" = ?)'
@@ -152,24 +148,6 @@ class Timeline:
             f"SELECT {pick}(snapshot_id) FROM event WHERE snapshot_id BETWEEN ? AND ?", *rows
         )
         return self.moment(found) if isinstance(found, int) else None
-
-    def problem_beside(self, row: int, direction: int) -> tuple[Moment, Event] | None:
-        """The nearest problem state, Xid, full memory or outage on any host, likewise."""
-        while True:
-            order, rows = ("", (row + 1, self.last)) if direction > 0 else ("DESC", (self.first, row - 1))
-            found = self.query(
-                f"SELECT DISTINCT snapshot_id, error IS NOT NULL FROM {_EVENTS} WHERE snapshot_id BETWEEN ? "
-                f"AND ? AND kind NOT IN {_ROUTINE} ORDER BY 1 {order} LIMIT {_ROWS_A_SEARCH}",
-                *rows,
-            )
-            if not found:
-                return None
-            for row, is_down in found:
-                with self.recording.explained():
-                    events = self.recording.decoder.events("snapshot_id = ?", row).get(row, ())
-                for event in events:
-                    if is_down or event.state in states.PROBLEMS or event.kind in ERROR_EVENTS:
-                        return self.moment(row), event
 
     def has_event(self, start_row: int, stop_row: int) -> bool:
         query = "SELECT 1 FROM event WHERE snapshot_id > ? AND snapshot_id <= ? LIMIT 1"

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from gputop.model import Event, changed
@@ -36,10 +38,11 @@ def test_every_way_of_moving(night, terminal):
     press(screen, "t22:20\r", "22:20:00 .* 0:06:40 of")
     press(screen, "t03:00\r", r"03:00 is not in this file, which runs from 2023-11-14 22:13:20")
     press(screen, "t25:00\r", "not a place to go")
+    press(screen, "t2023-11-14T23:21+01:00\r", "22:21:00 .* 0:07:40 of")
     press(screen, "t9m\r", "0:09:00 of")
     bar = screen.screen().splitlines()[22]
-    assert bar.count("┼") == 2
-    assert " " * 15 in bar[bar.index("┼") : bar.rindex("┼")]
+    assert bar.count("!") == 2
+    assert " " * 15 in bar[bar.index("!") : bar.rindex("!")]
     press(screen, f"\x1b[<0;{bar.rindex('─') + 1};23M", "1:20:00 of")
     press(screen, "^" + "+" * 7 + " ", r"end +1800× .* 1:20:00 of")
     screen.type("q")
@@ -72,10 +75,31 @@ def test_problems_are_reached_past_routine_events_and_within_a_period(tmp_path, 
     path = record(tmp_path / "a.db", map(snapshot, range(500)))
     screen = terminal(None, "replay", path, "--since", "22:13:30", "--until", "22:21", wrapper=UTC)
     screen.see("of 0:07:30")
+    assert re.search("┼+!┼+!┼+", screen.screen())
     press(screen, "b", r"GPU 0: Now stalled, 350[\s\S]*0:05:40 of")
     press(screen, "b", r"Host is down: no route[\s\S]*0:06:30 of")
     press(screen, "b", "no later problem")
     press(screen, "BB", r"no earlier problem[\s\S]*0:05:40 of")
+
+
+def test_rotated_files_play_as_one_with_the_problems_that_began_before_them(tmp_path, terminal):
+    def in_state(snapshot, state, **values):
+        return changed(snapshot, gpus=(changed(snapshot.gpus[0], state=state, **values),))
+
+    def snapshots(start, stop):
+        for n in range(start, stop):
+            yield second(n, "alpha", events=["Xid 13: late"] * (n == 90))
+            yield in_state(second(n, "beta"), "lost")
+            yield in_state(second(n, "gamma"), "stalled", state_unconfirmed=n < 12, state_began_earlier=True)
+            yield in_state(second(n, "paused"), "stalled" if n < 5 else "busy", state_unconfirmed=n < 5)
+
+    files = record(tmp_path / "a.db", snapshots(60, 121)), record(tmp_path / "a-1.db", snapshots(0, 60))
+    screen = terminal(None, "replay", *files)
+    screen.see(r"REPLAY +alpha[\s\S]*of 0:02:00")
+    press(screen, " $B", r"Xid 13: late[\s\S]*0:01:30 of")
+    press(screen, "B", r"REPLAY +gamma[\s\S]*Already stalled")
+    press(screen, "B", r"REPLAY +beta[\s\S]*Already lost")
+    press(screen, "B", "no earlier problem")
 
 
 def test_it_follows_a_growing_file_of_several_hosts(tmp_path, terminal):

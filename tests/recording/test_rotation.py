@@ -98,7 +98,12 @@ def test_the_command_loses_no_time_between_its_files(tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [("--keep 30d", "Add --rotate"), ("--rotate 1d --keep 30", "as in 30d"), ("--rotate 0.1", "too short")],
+    [
+        ("--keep 30d", "Add --rotate"),
+        ("--rotate 1d --keep 30", "as in 30d"),
+        ("--rotate 1d --keep 6m", "not months"),
+        ("--rotate 0.1", "too short"),
+    ],
 )
 def test_a_slip_is_refused_before_anything_is_touched(flags, cause, tmp_path, capsys):
     assert main(["record", str(tmp_path / "a.db"), "--demo", *flags.split()]) == 2

@@ -1,4 +1,4 @@
-"""The arguments with which `report` and `replay` name a file and say how to read it."""
+"""The arguments with which `report` and `replay` name files and say how to read them."""
 
 import argparse
 import time
@@ -17,21 +17,25 @@ from gputop.sources.logs.times import DATE_ORDERS
 _PROGRESS_S = 0.2
 
 
-def add_file_flags(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
-    """With `several`, `args.file` is a list."""
-    what = "recordings, or a log" if several else "a recording or a log"
+def add_file_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file",
+        "files",
         metavar="FILE",
         type=with_job_fields,
-        nargs="+" if several else None,
-        help=f"{what}, perhaps gzipped; - is stdin",
+        nargs="+",
+        help="recordings, or a log, perhaps gzipped; - is stdin",
     )
     when = checked(parse_when)
     parser.add_argument(
         "--since", metavar="WHEN", type=when, default=EVERYTHING.since, help=f"start at {WHEN_EXAMPLES}"
     )
-    parser.add_argument("--until", metavar="WHEN", type=when, default=EVERYTHING.until, help="end then")
+    parser.add_argument(
+        "--until",
+        metavar="WHEN",
+        type=when,
+        default=EVERYTHING.until,
+        help="end at such a time; a day alone is the midnight that begins it",
+    )
     group = parser.add_argument_group("for logs that leave something unsaid")
     group.add_argument(
         "--columns",
@@ -60,7 +64,7 @@ def named_period(args: argparse.Namespace) -> Period:
 
 def open_named_file(args: argparse.Namespace) -> SnapshotFile:
     return open_file(
-        *(args.file if isinstance(args.file, list) else [args.file]),
+        *args.files,
         period=named_period(args),
         columns=args.columns,
         interval=args.interval,

@@ -106,7 +106,7 @@ class ReplayApp(GputopApp):
             self._show_event(event)
 
     def action_step_problem(self, direction: int) -> None:
-        found = self._timeline.problem_beside(self.player.moment.row, direction)
+        found = self.player.problems.beside(self.player.moment.row, direction)
         if found is None:
             self.say(f"There is no {'later' if direction > 0 else 'earlier'} problem.")
             return

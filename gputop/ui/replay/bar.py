@@ -1,16 +1,18 @@
-"""The timeline: one line that says where we are, with the events and the gaps along it."""
+"""The timeline: one line that says where we are, with the problems, the events and the gaps along it."""
 
 import itertools
 import time
 
 from textual import events
 
+from gputop.recording.problems import ProblemIndex
 from gputop.recording.timeline import Timeline
 from gputop.ui import theme
 from gputop.ui.lines import Line, Run, line_width
 from gputop.ui.replay.player import Player
 from gputop.ui.widgets.panel import Panel
 
+_PROBLEM: Run = ("!", theme.ALARM)
 _EVENT: Run = ("┼", theme.WARNING)
 _WATCHED: Run = ("─", theme.FAINT)
 _GAP: Run = (" ", theme.PLAIN)
@@ -41,7 +43,7 @@ class Bar:
             self._track = (None, [])
             return left + right
         if self._track[0] != (cells, timeline.last):
-            self._track = ((cells, timeline.last), _track(timeline, cells))
+            self._track = ((cells, timeline.last), _track(timeline, player.problems, cells))
         track = self._track[1]
         at = min(int(player.moment.position_s / (timeline.length_s or 1) * cells), cells - 1)
         behind = [("━", theme.ACCENT) if run is _WATCHED else run for run in track[:at]]
@@ -82,15 +84,18 @@ class TimelinePanel(Panel):
             self.app.redraw()
 
 
-def _track(timeline: Timeline, cells: int) -> list[Run]:
+def _track(timeline: Timeline, problems: ProblemIndex, cells: int) -> list[Run]:
     inner = (timeline.row_before(timeline.length_s * cell / cells) for cell in range(1, cells))
     return [
-        _cell(timeline, *rows) for rows in itertools.pairwise([timeline.first - 1, *inner, timeline.last])
+        _cell(timeline, problems, *rows)
+        for rows in itertools.pairwise([timeline.first - 1, *inner, timeline.last])
     ]
 
 
-def _cell(timeline: Timeline, before: int, last: int) -> Run:
+def _cell(timeline: Timeline, problems: ProblemIndex, before: int, last: int) -> Run:
     """The mark for the rows after `before`, up to `last`."""
+    if problems.has_any(before, last):
+        return _PROBLEM
     if last > before:
         return _EVENT if timeline.has_event(before, last) else _WATCHED
     if last < timeline.first or timeline.is_gap(timeline.moment(last), timeline.moment(last + 1)):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from gputop.recording.past import Past
+from gputop.recording.problems import ProblemIndex
 from gputop.recording.timeline import Moment, Timeline
 from gputop.ui.node import Node
 
@@ -17,6 +18,7 @@ class Player:
 
     def __init__(self, timeline: Timeline, on_backlog: Callable[[], object]) -> None:
         self.timeline, self._on_backlog = timeline, on_backlog
+        self.problems = ProblemIndex(timeline)
         self.node = Node()
         self.playing = True
         self.speed: float = 1
