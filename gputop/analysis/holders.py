@@ -56,11 +56,15 @@ def job_id(process: Process) -> str | None:
 
 
 class JobChoice:
-    """The job that `--job ID` names. The ID of a Slurm array names all of its tasks."""
+    """The job that `--job ID` names. The ID of a Slurm array names all of its tasks.
 
-    def __init__(self, wanted: str) -> None:
-        self.wanted = wanted
-        self._keys: set[str] = {wanted}  # a `job_key` takes in the other ranks of a process
+    A host may come first, as in `node1 pid:41`, since a PID means something else on each.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._host, _, self.wanted = name.strip().rpartition(" ")
+        self._keys: set[str] = {self.wanted}  # a `job_key` takes in the other ranks of a process
 
     def has_slurm_id(self, found: str | None) -> bool:
         return found is not None and self.wanted.removeprefix("slurm:") in (found, found.partition("_")[0])
@@ -77,6 +81,8 @@ class JobChoice:
         """Only the GPUs that the job holds, while it holds them. Raises at the end if it held none."""
         held: dict[str, dict[int, Gpu]] = {}
         for snapshot in snapshots:
+            if self._host not in ("", snapshot.host):
+                continue
             before = held.get(snapshot.host, {})
             now = {gpu.index: gpu for gpu in snapshot.gpus if self._holds(gpu)}
             if now:  # a GPU that cannot be read is still the job's while the job runs on
@@ -91,7 +97,7 @@ class JobChoice:
             )
             yield changed(snapshot, gpus=gpus, events=_events_of(snapshot.events, gpus))
         if not held:
-            raise UsageError(f"no job {clean(self.wanted, 100)} held a GPU here. `--by job` lists the jobs.")
+            raise UsageError(f"no job {clean(self._name, 100)} held a GPU here. `--by job` lists the jobs.")
 
     def _holds(self, gpu: Gpu) -> bool:
         is_given = gpu.allocation is not None and self.has_slurm_id(gpu.allocation.job)

@@ -8,6 +8,7 @@ from html import escape
 from importlib import resources
 
 from gputop import states
+from gputop.analysis.summary import GpuSummary, Summary
 from gputop.formatting.text import count, short_command
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_watt_hours
 from gputop.loading.extras import require
@@ -50,12 +51,12 @@ def page(report: Report, plotly: str) -> Iterator[str]:
 <header><p class="brand">gputop report</p><h1>{name}</h1><p>{escape(" · ".join(report.facts()))}</p>
 {"".join(f"<p>{escape(note)}</p>" for note in report.scope())}</header>
 <div class="tiles">{"".join(_tiles(report))}</div>
-{_usage(report)}
+{_usage(report)}{_problems(report)}
 <section><h2>Over time <small>Drag to zoom, double-click to see it all, click a GPU to hide it.</small></h2>
 <div id="chart"></div><noscript>The charts need JavaScript.</noscript></section>
 <section id="owners" hidden><h2>Memory by owner, MiB <select aria-label="GPU"></select>
 <small>It follows the zoom above.</small></h2><div id="owner-chart"></div></section>
-{_problems(report)}{_gpus(report)}{_processes(report)}{_events(report)}
+{_gpus(report)}{_processes(report)}{_events(report)}
 <footer>{"".join(f"<p>{escape(note)}</p>" for note in _notes(report))}</footer>
 </main>
 """
@@ -88,10 +89,12 @@ def _tiles(report: Report) -> Iterator[str]:
         if top.memory_total_mib:
             where += f", of {format_reading(top.memory_total_mib, 'MiB')}"
         figures.append(("Peak memory", format_reading(top.memory_peak_mib, "MiB"), where))
-    if means := [gpu.utilization_mean for gpu in gpus if gpu.utilization_mean is not None]:
-        mean = format_reading(sum(means) / len(means), "%")
+    # A GPU counts for the time that it was there, as when one host was recorded for longer than another.
+    shares = [(gpu, _share_of_time(gpu, report.summary)) for gpu in gpus]
+    if means := [(gpu.utilization_mean, share) for gpu, share in shares if gpu.utilization_mean is not None]:
+        mean = format_reading(sum(value * share for value, share in means) / sum(s for _, s in means), "%")
         figures.append(("Mean utilisation", mean, f"over {count(len(means), 'GPU')}"))
-    if watts := [gpu.power_mean_w for gpu in gpus if gpu.power_mean_w is not None]:
+    if watts := [gpu.power_mean_w * share for gpu, share in shares if gpu.power_mean_w is not None]:
         figures.append(("Mean power", format_reading(sum(watts), "W"), f"over {count(len(watts), 'GPU')}"))
     if joules := [gpu.energy_j for gpu in gpus if gpu.energy_j is not None]:
         label = "Energy, at least" if at_least(*gpus) else "Energy"
@@ -104,6 +107,10 @@ def _tiles(report: Report) -> Iterator[str]:
                 f'<div class="problem {state}"><p>{state.title()}</p><strong>{format_duration(sum(spells))}'
                 f"</strong><p>over {count(len(spells), 'GPU')}</p></div>"
             )
+
+
+def _share_of_time(gpu: GpuSummary, summary: Summary) -> float:
+    return gpu.duration_s / summary.duration_s if gpu.duration_s and summary.duration_s else 1
 
 
 def _gpus(report: Report) -> str:

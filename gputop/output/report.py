@@ -1,9 +1,9 @@
 """All that a report says, whatever its form."""
 
 import dataclasses
-import datetime
 import functools
 import json
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from gputop.output.summary import format_duration
 from gputop.recording.files import SnapshotFile
 
 _NAME_LENGTH = 100
+_FORM = "%Y-%m-%d %H:%M:%S"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Report:
         facts += [count(len(hosts), "host")] if len(hosts) > 1 else filter(None, hosts)
         facts += [count(len(gpus), "GPU"), count(max(gpu.samples for gpu in gpus), "sample")]
         if self.file.timed:
-            start = f" from {self.when(self.overview.start)}" if self.file.dated else ""
+            start = f" from {self.when(self.overview.start, _FORM + ' %Z')}" if self.file.dated else ""
             facts.append(format_duration(self.summary.duration_s) + start)
         return facts
 
@@ -66,9 +67,9 @@ class Report:
         words = [host] if self._hosts != {host} else []
         return " ".join(words if index is None else [*words, f"GPU {index}"])
 
-    def when(self, at: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    def when(self, at: float, form: str = _FORM) -> str:
         if self.file.dated:
-            return datetime.datetime.fromtimestamp(at).strftime(form)
+            return time.strftime(form, time.localtime(at))
         elapsed = at - self.overview.start
         if not self.file.timed:
             return f"sample {elapsed + 1:,.0f}"
@@ -76,22 +77,27 @@ class Report:
 
     def describe(self, mark: Mark) -> str:
         label = self.label(mark.host, mark.event.gpu_index)
-        return f"{label}: {mask(mark.event.text)}" if label else mask(mark.event.text)
+        text = mask(mark.event.text) + (f". Held by {mark.holders}" if mark.holders else "")
+        return f"{label}: {text}" if label else text
 
     def extent(self, group: ProblemGroup) -> str:
         """How often, how widely and how long: `3 times on 2 GPUs, 12m 05s in all`."""
         places = count(len(group.places), "host" if group.name == HOST_DOWN else "GPU")
         text = "once" if group.times == 1 else f"{group.times:,} times on {places}"
-        seconds = sum((gpu.seconds_by_state or {}).get(group.name, 0) for gpu in self.summary.gpus)
+        seconds = sum(self._seconds(group).values())
         return f"{text}, {format_duration(seconds)} in all" if seconds else text
 
     def worst_places(self, group: ProblemGroup, limit: int) -> list[Repeats]:
         """Where it lasted longest, or else came most often."""
-        seconds: dict[tuple[str, int | None], float] = {
-            (g.host, g.index): (g.seconds_by_state or {}).get(group.name, 0) for g in self.summary.gpus
-        }
+        seconds = self._seconds(group)
         ranked = sorted(group.places.items(), key=lambda item: (-seconds.get(item[0], 0), -item[1].times))
         return [repeats for _, repeats in ranked[:limit]]
+
+    def _seconds(self, group: ProblemGroup) -> dict[tuple[str, int | None], float]:
+        """How long it lasted in each place."""
+        if group.name == HOST_DOWN:
+            return {(host, None): seconds for host, seconds in self.overview.events.down_s.items()}
+        return {(g.host, g.index): (g.seconds_by_state or {}).get(group.name, 0) for g in self.summary.gpus}
 
     @functools.cached_property
     def _hosts(self) -> set[str]:

@@ -1,17 +1,20 @@
 """A report's events, with the problems among them grouped by kind and by GPU, worst first."""
 
 import operator
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.alerts import ProblemWatch
-from gputop.model import Event, Snapshot, state_age_s
+from gputop.analysis.holders import is_holder, slurm_id
+from gputop.model import Event, Snapshot, is_gap, state_age_s
 
 MOST_OF_A_KIND = 100  # events that are listed one by one, so that no kind crowds out another
 MOST_ROUTINE = 500
 _MOST_KINDS = 100  # each Xid is a kind
 _MOST_PLACES = 4096
+_MOST_HOLDERS = 3
 HOST_DOWN, XID, MEMORY_FULL, LOCK_NOT_HELD, LOCKS = (
     "host down",
     "Xid",
@@ -29,6 +32,7 @@ class Mark(NamedTuple):
     host: str
     event: Event
     grave: bool
+    holders: str = ""  # of the GPU, for a problem: `ana (job 41), bo`
 
 
 @dataclass
@@ -58,24 +62,38 @@ class EventLog:
         self._groups: dict[tuple[str, str], ProblemGroup] = {}
         self._marks: list[Mark] = []
         self._routine = 0
+        self._down: dict[str, Snapshot] = {}  # the latest snapshot of each host that is down
+        self.down_s: defaultdict[str, float] = defaultdict(float)
 
     def add(self, snapshot: Snapshot, now: float, start: float) -> None:
+        if self._down or snapshot.error is not None:
+            self._time_outage(snapshot)
         watch = self._watches.get(snapshot.host) or self._watches.setdefault(snapshot.host, ProblemWatch())
         entered = list(watch.add(snapshot))
         for event in entered:
             gpu = next(gpu for gpu in snapshot.gpus if gpu.index == event.gpu_index)
             at = now if event in snapshot.events else max(start, now - state_age_s(gpu, snapshot))
-            self._add(Mark(at, snapshot.host, event, True), gpu.state)
+            self._add(Mark(at, snapshot.host, event, True, _holders(event, snapshot)), gpu.state)
         for event in snapshot.events:
             if event not in entered:
                 name = _problem_name(event, snapshot)
-                self._add(Mark(now, snapshot.host, event, name not in (None, LOCKS)), name)
+                grave = name not in (None, LOCKS)
+                self._add(
+                    Mark(now, snapshot.host, event, grave, _holders(event, snapshot) if grave else ""), name
+                )
 
     def marks(self) -> list[Mark]:
         return sorted(self._marks, key=operator.attrgetter("at"))
 
     def groups(self) -> list[ProblemGroup]:
         return sorted(self._groups.values(), key=lambda group: _WORST_FIRST.index(group.name))
+
+    def _time_outage(self, snapshot: Snapshot) -> None:
+        before = self._down.pop(snapshot.host, None)
+        if before and not is_gap(before, snapshot):
+            self.down_s[snapshot.host] += snapshot.monotonic_s - before.monotonic_s
+        if snapshot.error is not None:
+            self._down[snapshot.host] = snapshot
 
     def _add(self, mark: Mark, name: str | None) -> None:
         self.total += 1
@@ -100,6 +118,15 @@ class EventLog:
         if repeats := group.places.get(place):
             repeats.times, repeats.last_at = repeats.times + 1, mark.at
         return group.times <= MOST_OF_A_KIND or (is_new and len(group.places) <= MOST_OF_A_KIND)
+
+
+def _holders(event: Event, snapshot: Snapshot) -> str:
+    if event.kind == "memory_full":  # its text names them
+        return ""
+    processes = (p for gpu in snapshot.gpus if gpu.index == event.gpu_index for p in gpu.processes)
+    jobs = dict.fromkeys((p.user, slurm_id(p)) for p in processes if p.user and is_holder(p))
+    names = [f"{user} (job {job})" if job else str(user) for user, job in jobs]
+    return ", ".join(names[:_MOST_HOLDERS]) + (" and others" if len(names) > _MOST_HOLDERS else "")
 
 
 def _problem_name(event: Event, snapshot: Snapshot) -> str | None:

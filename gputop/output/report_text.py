@@ -34,8 +34,8 @@ def report_lines(report: Report, width: int, *, colour: bool, only_usage: bool =
     if not only_usage:
         yield ""
         yield from summary_lines(report.summary, width)
-        yield from _problem_lines(report, width)
         yield from _chart_lines(report, width, colour)
+        yield from _problem_lines(report, width)  # last, so that they stay on the screen
 
 
 def _chart_lines(report: Report, width: int, colour: bool) -> Iterator[str]:
@@ -70,7 +70,7 @@ def _problem_lines(report: Report, width: int) -> Iterator[str]:
             text = clean(f"{report.when(first.at)}  {report.describe(first)}", _LONGEST_EVENT)
             yield from textwrap.wrap(
                 text,
-                max(width, 160),
+                max(width, 160),  # one line for grep, where that is not absurd
                 initial_indent=" " * 4,
                 subsequent_indent=" " * 6,
                 break_on_hyphens=False,
@@ -107,6 +107,8 @@ def _chart(report: Report, track: Track, field: str, width: int, colour: bool) -
 def _time_ticks(report: Report, width: int) -> dict[float, str]:
     start, span = report.overview.start, report.overview.end - report.overview.start
     form = "%b %d %H:%M" if span > _DAY_S else "%H:%M" if span > 1200 else "%H:%M:%S"
+    if span > 2 * _DAY_S and width < 2 * len(report.when(start, form)):
+        form = "%b %d"  # so that both ends have a label
     room = len(report.when(start + span, form)) + 3
     steps = min(6, int(width / room / 1.5))
     ticks = (

@@ -11,6 +11,7 @@ from gputop.formatting.text import clean, count
 from gputop.formatting.units import UNKNOWN, format_reading, format_watt_hours
 from gputop.output.csv_rows import as_text
 from gputop.output.report import Report
+from gputop.output.summary import at_least
 
 ROWS_SHOWN = 200
 _NAME_LENGTH = 40
@@ -24,6 +25,10 @@ def usage_notes(report: Report) -> Iterator[str]:
         yield "With what nobody held, the rows add up to the whole."
     if any(row.held is None for row in rows):
         yield "(unknown) is time for which the file does not say who held the GPU."
+    if at_least(*report.summary.gpus):
+        yield "The energy of a GPU while it was lost is unknown, and left out."
+    if report.job is None and (gap_s := sum(gpu.gap_s or 0 for gpu in report.summary.gpus)):
+        yield f"{_hours(gap_s, rows)} GPU-hours have no samples, and count for no one."
     if len(rows) > ROWS_SHOWN:
         yield f"--json and --csv list {count(len(rows) - ROWS_SHOWN, 'smaller row')} too."
 
@@ -32,15 +37,13 @@ def usage_table(report: Report) -> tuple[list[str], list[list[str]]]:
     """Headings and rows of plain text: the largest rows, and the total of them all."""
     rows = report.usage or ()
     shown = _states(rows)
-    # Enough decimals that a short recording is no table of zeros.
-    decimals = 1 if (top := max((r.gpu_seconds for r in rows), default=0)) > 36e3 else 2 if top > 360 else 4
 
     def figures(some: Sequence[UsageRow]) -> list[str]:
         by_state = (sum(row.seconds_by_state.get(state, 0) for row in some) for state in shown)
         spells = (sum(row.gpu_seconds for row in some), *by_state)
         joules = [row.energy_j for row in some if row.energy_j is not None]
         return [
-            *(format_reading(seconds / 3600, "", decimals) if seconds else "0" for seconds in spells),
+            *(_hours(seconds, rows) for seconds in spells),
             format_watt_hours(sum(joules) if joules else None),
         ]
 
@@ -85,6 +88,12 @@ def write_usage_csv(rows: Sequence[UsageRow], file: IO[str]) -> None:
                 *(row.seconds_by_state.get(state, 0) for state in shown),
             )
         )
+
+
+def _hours(seconds: float, rows: Sequence[UsageRow]) -> str:
+    """With enough decimals for the largest row, so that a short recording is no table of zeros."""
+    top = rows[0].gpu_seconds if rows else 0
+    return format_reading(seconds / 3600, "", 1 if top > 36e3 else 2 if top > 360 else 4) if seconds else "0"
 
 
 def _states(rows: Sequence[UsageRow]) -> list[str]:

@@ -17,11 +17,15 @@ ENERGY_METHODS = {"counter": "by the energy counter", "samples": "from power sam
 def summary_lines(summary: Summary, width: int = 100) -> list[str]:
     """A block for each GPU, then the total. Only command lines are cut to `width`."""
     several_hosts = len({gpu.host for gpu in summary.gpus}) > 1
+    several_users = (
+        len({p.user for g in summary.gpus for p in (*g.processes, *g.other_processes)} - {None}) > 1
+    )
     lines = []
     for gpu in summary.gpus:
         host = f"{gpu.host} " if several_hosts else ""
         lines.append(f"{host}GPU {gpu.index}  {gpu.name or ''}".rstrip())
-        lines += (f"  {label:{_LABEL_WIDTH}}{text}" for label, text in _rows(gpu, width - _LABEL_WIDTH - 2))
+        rows = _rows(gpu, width - _LABEL_WIDTH - 2, several_users)
+        lines += (f"  {label:{_LABEL_WIDTH}}{text}" for label, text in rows)
         lines.append("")
     measured = [gpu.energy_j for gpu in summary.gpus if gpu.energy_j is not None]
     if len(measured) > 1:
@@ -79,7 +83,7 @@ def at_least(*gpus: GpuSummary) -> str:
     return "at least " if any(states.LOST in (gpu.seconds_by_state or ()) for gpu in gpus) else ""
 
 
-def _rows(gpu: GpuSummary, width: int) -> Iterator[tuple[str, str]]:
+def _rows(gpu: GpuSummary, width: int, with_users: bool) -> Iterator[tuple[str, str]]:
     yield "Peak memory", _memory(gpu)
     for place, other in enumerate(gpu.others_at_peak[:_PROCESSES_SHOWN]):
         owner = f"{other.user}'s {other.name}" if other.user else other.name
@@ -96,8 +100,8 @@ def _rows(gpu: GpuSummary, width: int) -> Iterator[tuple[str, str]]:
     yield "States", ", ".join(f"{state} {format_duration(seconds)}" for state, seconds in states) or UNKNOWN
     if gpu.gap_s:
         yield "Gaps", f"{format_duration(gpu.gap_s)} without samples"
-    yield from _process_rows("Processes", gpu.processes, width)
-    yield from _process_rows("Others", gpu.other_processes, width)
+    yield from _process_rows("Processes", gpu.processes, width, with_users)
+    yield from _process_rows("Others", gpu.other_processes, width, with_users)
     for warning in gpu.warnings:
         lines = textwrap.wrap(warning, max(25, width), break_on_hyphens=False)
         yield from zip(["Warning", *[""] * (len(lines) - 1)], lines, strict=True)
@@ -129,12 +133,16 @@ def _figures(unit: str, **values: float | None) -> str:
     return ", ".join(known) or UNKNOWN
 
 
-def _process_rows(label: str, processes: Sequence[ProcessSummary], width: int) -> Iterator[tuple[str, str]]:
+def _process_rows(
+    label: str, processes: Sequence[ProcessSummary], width: int, with_users: bool
+) -> Iterator[tuple[str, str]]:
     shown = processes[:_PROCESSES_SHOWN]
     peaks = [format_reading(process.memory_peak_mib, "MiB") for process in shown]
     for process, peak in zip(shown, peaks, strict=True):
         start = f"peak {peak:>{max(map(len, peaks))}}  PID {format_pid(process.pid)}  "
         name = process.label or short_command(process.command or UNKNOWN)
+        if with_users and process.user:
+            name = f"{process.user}'s {name}"
         yield label, start + clean(name, max(20, width - len(start)))
         label = ""
     if len(processes) > len(shown):

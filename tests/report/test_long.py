@@ -1,6 +1,7 @@
 """Periods, several recordings, and reports that stay readable."""
 
 import json
+import re
 import time
 from datetime import datetime
 
@@ -45,13 +46,27 @@ def test_a_time_of_day_is_the_last_in_the_file_even_as_the_clocks_change(since, 
     assert found == (moment(f"2024-{start}"), moment(f"2024-{end}"))
 
 
+def test_a_zones_name_tells_apart_the_two_hours_that_share_their_times():
+    times = [parse_when(f"2024-10-27 {clock}") for clock in ("02:30 CEST", "02:30 CET", "01:30 UTC")]
+    assert [at - moment("2024-10-27T00:30+00:00") for at in times] == [0, 3600, 3600]
+
+
+def test_a_day_at_both_ends_is_no_period():
+    day = parse_when("2024-03-31")
+    with pytest.raises(UsageError, match="give --until 2024-04-01"):
+        Period(day, day).settle(day - 99, day + 99)
+
+
 def test_words_count_back_from_now():
-    assert parse_when("2h") == pytest.approx(time.time() - 7200, abs=60)
+    for text, hours in (("2h", 2), ("1d12h", 36), ("2 hours ago", 2), ("1 day 30 minutes", 24.5)):
+        assert parse_when(text) == pytest.approx(time.time() - hours * 3600, abs=60)
     yesterday = datetime.fromtimestamp(parse_when("Yesterday 18:00"))
     assert (yesterday.hour, (datetime.now().date() - yesterday.date()).days) == (18, 1)
 
 
-@pytest.mark.parametrize("text", ["", "90", "25:00", "2024-02-30", "01/02/2024", "0000-01-01", "last week"])
+@pytest.mark.parametrize(
+    "text", ["", "90", "25:00", "2024-02-30", "01/02/2024", "0000-01-01", "last week", "03:00 pm", "3 months"]
+)
 def test_what_is_no_time_is_refused(text):
     with pytest.raises(UsageError, match="is not a time"):
         parse_when(text)
@@ -83,7 +98,7 @@ def test_several_recordings_in_any_order_read_as_one_and_nothing_counts_twice(tm
 
     whole = report(make("whole.db", (0, 90)), "--json")
     first, middle, twin = make("a.db", (0, 30)), make("b.db", (30, 90)), make("c.db", (10, 20))
-    assert report(middle, first, first, "--json") == whole
+    assert report(middle, first, first, f"{first}-wal", f"{first}-shm", "--json") == whole
     assert (
         main(["report", *map(str, (twin, first, middle, make("d.db", (0, 9), host="other"))), "--json"]) == 0
     )
@@ -108,11 +123,26 @@ def test_routine_locks_and_heat_never_push_out_the_one_stall(tmp_path, report):
         :4
     ]
     assert kinds == [
-        "host down: once",
+        "host down: once, 10.00 s in all",
         "hot: 590 times on 1 GPU, 9m 50s in all",
         "stalled: once, 10.00 s in all",
         "locks: 1,190 times on 1 GPU",
     ]
     assert (
-        "3.30 kWh" in text and "Now stalled" in (tmp_path / "a.html").read_text().partition('id="events"')[2]
+        "3.30 kWh" in text
+        and text.endswith("until 2023-11-14 23:33:19\n")
+        and "Now stalled" in (tmp_path / "a.html").read_text().partition('id="events"')[2]
     )
+
+
+def test_a_week_names_both_ends_of_its_charts_and_weighs_each_host_by_its_time(tmp_path, report, monkeypatch):
+    def hours(host, count, **readings):
+        return (changed(second(n * 3600, host, **readings), interval_s=3600) for n in range(count + 1))
+
+    monkeypatch.setenv("COLUMNS", "80")
+    week = record(tmp_path / "a.db", hours("a", 168, utilization=90, power_w=500))
+    day = record(tmp_path / "b.db", hours("b", 21, utilization=0, power_w=80))
+    text = report(week, day, "--html", tmp_path / "a.html")
+    assert "from 2023-11-14 23:13:20 CET" in text and re.search("Nov 14 +Nov 21", text)
+    page = (tmp_path / "a.html").read_text()
+    assert "<strong>80%</strong>" in page and "<strong>510 W</strong>" in page

@@ -148,3 +148,24 @@ def test_an_array_tasks_idle_allocation_and_its_work_are_one_row(report, tmp_pat
         assert figures(rows, "job", "user", "seconds_by_state") == [
             ("41_8", "ann", {"allocated": 30, "busy": 70})
         ]
+
+
+def test_a_job_is_taken_as_the_table_names_it_with_its_host(tmp_path, report):
+    hosts = (changed(at(n, card(0, BOB)), host=host) for n in range(9) for host in ("one", "two"))
+    path = record(tmp_path / "a.db", hosts)
+    assert "two pid:2 " in report(path, "--by", "job")
+    summary = report(path, "--job", "two pid:2", "--json")
+    assert figures(summary["usage"], "host", "gpu_seconds") == [("two", 8)] and len(summary["gpus"]) == 1
+
+
+def test_the_text_says_whose_a_problem_or_process_is_and_what_the_accounts_leave_out(tmp_path, report):
+    def snapshot(n):
+        lost = Gpu(1, "GPU-1", error="off the bus", state="lost", reason="so")
+        return at(n, card(0, ANN, BOB, DESKTOP, state="stalled"), lost if n > 5 else card(1))
+
+    path = record(tmp_path / "a.db", map(snapshot, [*range(10), *range(1809, 1819)]))
+    text = " ".join(report(path).split())
+    assert "Already stalled: so. Held by ann (job 41), =bob" in text and "PID 1 ann's python a.py" in text
+    assert "gdm" not in text.partition("worst first")[2]
+    text = " ".join(report(path, "--by", "user").split())
+    assert "while it was lost is unknown" in text and "1.0000 GPU-hours have no samples" in text
