@@ -102,7 +102,9 @@ def open_to_read(path: StrPath, cleanup: contextlib.ExitStack) -> sqlite3.Connec
 
 def _connect(path: StrPath, options: str, cleanup: contextlib.ExitStack) -> sqlite3.Connection:
     address = f"{Path(path).resolve().as_uri()}?{options}"
-    connection = sqlite3.connect(address, _BUSY_S, isolation_level=None, check_same_thread=False, uri=True)
+    connection = sqlite3.connect(
+        address, timeout=_BUSY_S, isolation_level=None, check_same_thread=False, uri=True
+    )
     try:
         connection.text_factory = lambda raw: raw.decode(errors="replace")
         connection.execute("PRAGMA trusted_schema = OFF")
