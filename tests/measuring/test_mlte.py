@@ -37,7 +37,7 @@ def with_mlte(machine, tmp_path):
 
 def test_without_mlte_the_import_says_how_to_install_it():
     said = python(None, "import sys; sys.modules['mlte'] = None; import gputop.mlte").stderr
-    assert "ImportError: gputop.mlte needs mlte" in said and "'.[mlte]'" in said
+    assert "ImportError: gputop.mlte needs mlte" in said and " 'mlte" in said
 
 
 @pytest.mark.system

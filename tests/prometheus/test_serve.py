@@ -141,7 +141,7 @@ def test_without_the_extra_it_says_how_to_install_it():
         sys.exit(main(["serve"]))
     """
     done = python(None, script)
-    assert done.returncode == 1 and done.stderr.endswith("pip install '.[serve]'\n")
+    assert done.returncode == 1 and " 'prometheus-client>=" in done.stderr
 
 
 @pytest.mark.system

@@ -151,7 +151,7 @@ def test_a_failure_leaves_the_old_output(log, tmp_path):
 def test_without_plotly_it_gives_the_install_command(log, tmp_path):
     (tmp_path / "plotly.py").write_text("raise ImportError")
     done = gputop(None, "report", log, "--html", tmp_path / "page.html", PYTHONPATH=str(tmp_path))
-    assert done.returncode == 1 and "pip install '.[html]'" in done.stderr
+    assert done.returncode == 1 and " 'plotly>=" in done.stderr
 
 
 def test_a_long_log_keeps_every_row_note_and_refusal():

@@ -106,7 +106,7 @@ def test_without_py_spy_the_readings_still_name_the_rank(cleanup, tmp_path, monk
     gpus = [Gpu(n, state=states[n], processes=(Process(pid),)) for n, pid in enumerate(pids)]
     account = look(pids[0], gpus)
     assert account.diagnosis.text == "2 of 3 ranks wait; rank 1 is idle"
-    assert account.observation.obstacle.text.endswith("pip install '.[stacks]'")
+    assert " 'py-spy>=" in account.observation.obstacle.text
 
 
 def test_a_program_that_is_not_python_gets_its_readings_and_a_remedy(cleanup):
