@@ -169,3 +169,19 @@ def test_a_forked_child_and_an_interrupt_that_is_survived_leave_the_lock_alone(m
         assert "parent process" in owner.stdout.readline()
         assert (owner.stdout.readline(), state(rig)) == ("fine\n", (900, 900, 0, 300))
     eventually(lambda: not list(folder(rig).iterdir()))
+
+
+def test_it_leaves_no_file_open(machine):
+    text = """
+        import gc, threading, gputop
+        with gputop.FrequencyController() as clocks:
+            clocks.set_frequency(1200)
+            clocks.wait()
+        for thread in threading.enumerate():
+            if thread.name in ("gputop-control", "gputop-replies"):
+                thread.join()
+        del clocks
+        gc.collect()
+    """
+    result = python(machine("h100"), text, PYTHONWARNINGS="error::ResourceWarning")
+    assert (result.returncode, result.stderr) == (0, "")

@@ -63,12 +63,15 @@ class ControllerConnection:
 
     def receive(self, seconds: float | None = None) -> tuple[int, Any] | None:
         """The next reply's number and outcome. None if the controller has ended, or stays silent."""
+        if self._output.closed:
+            return None
         poller = select.poll()
         poller.register(self._output, select.POLLIN)
         while not self._replies:
             if not poller.poll(seconds and seconds * 1000):
                 return None
             if not (chunk := os.read(self._output.fileno(), MAX_LINE)):
+                self._output.close()
                 self._process.wait()  # only then are its locks on the journal surely gone
                 return None
             for line in self._lines.feed(chunk):
