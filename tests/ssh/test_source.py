@@ -46,6 +46,7 @@ def test_each_failure_is_a_row_that_says_so(ssh, watch):
         "mute": ("exit 0", "no snapshot"),
         "garbage": (r"printf 'Welcome\033[2J\377\n'", "not gputop's JSON: 'Welcome?[2J?'"),
         "newer": (f"""echo '{{"version": 2}}'; {FOR_EVER}""", "Upgrade gputop here"),
+        "older": (fails("gputop: unrecognized arguments: --vendor amd.", 2), "an older gputop"),
         "endless": ("exec cat /dev/zero", "line too long"),
         "endless-json": ("""printf '{"version": "'; exec cat /dev/zero""", "line too long"),
         "crowd": (says(snapshot(*map(gpu, range(300)))), "300 GPUs, which no host has"),

@@ -52,6 +52,8 @@ def diagnose(host: str, status: int, stderr: bytes, stray_line: str, *, was_up: 
         return Failure(_NEITHER_FOUND, not_found=True)
     if status == _NOT_EXECUTABLE:
         return Failure(f"gputop cannot be run there. Check --remote-command ({cause})")
+    if cause.startswith("unrecognized arguments: --vendor"):
+        return Failure("runs an older gputop, which has no --vendor. Upgrade it there, or leave the flag out")
     if status and cause:
         return Failure(cause)
     return Failure(not_json(stray_line) if stray_line else f"ended with status {status} and no snapshot")
