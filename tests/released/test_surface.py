@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import gputop
 from tests.released import DATA, introspect
 from tests.released.surface import PARTS, Installation
 
@@ -19,6 +20,11 @@ def breaks(released, present):
 def test_all_that_was_released_is_still_there(part, tmp_path, cleanup):
     present = dict(PARTS[part](Installation(tmp_path, cleanup)))
     assert not (found := breaks(RELEASED[part], present)), "\n".join(found)
+
+
+def test_pip_takes_this_for_an_upgrade():
+    """It leaves an installation of the same version as it is, even when given a wheel or a git URL."""
+    assert tuple(map(int, gputop.__version__.split(".")[:2])) > (0, 1)
 
 
 @pytest.mark.parametrize(
