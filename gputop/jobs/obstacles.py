@@ -37,7 +37,7 @@ def find_obstacle(unread: Sequence[JobMember], spy: PySpy, complaint: str | None
     """`unread` are the job's main processes from which there are no samples."""
     if not unread:
         return None
-    living = [member for member in unread if is_alive(member.process)]
+    living = [one for one in unread if procfs.stat_if_alive(one.process.pid, one.process.start_time)]
     if not living:
         return Obstacle(f"{_name(unread)} ended meanwhile. The job's own output may say why.")
     pythons = [member for member in living if may_be_python(member)]
@@ -53,11 +53,6 @@ def find_obstacle(unread: Sequence[JobMember], spy: PySpy, complaint: str | None
     said = f": {complaint}" if complaint else ""
     command = f"{'sudo ' if spy.sudo else ''}{spy.program} dump --nonblocking --pid {pythons[0].process.pid}"
     return Obstacle(f"py-spy read no stack from {_name(pythons)}{said}. For the cause, run: {command}")
-
-
-def is_alive(process: Process) -> bool:
-    stat = procfs.stat(process.pid)
-    return stat is not None and not stat.ended and stat.start_time == process.start_time
 
 
 def _name(members: Sequence[JobMember]) -> str:

@@ -96,8 +96,7 @@ class _Lifetime:
     def running(self) -> bool:
         if self._first is None:  # hidepid may hide it
             return procfs.exists(self._pid)
-        stat = procfs.stat(self._pid)
-        return stat is not None and not stat.ended and stat.start_time == self._first.start_time
+        return procfs.stat_if_alive(self._pid, self._first.start_time) is not None
 
     def wait(self, deadline: float) -> None:
         while (left := deadline - time.monotonic()) > 0 and self.running():

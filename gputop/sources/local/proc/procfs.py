@@ -1,6 +1,5 @@
 """Reads single processes from /proc. Any of these calls may block."""
 
-import contextlib
 import functools
 import os
 import time
@@ -89,6 +88,12 @@ def stat(pid: int) -> Stat | None:
     )
 
 
+def stat_if_alive(pid: int, start_time: float | None) -> Stat | None:
+    """None if the process that started then has ended, even if it is a zombie or its PID is in use again."""
+    found = stat(pid)
+    return found if found and not found.ended and found.start_time == start_time else None
+
+
 def leader_and_uid(pid: int) -> tuple[int, int] | None:
     """Its thread group's leader, which differs from `pid` if that is only a thread, and its real UID."""
     status = read(pid, "status") or b""
@@ -158,8 +163,4 @@ def has_open(pid: int, prefixes: tuple[str, ...]) -> bool | None:
         descriptors = os.listdir(f"/proc/{pid}/fd")
     except OSError:
         return None
-    for descriptor in descriptors:
-        with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/{pid}/fd/{descriptor}").startswith(prefixes):
-                return True
-    return False
+    return any((link(pid, f"fd/{descriptor}") or "").startswith(prefixes) for descriptor in descriptors)

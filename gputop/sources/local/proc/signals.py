@@ -54,6 +54,5 @@ def require_same_process(process: Process) -> None:
         )
     if process.start_time is None:
         raise GputopError(f"process {pid} is hidden from us, or has ended. Try as its owner, or as root.")
-    stat = procfs.stat(pid)
-    if stat is None or stat.ended or stat.start_time != process.start_time:
+    if not procfs.stat_if_alive(pid, process.start_time):
         raise GputopError(f"process {pid} has ended.")
