@@ -59,6 +59,10 @@ class Observation:
     def samples_of(self, worker: Worker) -> Sequence[Stack]:
         return self.samples.get(worker.process.pid, ())
 
+    def has_stacks(self, worker: Worker) -> bool:
+        """One sample is too few, since it may be torn."""
+        return len(self.samples_of(worker)) > 1
+
 
 class StackGroup(NamedTuple):
     """The processes that are in one place. Those that run are where they were seen most."""
@@ -99,20 +103,20 @@ def job_of(pid: int, gpus: Sequence[Gpu]) -> Job | None:
 
 def living_pid(job: Job) -> int:
     """The PID by which to look the job up. The driver may still list a rank that has ended."""
-    processes = (member[0].process for member in job.members)
+    processes = (member.process for member in job.members)
     return next((one for one in processes if Worker(one).condition is not Condition.GONE), job.first).pid
 
 
 def observe_readings(job: Job, gpus: Sequence[Gpu]) -> Observation:
     """What an analysed snapshot alone shows of one of its jobs."""
     workers = workers_of(job)
-    pids = tuple(member[0].process.pid for member in job.members)
+    pids = tuple(member.process.pid for member in job.members)
     return Observation(job.key, job.name and mask(job.name), pids, tuple(workers), gone_ranks_of(job, gpus))
 
 
 def explain(seen: Observation) -> Account:
     readings = diagnose_workers(seen.workers, seen.gone_ranks)
-    read = [worker for worker in seen.workers if seen.samples_of(worker)[1:]]
+    read = [worker for worker in seen.workers if seen.has_stacks(worker)]
     if not read:
         return Account(seen, readings)
     groups = _groups(seen, read)
@@ -182,7 +186,7 @@ def _of_places(seen: Observation, groups: Sequence[StackGroup], readings: Diagno
     tail = [gone_clause(seen.gone_ranks)] if seen.gone_ranks else []
     tail += [clause(ended, Condition.GONE)] if ended else []
     tail += [f"no stack from {name_processes(unread)}"] if unread else []
-    if not groups[1:] and not ended and not seen.gone_ranks:
+    if len(groups) == 1 and not ended and not seen.gone_ranks:
         return _of_one_place(usual, total, tail, readings)
 
     if 2 * len(usual.workers) <= len(living):
@@ -221,12 +225,12 @@ def _of_one_place(group: StackGroup, total: int, tail: list[str], readings: Diag
 
 
 def _differs(group: StackGroup) -> str:
-    verbs = "differ: they are" if group.workers[1:] else "differs: it is"
+    verbs = "differ: they are" if len(group.workers) > 1 else "differs: it is"
     return f"{name_processes(group.processes)} {verbs} {_doing(group)}"
 
 
 def _is_in(group: StackGroup) -> str:
-    return f"{name_processes(group.processes)} {'are' if group.workers[1:] else 'is'} {_doing(group)}"
+    return f"{name_processes(group.processes)} {'are' if len(group.workers) > 1 else 'is'} {_doing(group)}"
 
 
 def _doing(group: StackGroup) -> str:

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.jobs import Job
-from gputop.formatting.text import count
+from gputop.formatting.text import consecutive_runs, count
 from gputop.formatting.units import format_pid
 from gputop.model import Gpu, Process
 
@@ -104,11 +104,11 @@ def diagnose(job: Job, gpus: Sequence[Gpu]) -> Diagnosis:
 
 def gone_ranks_of(job: Job, gpus: Sequence[Gpu]) -> tuple[int, ...]:
     """A rank that has ended leaves a GPU behind. Without one, it is only on a GPU that we were not shown."""
-    homes = [member[0] for member in job.members if member[0].process.rank is not None]
-    absent = absent_ranks([home.process for home in homes])
+    ranked = [member for member in job.members if member.process.rank is not None]
+    absent = absent_ranks([member.process for member in ranked])
     if len(absent) > len(gpus) - len(job.gpu_indices):
         return ()
-    offsets = {gpu.index - (process.rank or 0) for gpu, process in homes}
+    offsets = {member.gpu.index - (member.process.rank or 0) for member in ranked}
     if len(offsets) != 1:
         return absent
     shown = {gpu.index - min(offsets) for gpu in gpus}  # the ranks take the GPUs in order
@@ -116,10 +116,8 @@ def gone_ranks_of(job: Job, gpus: Sequence[Gpu]) -> tuple[int, ...]:
 
 
 def workers_of(job: Job) -> list[Worker]:
-    homes = {member[0].process.pid: member[0] for member in job.members}
-    return [
-        Worker(one, homes[one.pid].gpu) for one in main_processes(home.process for home in homes.values())
-    ]
+    gpus = {member.process.pid: member.gpu for member in job.members}
+    return [Worker(one, gpus[one.pid]) for one in main_processes(member.process for member in job.members)]
 
 
 def main_processes(processes: Iterable[Process]) -> list[Process]:
@@ -241,7 +239,7 @@ def some_wait(waiting: Sequence[Process], total: int) -> str:
 
 def name_everyone(processes: Sequence[Process]) -> str:
     """`all 4 ranks`, or `both ranks`."""
-    return f"{f'all {len(processes)}' if processes[2:] else 'both'} {_plural(processes)}"
+    return f"{f'all {len(processes)}' if len(processes) > 2 else 'both'} {_plural(processes)}"
 
 
 def _plural(processes: Sequence[Process]) -> str:
@@ -258,16 +256,11 @@ def name_processes(processes: Sequence[Process]) -> str:
 
 def name_ranks(ranks: Sequence[int]) -> str:
     """`rank 2`, or `ranks 0-4, 6, 7`."""
-    runs: list[list[int]] = []
-    for rank in sorted(ranks):
-        if runs and runs[-1][-1] == rank - 1:
-            runs[-1].append(rank)
-        else:
-            runs.append([rank])
-    words = [f"{run[0]}-{run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs]
+    runs = consecutive_runs(sorted(ranks))
+    words = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
     return _named("rank", words, len(ranks))
 
 
 def _named(noun: str, words: list[str], number: int) -> str:
-    more = " and more" if words[_MOST_NAMED:] else ""
+    more = " and more" if len(words) > _MOST_NAMED else ""
     return f"{noun}{'s' if number > 1 else ''} {', '.join(words[:_MOST_NAMED])}{more}"

@@ -21,24 +21,32 @@ class Placement(NamedTuple):
     process: Process
 
 
+class JobProcess(NamedTuple):
+    """One process of a job, on all of its GPUs. `gpu` is the one on which it holds most."""
+
+    gpu: Gpu
+    process: Process
+    placements: tuple[Placement, ...]  # by what it holds there, largest first
+
+
 class Job(NamedTuple):
     """The processes that share a `job_key`. A total is None if any part of it is unknown."""
 
     key: str
-    members: tuple[tuple[Placement, ...], ...]  # each process by rank, and its GPUs by what it holds there
+    members: tuple[JobProcess, ...]  # in order of rank
 
     @property
     def placements(self) -> list[Placement]:
-        return [placement for member in self.members for placement in member]
+        return [placement for member in self.members for placement in member.placements]
 
     @property
     def first(self) -> Process:
-        return self.members[0][0].process
+        return self.members[0].process
 
     @property
     def name(self) -> str | None:
         """What its first process is. An Ollama server has several models, so other labels are counted."""
-        others = {member[0].process.label for member in self.members} - {None, self.first.label}
+        others = {member.process.label for member in self.members} - {None, self.first.label}
         name = process_name(self.first)
         return f"{name}, and {count(len(others), 'other')}" if others and self.first.label else name
 
@@ -52,7 +60,7 @@ class Job(NamedTuple):
 
     def host_total(self, field: str) -> float | None:
         """The sum of a figure that a process has once, such as `ram_mib`."""
-        return total(getattr(member[0].process, field) for member in self.members)
+        return total(getattr(member.process, field) for member in self.members)
 
     @property
     def sm_percent(self) -> float | None:
@@ -76,19 +84,23 @@ def group(placements: Iterable[Placement]) -> list[Job]:
     for placement in placements:
         process = placement.process
         found.setdefault(job_key(process), {}).setdefault(process.pid, []).append(placement)
-    return [Job(key, _in_order(by_pid.values())) for key, by_pid in found.items()]
+    return [
+        Job(key, tuple(sorted(map(_member, by_pid.values()), key=_rank_order)))
+        for key, by_pid in found.items()
+    ]
 
 
-def _in_order(members: Iterable[list[Placement]]) -> tuple[tuple[Placement, ...], ...]:
-    def place(member: tuple[Placement, ...]) -> tuple[bool, int, float, int]:
-        process = member[0].process
-        return process.rank is None, process.rank or 0, process.start_time or 0, process.pid
-
-    ordered = [tuple(sorted(member, key=_held, reverse=True) if member[1:] else member) for member in members]
-    return tuple(sorted(ordered, key=place) if ordered[1:] else ordered)
+def _member(placements: list[Placement]) -> JobProcess:
+    placements.sort(key=_held, reverse=True)
+    return JobProcess(*placements[0], tuple(placements))
 
 
-def _held(placement: Placement) -> float:
+def _rank_order(member: JobProcess) -> tuple[bool, int, float, int]:
+    process = member.process
+    return process.rank is None, process.rank or 0, process.start_time or 0, process.pid
+
+
+def _held(placement: Placement | JobProcess) -> float:
     return placement.process.memory_mib or 0
 
 
@@ -98,9 +110,9 @@ def stray_contexts(job: Job) -> list[Placement]:
         return []
     return [
         other
-        for home, *others in job.members
-        for other in others
-        if 0 < _held(other) <= min(limits.STRAY_MIB, limits.STRAY_SHARE * _held(home))
+        for member in job.members
+        for other in member.placements[1:]
+        if 0 < _held(other) <= min(limits.STRAY_MIB, limits.STRAY_SHARE * _held(member))
         and not other.process.sm_percent
     ]
 

@@ -10,8 +10,8 @@ from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags,
 from gputop.commands.shared.source import for_user, open_source
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.text import number_ranges
 from gputop.model import Snapshot, error_cause
-from gputop.output.process_text import number_ranges
 from gputop.output.ps import ps_json, ps_lines, unlisted_gpus
 from gputop.sources import FleetSource, HostSource, Source
 

@@ -1,6 +1,8 @@
 """Makes text from outside (command lines, user names, hosts, files) safe to show."""
 
+import itertools
 import re
+from collections.abc import Iterable
 
 MAX_LENGTH = 4096
 _BRAND = re.compile(r"^(NVIDIA )?(GeForce )?(AMD (Instinct |Radeon (?=RX ))?(?!GPU))?")
@@ -41,3 +43,16 @@ def model_name(name: str) -> str:
 def count(number: int, noun: str) -> str:
     """A number with its noun: `1 process`, `2 processes`."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def consecutive_runs(numbers: Iterable[int]) -> list[list[int]]:
+    """Sorted numbers, cut wherever one is missing: `[[0, 1, 2], [6]]`."""
+    places = itertools.count()
+    return [list(run) for _, run in itertools.groupby(numbers, lambda number: number - next(places))]
+
+
+def number_ranges(numbers: Iterable[int]) -> str:
+    """Sorted numbers as `0-3,6`."""
+    return ",".join(
+        f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in consecutive_runs(numbers)
+    )

@@ -83,24 +83,22 @@ class Inspection:
             self._error = error
 
     def _look(self) -> None:
-        placed = {member[0].process.pid: member[0] for job in jobs(self._gpus) for member in job.members}
+        placed = {member.process.pid: member for job in jobs(self._gpus) for member in job.members}
         listed = placed[self._pid].process if self._pid in placed else None
-        members = _members(
-            self._pid, listed, [pid for pid, home in placed.items() if not home.process.foreign]
-        )
+        members = _members(self._pid, listed, [pid for pid, one in placed.items() if not one.process.foreign])
         if not members:
             self._give_up(listed)
             return
-        homes = {pid: Worker(home.process, home.gpu) for pid, home in placed.items() if pid in members}
+        on_gpus = {pid: Worker(one.process, one.gpu) for pid, one in placed.items() if pid in members}
         meter, samples = _CpuMeter(members), dict[int, list[Stack]]()
-        self._account = self._account or explain(_observe(members, homes, meter, samples, self._pid))
+        self._account = self._account or explain(_observe(members, on_gpus, meter, samples, self._pid))
         for seconds in (SHORT_LOOK_S, LONG_LOOK_S):
             began = time.monotonic()
             self._deadline = began + seconds + _SPARE_S
-            complaint = self._sample(members, homes, seconds, samples)
+            complaint = self._sample(members, on_gpus, seconds, samples)
             self._stop.wait(SHORT_LOOK_S - (time.monotonic() - began))  # CPU use needs a span too
-            seen = _observe(members, homes, meter, samples, self._pid)
-            unread = [members[w.process.pid] for w in seen.workers if not seen.samples_of(w)[1:]]
+            seen = _observe(members, on_gpus, meter, samples, self._pid)
+            unread = [members[w.process.pid] for w in seen.workers if not seen.has_stacks(w)]
             obstacle = find_obstacle(unread, self._spy, complaint)
             self._account = explain(replace(seen, obstacle=obstacle, seconds=round(meter.span_s, 1)))
             if self._stop.is_set() or self._briefly or not needs_a_longer_look(self._account):
@@ -109,13 +107,13 @@ class Inspection:
     def _sample(
         self,
         members: dict[int, JobMember],
-        homes: dict[int, Worker],
+        on_gpus: dict[int, Worker],
         seconds: int,
         samples: dict[int, list[Stack]],
     ) -> str | None:
         """Adds to `samples`, and returns py-spy's complaint, if any."""
         wanted = {
-            pid for pid, one in members.items() if pid in homes or pid == self._pid or may_be_python(one)
+            pid for pid, one in members.items() if pid in on_gpus or pid == self._pid or may_be_python(one)
         }
         if self._spy.program is None:
             return None
@@ -175,8 +173,8 @@ class _CpuMeter:
         return time.monotonic() - self._began
 
     def read(self, process: Process) -> Process:
-        before, now = self._before[process.pid], procfs.stat(process.pid)
-        if before is None or now is None or now.ended or now.start_time != process.start_time:
+        before, now = self._before[process.pid], procfs.stat_if_alive(process.pid, process.start_time)
+        if before is None or now is None:
             return changed(process, status="ended")
         percent = 100 * (now.cpu_s - before.cpu_s) / self.span_s if self.span_s > SHORT_LOOK_S / 2 else None
         return changed(process, status=now.status, cpu_percent=percent)
@@ -184,7 +182,7 @@ class _CpuMeter:
 
 def _observe(
     members: dict[int, JobMember],
-    homes: dict[int, Worker],
+    on_gpus: dict[int, Worker],
     meter: _CpuMeter,
     samples: dict[int, list[Stack]],
     asked: int,
@@ -192,8 +190,8 @@ def _observe(
     now = {pid: meter.read(member.process) for pid, member in members.items()}
     loaders = [now[pid] for pid, member in members.items() if member.role is Role.LOADER]
     workers = []
-    for main in _main_processes(members, homes, samples, asked):
-        listed, gpu = homes.get(main.pid) or Worker(main)
+    for main in _main_processes(members, on_gpus, samples, asked):
+        listed, gpu = on_gpus.get(main.pid) or Worker(main)
         process, own = now[main.pid], [one for one in loaders if one.parent_pid == main.pid]
         tree = sum(one.cpu_percent or 0 for one in (process, *own))
         figures = {"sm_percent": listed.sm_percent, "loaders": len(own), "tree_cpu_percent": tree}
@@ -212,16 +210,16 @@ def _observe(
 
 
 def _main_processes(
-    members: dict[int, JobMember], homes: dict[int, Worker], samples: dict[int, list[Stack]], asked: int
+    members: dict[int, JobMember], on_gpus: dict[int, Worker], samples: dict[int, list[Stack]], asked: int
 ) -> list[Process]:
     """The ranks, or else the processes on GPUs, or else the outermost Python programs."""
     programs = {
         pid: member.process
         for pid, member in members.items()
         if member.role not in (Role.LAUNCHER, Role.LOADER)
-        and (pid in homes or pid in samples or may_be_python(member))
+        and (pid in on_gpus or pid in samples or may_be_python(member))
     }
     if any(process.rank is not None for process in programs.values()):
         return sorted(main_processes(programs.values()), key=lambda process: process.rank or 0)
-    on_gpus = [process for pid, process in programs.items() if pid in homes]
-    return on_gpus or [programs[pid] for pid in _roots(set(programs), members)] or [members[asked].process]
+    listed = [process for pid, process in programs.items() if pid in on_gpus]
+    return listed or [programs[pid] for pid in _roots(set(programs), members)] or [members[asked].process]

@@ -143,7 +143,9 @@ def _main_threads(document: Any) -> dict[int, list[RawStack]]:
             threads.setdefault(int(name[1]), []).append((is_main, profile["samples"]))
     found = {}
     for pid, candidates in threads.items():
-        samples = [sample for is_main, some in candidates if is_main or not candidates[1:] for sample in some]
+        samples = [
+            sample for is_main, some in candidates if is_main or len(candidates) == 1 for sample in some
+        ]
         # The frames without a file stand for the process's ancestors.
         stacks = (tuple(frames[n] for n in reversed(sample) if frames[n].path) for sample in samples)
         found[pid] = [stack for stack in stacks if stack]

@@ -65,7 +65,7 @@ def account_text(account: Account, width: int, *, colour: bool = False) -> str:
 def account_title(account: Account) -> str:
     seen = account.observation
     first = f"PID {format_pid(seen.workers[0].process.pid)}"
-    size = f", {count(len(seen.pids), 'process')}" if seen.pids[1:] else ""
+    size = f", {count(len(seen.pids), 'process')}" if len(seen.pids) > 1 else ""
     return f"{seen.label} ({first}{size})" if seen.label else first + size
 
 
@@ -110,13 +110,13 @@ def _heading(workers: Sequence[Worker], is_odd: bool, width: int) -> list[Styled
     processes = [worker.process for worker in workers]
     name = _sentence(name_processes(processes), end="")
     if is_odd:
-        name += " differ" if workers[1:] else " differs"
-    facts = [f"PID {processes[0].pid}"] if not workers[1:] and processes[0].rank is not None else []
+        name += " differ" if len(workers) > 1 else " differs"
+    facts = [f"PID {processes[0].pid}"] if len(workers) == 1 and processes[0].rank is not None else []
     for state in dict.fromkeys(worker.gpu.state for worker in workers if worker.gpu):
         indices = sorted({worker.gpu.index for worker in workers if worker.gpu and worker.gpu.state == state})
         facts.append(f"GPU {','.join(map(str, indices))} {state}")
     if percents := sorted({round(one.cpu_percent) for one in processes if one.cpu_percent is not None}):
-        facts.append(f"CPU {percents[0]}{f'-{percents[-1]}' if percents[1:] else ''}%")
+        facts.append(f"CPU {percents[0]}{f'-{percents[-1]}' if len(percents) > 1 else ''}%")
     facts += sorted({_STATUSES[one.status] for one in processes if one.status in _STATUSES})
     return _beside([(name, "bold red" if is_odd else "bold")], ("  ".join(facts), "dim"), width, 2)
 
@@ -144,7 +144,7 @@ def _stack_lines(group: StackGroup, width: int) -> list[StyledLine]:
         return [[("  running, and never seen twice in one place", "dim")]]
     own = [frame for frame in group.stack if frame.is_own]
     lines = _frame_lines([([("  ", "")], frame) for frame in own[:_MOST_OWN_FRAMES]], width)
-    if own[_MOST_OWN_FRAMES:]:
+    if len(own) > _MOST_OWN_FRAMES:
         lines.append([(f"  and {count(len(own) - _MOST_OWN_FRAMES, 'more caller')}", "dim")])
     for frame in _called(group.stack)[: _MOST_LIBRARY_FRAMES if own else _MOST_OWN_FRAMES]:
         lines += _beside(
@@ -176,7 +176,7 @@ def _profile_lines(account: Account, profile: Profile, width: int) -> list[Style
     seen = account.observation
     lines: list[StyledLine] = []
     if any(group.is_running for group in account.groups):
-        threads = "Main threads" if seen.workers[1:] else "Main thread"
+        threads = "Main threads" if len(seen.workers) > 1 else "Main thread"
         waits = f", {profile.data_share:.0%} of it in the DataLoader" if profile.data_share else ""
         lines += [[], [(threads, "bold"), (f"  sampled for {seen.seconds:.0f} s{waits}", "dim")]]
         lines += _share_lines(profile.lines, width)

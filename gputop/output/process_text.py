@@ -1,23 +1,16 @@
 """Processes and jobs in words, for `gputop ps` and the dashboard."""
 
-import itertools
 from collections.abc import Sequence
 
 from gputop import states
 from gputop.analysis.diagnosis import diagnose
 from gputop.analysis.jobs import Job, Placement, idle_s, stray_contexts, without_python
 from gputop.formatting.jobs import job_text
-from gputop.formatting.text import count
+from gputop.formatting.text import count, number_ranges
 from gputop.formatting.units import format_reading, format_time
 from gputop.model import GROUP, Process, Snapshot
 
 _HALTED = {"stopped": "stopped", "disk_sleep": "blocked on disk", "zombie": "zombie", "ended": "ended"}
-
-
-def number_ranges(numbers: Sequence[int]) -> str:
-    """Sorted numbers as `0-3,6`."""
-    runs = (list(run) for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ",".join(f"{run[0][1]}-{run[-1][1]}" if run[1:] else str(run[0][1]) for run in runs)
 
 
 def unnamed(process: Process) -> str:
@@ -59,17 +52,17 @@ def loaders(process: Process) -> str | None:
 
 def strays(job: Job) -> dict[tuple[int, int], str]:
     """A remark for each stray context, by its GPU's index and its PID."""
-    homes = {member[0].process.pid: member[0].gpu.index for member in job.members}
+    own_gpus = {member.process.pid: member.gpu.index for member in job.members}
     return {
-        (gpu.index, process.pid): f"stray from GPU {homes[process.pid]}"
+        (gpu.index, process.pid): f"stray from GPU {own_gpus[process.pid]}"
         for gpu, process in stray_contexts(job)
     }
 
 
-def strays_of(member: Sequence[Placement], job: Job) -> str | None:
+def strays_of(placements: Sequence[Placement], job: Job) -> str | None:
     """The same for one process of a job, in the row that has all its GPUs."""
-    pid = member[0].process.pid
-    found = [one for one in stray_contexts(job) if one.process.pid == pid] if member[1:] else []
+    pid = placements[0].process.pid
+    found = [one for one in stray_contexts(job) if one.process.pid == pid] if len(placements) > 1 else []
     if not found:
         return None
     mib = format_reading(sum(one.process.memory_mib or 0 for one in found), "MiB")

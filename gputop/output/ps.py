@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gputop.analysis.jobs import Job, Placement, jobs, process_name, total
 from gputop.codec import VERSION, to_plain
 from gputop.formatting.jobs import job_text
-from gputop.formatting.text import clean
+from gputop.formatting.text import clean, number_ranges
 from gputop.formatting.units import UNKNOWN, format_pid, format_time
 from gputop.model import Snapshot
 from gputop.output import process_text as words
@@ -82,20 +82,21 @@ def _flat(snapshot: Snapshot) -> Iterator[_Row]:
 
 def _tree(snapshot: Snapshot) -> Iterator[_Row]:
     for job in _largest_first(snapshot):
-        if job.members[1:]:
+        if len(job.members) > 1:
             yield _job(job, snapshot)
         for member in job.members:
-            row = _member(member, snapshot, words.loaders(member[0].process), words.strays_of(member, job))
-            if job.members[1:]:
+            remarks = words.loaders(member.process), words.strays_of(member.placements, job)
+            row = _member(member.placements, snapshot, *remarks)
+            if len(job.members) > 1:
                 branch = "└" if member is job.members[-1] else "├"
-                row["COMMAND"] = f"{branch} {words.member_name(member[0].process, job)}"
+                row["COMMAND"] = f"{branch} {words.member_name(member.process, job)}"
             yield row
 
 
 def _job(job: Job, snapshot: Snapshot) -> _Row:
-    ages = [words.age_s(member[0].process, snapshot) for member in job.members]
+    ages = [words.age_s(member.process, snapshot) for member in job.members]
     return {
-        "GPU": words.number_ranges(job.gpu_indices),
+        "GPU": number_ranges(job.gpu_indices),
         "PID": None,
         "USER": job.first.user,
         "JOB": job_text(job.first),
@@ -110,16 +111,16 @@ def _job(job: Job, snapshot: Snapshot) -> _Row:
     }
 
 
-def _member(member: Sequence[Placement], snapshot: Snapshot, *remarks: str | None) -> _Row:
-    process = member[0].process
-    idle = words.idle_time([one.process for one in member], snapshot.time)
+def _member(placements: Sequence[Placement], snapshot: Snapshot, *remarks: str | None) -> _Row:
+    process = placements[0].process
+    idle = words.idle_time([one.process for one in placements], snapshot.time)
     return {
-        "GPU": ",".join(dict.fromkeys(str(one.gpu.index) for one in member)),
+        "GPU": ",".join(dict.fromkeys(str(one.gpu.index) for one in placements)),
         "PID": format_pid(process.pid),
         "USER": process.user,
         "JOB": job_text(process),
         "RANK": _figure(process.rank),
-        "MiB": _figure(total(one.process.memory_mib for one in member)),
+        "MiB": _figure(total(one.process.memory_mib for one in placements)),
         "SM": _figure(process.sm_percent, "%"),
         "CPU": _figure(process.cpu_percent, "%"),
         "CPU+": _figure(process.tree_cpu_percent, "%"),

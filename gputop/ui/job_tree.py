@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 
-from gputop.analysis.jobs import Job, Placement, group, job_key, total
+from gputop.analysis.jobs import Job, JobProcess, Placement, group, job_key, total
 from gputop.model import Gpu, Process, changed
 
 _ON_EACH_GPU = ("memory_mib", "memory_peak_mib", "memory_growth_mib_s")
@@ -18,7 +18,7 @@ class TreeRow(Placement):
     prefix: str
 
     def __new__(
-        cls, gpu: Gpu, process: Process, job: Job, placements: Sequence[Placement], prefix: str = ""
+        cls, gpu: Gpu, process: Process, job: Job, placements: Sequence[Placement], prefix: str
     ) -> "TreeRow":
         row = tuple.__new__(cls, (gpu, process))
         row.job, row.placements, row.prefix, row.is_job = job, placements, prefix, False
@@ -46,7 +46,7 @@ def _top_row(job: Job, folded: Container[str]) -> TreeRow:
         _summed(placements),
         **{field: job.host_total(field) for field in _ON_THE_HOST},
         sm_percent=job.sm_percent,
-        start_time=min(filter(None, (member[0].process.start_time for member in job.members)), default=None),
+        start_time=min(filter(None, (member.process.start_time for member in job.members)), default=None),
         rank=None,
         memory_peak_mib=None,  # its processes had theirs at different times
     )
@@ -63,9 +63,9 @@ def with_members(rows: Sequence[Placement], folded: Container[str]) -> Iterator[
                 yield _member_row(row.job, member, "└ " if member is row.job.members[-1] else "├ ")
 
 
-def _member_row(job: Job, member: Sequence[Placement], prefix: str) -> TreeRow:
-    gpu, process = member[0]
-    return TreeRow(gpu, _summed(member) if member[1:] else process, job, member, prefix)
+def _member_row(job: Job, member: JobProcess, prefix: str) -> TreeRow:
+    gpu, process, placements = member
+    return TreeRow(gpu, _summed(placements) if len(placements) > 1 else process, job, placements, prefix)
 
 
 def _summed(placements: Sequence[Placement]) -> Process:

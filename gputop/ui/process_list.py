@@ -7,8 +7,9 @@ from typing import Any
 
 from gputop.analysis.history import same_process
 from gputop.analysis.jobs import Placement, job_key, process_name
+from gputop.formatting.text import number_ranges
 from gputop.model import GROUP, Gpu, Process, gpu_key
-from gputop.output.process_text import number_ranges, unnamed
+from gputop.output.process_text import unnamed
 from gputop.ui.job_tree import TreeRow, top_rows, with_members
 from gputop.ui.lines import squeeze, text_width
 

@@ -9,7 +9,7 @@ from gputop.analysis.choice import room_mib
 from gputop.analysis.jobs import Job, Placement, job_key, jobs
 from gputop.errors import GputopError
 from gputop.formatting.jobs import describe_job
-from gputop.formatting.text import count
+from gputop.formatting.text import count, number_ranges
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_time
 from gputop.model import Process, Snapshot
 from gputop.output import process_text as words
@@ -175,8 +175,8 @@ class ProcessPage(HostPage):
 
 def _in_its_job(process: Process, job: Job | None) -> list[str | None]:
     mates = None
-    if job and job.members[1:]:
-        mates = f"one of {len(job.members)} processes on GPU {words.number_ranges(job.gpu_indices)}"
+    if job and len(job.members) > 1:
+        mates = f"one of {len(job.members)} processes on GPU {number_ranges(job.gpu_indices)}"
     namespace = process.namespace and f"namespace {process.namespace}"
     return [
         namespace,
