@@ -50,9 +50,18 @@ def _chart_lines(report: Report, width: int, colour: bool) -> Iterator[str]:
         # Several GPUs get a row each, to be compared at a glance.
         across = max(1, len(fields)) if len(tracks) > 1 and width >= 78 else 1
         each = width // across
-        charts = [_chart(report, track, f, each - (across > 1), colour) for f in fields]
+        label = report.label(track.host, track.index)
+        titles = [f"{q.label}, {q.unit}" for q in map(quantities(Gpu).__getitem__, fields)]
+        # A host's name may leave no room in each title, and then heads the row.
+        is_roomy = all(len(label) + len(title) + 2 <= each for title in titles)
+        charts = [
+            _chart(
+                report, track, field, f"{label} {title}" if is_roomy else title, each - (across > 1), colour
+            )
+            for field, title in zip(fields, titles, strict=True)
+        ]
         for start in range(0, len(charts), across):
-            yield ""
+            yield from [""] if is_roomy else ["", label]
             yield from (" ".join(row).rstrip() for row in zip(*charts[start : start + across], strict=True))
     if (left_out := len(report.summary.gpus) - len(tracks)) > 0:
         yield ""
@@ -79,7 +88,7 @@ def _problem_lines(report: Report, width: int) -> Iterator[str]:
                 yield f"      and {count(more, 'more time')}, until {report.when(repeats.last_at)}"
 
 
-def _chart(report: Report, track: Track, field: str, width: int, colour: bool) -> list[str]:
+def _chart(report: Report, track: Track, field: str, title: str, width: int, colour: bool) -> list[str]:
     quantity = quantities(Gpu)[field]
     start, end = report.overview.start, report.overview.end
     points = track.points(field, (end - start) / (width - _MARGIN))
@@ -100,7 +109,6 @@ def _chart(report: Report, track: Track, field: str, width: int, colour: bool) -
         y_ticks={value: f"{value:>{7 if width > 60 else 1},.0f}" for value in (low, high)},
         colour=colour,
     )
-    title = f"{report.label(track.host, track.index)} {quantity.label}, {quantity.unit}"
     return [clean(title, width).ljust(width), *chart]
 
 

@@ -4,6 +4,7 @@ import bisect
 
 from gputop import states
 from gputop.analysis.alerts import ERROR_EVENTS, ProblemWatch
+from gputop.analysis.outages import OutageWatch
 from gputop.model import Event
 from gputop.recording.timeline import SNAPSHOTS, Moment, Timeline
 
@@ -61,7 +62,8 @@ class ProblemIndex:
         timeline, watch = self._timeline, ProblemWatch()
         if (first := timeline.after(timeline.first - 1, host)) is None:
             return
-        for event in watch.add(timeline.snapshot(first)):
+        start = OutageWatch().add(timeline.snapshot(first))
+        for event in start.events[:1] if start.error else watch.add(start):
             self._events.setdefault(first.row, event)
         sure_at = first.position_s + _SURE_AFTER_S
         if sure_at <= timeline.length_s:

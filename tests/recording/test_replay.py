@@ -102,6 +102,13 @@ def test_rotated_files_play_as_one_with_the_problems_that_began_before_them(tmp_
     press(screen, "B", "no earlier problem")
 
 
+def test_an_outage_that_began_in_an_earlier_file_is_a_problem(tmp_path, terminal):
+    down = [changed(second(n), gpus=(), error="no route") for n in range(5)]
+    screen = terminal(None, "replay", record(tmp_path / "a.db", [*down, *map(second, range(5, 99))]))
+    screen.see("REPLAY")
+    press(screen, " $B", r"Host is down: no route[\s\S]*0:00:00 of")
+
+
 def test_it_follows_a_growing_file_of_several_hosts(tmp_path, terminal):
     with Recorder(record(tmp_path / "a.db", [second(0, "alpha"), second(0, "beta")])) as recorder:
         screen = terminal(None, "replay", tmp_path / "a.db")

@@ -140,9 +140,10 @@ def test_a_week_names_both_ends_of_its_charts_and_weighs_each_host_by_its_time(t
         return (changed(second(n * 3600, host, **readings), interval_s=3600) for n in range(count + 1))
 
     monkeypatch.setenv("COLUMNS", "80")
-    week = record(tmp_path / "a.db", hours("a", 168, utilization=90, power_w=500))
+    week = record(tmp_path / "a.db", hours("node01", 168, utilization=90, power_w=500))
     day = record(tmp_path / "b.db", hours("b", 21, utilization=0, power_w=80))
     text = report(week, day, "--html", tmp_path / "a.html")
     assert "from 2023-11-14 23:13:20 CET" in text and re.search("Nov 14 +Nov 21", text)
+    assert "\nnode01 GPU 0\nMemory used, MiB " in text
     page = (tmp_path / "a.html").read_text()
     assert "<strong>80%</strong>" in page and "<strong>510 W</strong>" in page

@@ -17,13 +17,15 @@ def names(screen):
 
 def test_problems_come_first_and_a_node_that_goes_comes_back(ssh, terminal, tmp_path):
     ssh.node("n1", gpu(0, command="python a.py"), gpu(1, "free", power_w=100))
-    ssh.node("n2", gpu(0, "light"), gpu(1, "parked"), gpu(2, "free"), gpu(3, "brand-new"))
+    ssh.node(
+        "n2", gpu(0, "light"), gpu(1, "parked", command="nb.py a --b c"), gpu(2, "free"), gpu(3, "brand-new")
+    )
     ssh.node("n10", gpu(0), gpu(1, "hot", reason="slowed by heat"))
     screen = terminal(None, "--ssh", "n10,n[1-2]", "--record", tmp_path / "fleet.db", *FAST)
     screen.see(r"3 nodes  8 GPUs  2 free  2\.2 kW +1 hot")
     screen.see(r"▸ n10 +b H .* GPU 1 hot: slowed by heat")
     screen.see(r"n1 +b f +1 .* 400 W .* ml python a\.py")
-    screen.see(r"n2 +l p f \? +1 ")
+    screen.see(r"n2 +l p f \? +1 .* ml nb\.py a idle")
     assert names(screen) == ["n10", "n1", "n2"]
 
     ssh.cut("n2")

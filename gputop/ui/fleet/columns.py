@@ -1,6 +1,7 @@
 """The columns of the fleet's table. A node's row has a cell for each GPU."""
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from gputop.analysis.fleet import OddMember
 from gputop.formatting.jobs import allocation_text, job_text
 from gputop.formatting.text import count, model_name, short_command
 from gputop.formatting.units import format_power
-from gputop.model import Gpu, error_cause
+from gputop.model import Gpu, Process, error_cause
 from gputop.output.status import state_age
 from gputop.ui import theme
 from gputop.ui.fleet.overview import CONNECTING, LEFT_BEHIND, Row
@@ -57,22 +58,30 @@ def troubles(row: Row) -> list[Run]:
 
 
 def work(row: Row, gpus: Sequence[Gpu] | None = None) -> str:
-    """Who runs what, the largest first, and then the Slurm jobs that leave all of their GPUs empty."""
-    held: dict[str, float] = {}
-    idle: dict[str, list[Gpu]] = {}
+    """Who runs what, the largest first. One that leaves all of its GPUs here idle says for how long."""
+    mib: Counter[str] = Counter()
+    held: dict[str, list[Gpu]] = {}
     for gpu in row.snapshot.gpus if gpus is None else gpus:
         for process in row.processes(gpu):
-            what = job_text(process) or " ".join(short_command(process.command or "").split()[:3])
-            name = f"{process.user or ''} {what}".strip()
-            held[name] = held.get(name, 0) + (process.memory_mib or 0)
+            name = f"{process.user or ''} {job_text(process) or _first_words(process)}".strip()
+            mib[name] += round(process.memory_mib or 0)
+            held.setdefault(name, []).append(gpu)
         if gpu.state == states.ALLOCATED and (given := row.allocation(gpu)):
-            idle.setdefault(allocation_text(given), []).append(gpu)
-    names = sorted(held, key=lambda name: -held[name])
-    for name, its_gpus in idle.items():
-        if name not in held:
-            latest = max(its_gpus, key=lambda gpu: gpu.state_since or 0)
-            names.append(f"{name} idle {state_age(latest, row.snapshot.time)}".rstrip())
-    return ", ".join(filter(None, names))
+            held.setdefault(allocation_text(given), []).append(gpu)
+    names = sorted(filter(None, held), key=lambda name: -mib[name])
+    return ", ".join(name + _idleness(held[name], row.snapshot.time) for name in names)
+
+
+def _first_words(process: Process) -> str:
+    """Three words of its command, or two where the third is a flag that would lose its value."""
+    words = short_command(process.command or "").split()[:3]
+    return " ".join(words[:2] if words[2:] and words[2].startswith("-") else words)
+
+
+def _idleness(gpus: Sequence[Gpu], now: float) -> str:
+    if any(gpu.state not in (states.PARKED, states.ALLOCATED) for gpu in gpus):
+        return ""
+    return f" idle {state_age(max(gpus, key=lambda gpu: gpu.state_since or 0), now)}".rstrip()
 
 
 def _name(shown: NodeRow, width: int) -> Run:
