@@ -164,7 +164,7 @@ def test_ages_hold_when_the_wall_clock_jumps(rig, cleanup):
     os.kill(screen.pid, signal.SIGUSR1)
     for degrees in (81, 82):
         still_updates(screen, rig, degrees)
-    screen.see(r"(?s)GPU 0 +busy( ≥\d+[sm])?:.*\d[sm]  job-0")
+    screen.see(r"(?s)GPU 0 +busy( ≥\d+[sm])?:.*\d[sm]  ■ job-0")
 
 
 def test_it_survives_any_size_and_stray_bytes(rig, terminal):
@@ -192,7 +192,7 @@ def test_plain_terminals_get_ascii(rig, terminal, setting):
     screen = terminal(rig, wrapper=["env", setting])
     screen.see(r"(?s)68 C.*job-0")
     screen.type("g")
-    screen.see("Utilisation")
+    screen.see(r"(?s)History.*100\+")
     assert screen.output.isascii()
 
 
