@@ -54,7 +54,7 @@ def dashboard():
         press(terminal, "1c", "GPU clock")
         press(terminal, "1410\r", "1410 lock")
         terminal.read(12)
-        terminal.type("jj")
+        terminal.type("jjjjj")
         save(terminal, "dashboard")
         press(terminal, "g", "UUID")
         save(terminal, "gpu-details")
