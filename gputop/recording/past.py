@@ -30,7 +30,7 @@ class Past(History):
         super().__init__()
         self._timeline, self._moment, self._on_backlog = timeline, moment, on_backlog
         self._stretches: dict[int, Stretch] = {}
-        self._energy: dict[int, dict[str, Energy]] = {}  # of each finished stretch, by GPU
+        self._energy: dict[int, dict[str, Energy]] = {}  # by GPU, up to the end of each finished stretch
         self._occupied: list[int] = []  # the stretches that have snapshots, once someone asks
         self._process_points: dict[tuple[Any, ...], list[tuple[int, float, float]]] = {}
         self._splits: dict[int, list[SplitChange]] = {}  # by stretch, for one GPU at a time
@@ -98,11 +98,11 @@ class Past(History):
             self._occupied = [number for (number,) in self._timeline.query(query, STRETCH_S * 1000)]
         latest = self._stretch(current)
         earlier = [number for number in self._occupied if number < current]
-        unread = [number for number in earlier if number not in self._energy and not self._stretch(number)]
+        unread = [number for number in earlier if number not in self._energy and not self._add_up(number)]
         if unread or latest is None:
             return None
-        parts = (self._energy.get(number, {}).get(key) for number in earlier)
-        return sum(filter(None, parts), latest.energy(key, self._moment.row)).joules()
+        before = self._energy[earlier[-1]].get(key) if earlier else None
+        return latest.energy(key, self._moment.row, before).joules()
 
     def process_memory(self, gpu: Gpu, process: Process) -> list[tuple[float, float]]:
         key = (self._moment.host, gpu.index, process.pid, process.start_time, process.mig_uuid)
@@ -142,10 +142,19 @@ class Past(History):
             middle = (self._moment.position_s - SPANS_S[-1] / 2) / STRETCH_S
             del self._stretches[max(self._stretches, key=lambda kept: abs(kept - middle))]
         stretch = self._stretches[number] = Stretch(self._timeline, self._moment.host, number)
-        if stretch.finished:
-            self._energy[number] = stretch.energies(self._timeline.last)
         self._allowance_s -= time.monotonic() - began
         return stretch
+
+    def _add_up(self, number: int) -> bool:
+        """Carries the energy through a stretch. They come in order, so each step is judged as in a report."""
+        if self._put_off(self._add_up, number) or not (stretch := self._stretch(number)):
+            return False
+        began, place = time.monotonic(), bisect_left(self._occupied, number)
+        before = self._energy.get(self._occupied[place - 1]) if place else {}
+        if before is not None:
+            self._energy[number] = stretch.energies(self._timeline.last, before)
+        self._allowance_s -= time.monotonic() - began
+        return before is not None
 
     def _stretch_of_splits(self, number: int) -> list[SplitChange] | None:
         if (

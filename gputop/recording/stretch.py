@@ -1,5 +1,6 @@
 """Five minutes of one host's charted readings, read from a recording into arrays."""
 
+import copy
 import itertools
 import math
 from array import array
@@ -15,6 +16,7 @@ STRETCH_S = 300
 BUCKET_S = 20
 MISSING = math.nan
 _READ = (*CHARTED, "energy_j")
+_FOR_ENERGY = ("energy_j", "power_w", "power_limit_w")  # as `Energy.add` takes them
 
 
 class Points(NamedTuple):
@@ -45,6 +47,7 @@ class Stretch:
             by_gpu = _by_gpu(timeline, samples, rows)
         self._rows = array("q", rows[skip:])
         self._positions = array("d", [snapshot[1] for snapshot in snapshots[skip:]])
+        self._monotonic = array("d", [snapshot[2] for snapshot in snapshots[skip:]])
         self._steps = array("f", steps)
         self._skip = skip  # the steps and the readings begin with the snapshot before
         self._readings = {key: _arrays(own) for key, own in by_gpu.items()}
@@ -68,24 +71,23 @@ class Stretch:
                 self._buckets[wanted] = found
         return found
 
-    def energy(self, key: str, last_row: int) -> Energy:
-        """What a GPU used, from the snapshot before the stretch up to a row."""
-        energy, now = Energy(), 0.0
-        if readings := self._readings.get(key):
-            stop = self._skip + bisect_right(self._rows, last_row)
-            for step, joules, watts in zip(
-                self._steps[:stop], readings["energy_j"], readings["power_w"], strict=False
-            ):
-                if math.isnan(step):
-                    energy.skip_gap()
-                else:
-                    now += step
-                energy.add(now, None if math.isnan(joules) else joules, None if math.isnan(watts) else watts)
+    def energy(self, key: str, last_row: int, before: Energy | None) -> Energy:
+        """What a GPU has used up to a row, going on from its totals at the start of the stretch."""
+        energy = copy.copy(before) if before else Energy()
+        if key not in self._readings:
+            energy.skip_gap()
+            return energy
+        own = slice(self._skip, self._skip + bisect_right(self._rows, last_row))
+        columns = ([one if one == one else None for one in self._readings[key][n][own]] for n in _FOR_ENERGY)
+        for now, step, *readings in zip(self._monotonic, self._steps[own], *columns, strict=False):
+            if math.isnan(step):
+                energy.skip_gap()
+            energy.add(now, *readings)
         return energy
 
-    def energies(self, last_row: int) -> dict[str, Energy]:
+    def energies(self, last_row: int, before: dict[str, Energy]) -> dict[str, Energy]:
         """The same for every GPU."""
-        return {key: self.energy(key, last_row) for key in self._readings}
+        return {key: self.energy(key, last_row, before.get(key)) for key in {*self._readings, *before}}
 
 
 def known(values: "array[float]") -> "array[float]":
@@ -122,13 +124,14 @@ def _read(timeline: Timeline, host: str, first: int, last: int) -> tuple[list[An
 
 
 def _by_gpu(timeline: Timeline, samples: list[Any], rows: list[int]) -> dict[str, list[Any]]:
-    """Each GPU's sample in each of those snapshots, or a blank one."""
+    """Each GPU's sample and power limit in each of those snapshots, or blanks."""
     status = timeline.recording.decoder.gpu_status
-    keys = {row: gpu_key(build(Gpu, status(row)[1])) for row in {sample[1] for sample in samples}}
+    gpus = {row: build(Gpu, status(row)[1]) for row in {sample[1] for sample in samples}}
+    keys = {row: gpu_key(gpu) for row, gpu in gpus.items()}
     places = {row: place for place, row in enumerate(rows)}
-    by_gpu = {key: [(None,) * (2 + len(_READ))] * len(rows) for key in keys.values()}
+    by_gpu: dict[str, list[Any]] = {key: [(None,) * (3 + len(_READ))] * len(rows) for key in keys.values()}
     for sample in samples:
-        by_gpu[keys[sample[1]]][places[sample[0]]] = sample
+        by_gpu[keys[sample[1]]][places[sample[0]]] = (*sample, gpus[sample[1]].power_limit_w)
     return by_gpu
 
 
@@ -137,5 +140,5 @@ def _arrays(samples: list[Any]) -> dict[str, "array[float]"]:
     _, _, *columns = zip(*samples, strict=True)
     return {
         name: array("d" if name == "energy_j" else "f", [MISSING if one is None else one for one in column])
-        for name, column in zip(_READ, columns, strict=True)
+        for name, column in zip((*_READ, "power_limit_w"), columns, strict=True)
     }
