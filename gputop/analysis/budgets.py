@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gputop import states
+from gputop.analysis.doubts import READINGS, are_many
 from gputop.analysis.summary import BudgetVerdict, GpuSummary, Summary
 from gputop.errors import UsageError
 from gputop.model import THROTTLE_REASONS
@@ -23,6 +24,19 @@ KEYS = (
     *(f"throttled_s.{reason}" for reason in THROTTLE_REASONS if reason != "idle"),
 )
 _KNOWN_WHILE_LOST = ("samples", "duration_s", "gap_s", "memory_total_mib", f"seconds_by_state.{states.LOST}")
+# The reading that a figure rests on, by how its key begins.
+_RESTS_ON = {
+    "utilization_": "utilization",
+    "sm_activity_": "sm_activity",
+    "memory_": "memory_used_mib",
+    "power_": "power_w",
+    "energy_": "energy_j",
+    "temperature_": "temperature_c",
+    "clock_": "clock_mhz",
+    "lock_held_": "clock_mhz",
+    "throttled_s": "throttle_reasons",
+    f"seconds_by_state.{states.HOT}": "throttle_reasons",
+}
 _NEGLIGIBLE_S, _NEGLIGIBLE_SHARE = 2, 0.01  # so that a missing reading or two changes no verdict
 
 
@@ -90,6 +104,11 @@ def _doubt(budget: Budget, gpu: GpuSummary) -> str | None:
     lost_s = seconds.get(states.LOST, 0)
     if lost_s > (0 if is_ceiling and budget.key == "energy_j" else negligible_s):
         return f"the GPU was lost for {lost_s:,.1f} s"
+    reading = next((reading for start, reading in _RESTS_ON.items() if budget.key.startswith(start)), "")
+    if reading == "energy_j" and gpu.energy_method == "samples":
+        reading = "power_w"
+    if are_many(unread := gpu.unread_samples.get(reading, 0), gpu.samples):
+        return f"{unread:,} of {gpu.samples:,} samples had no reading of {READINGS[reading]}"
     name, _, state = budget.key.partition(".")
     if not (is_ceiling and name == "seconds_by_state") or state == states.UNKNOWN:
         return None

@@ -11,16 +11,33 @@ from gputop.formatting.units import format_energy
 _ENERGY_COVERAGE = 0.97
 _ENERGY_ERROR = 0.05
 _EDGE_S = 0.15  # the counter's last jump
+# The readings that a summary's figures rest on, in words. Energy can do with the counter or with power.
+READINGS = {
+    "utilization": "utilisation",
+    "sm_activity": "SM activity",
+    "memory_used_mib": "memory",
+    "power_w": "power",
+    "energy_j": "energy",
+    "temperature_c": "temperature",
+    "clock_mhz": "the clock",
+    "throttle_reasons": "throttle reasons",
+}
+
+
+def are_many(unread: int, samples: int) -> bool:
+    """Whether so many samples lacked a reading that its figures cannot be relied on. One never is."""
+    return unread > max(1, min(max(2, samples / 10), samples / 2))
 
 
 class ReadingCounts:
     """How many of one GPU's samples lacked a reading, or lost one that could not be true."""
 
-    __slots__ = ("dropped", "empty", "listed", "samples")
+    __slots__ = ("dropped", "empty", "listed", "samples", "unread")
 
     def __init__(self) -> None:
         self.samples = self.empty = self.listed = 0
         self.dropped: Counter[str] = Counter()
+        self.unread = dict.fromkeys(READINGS, 0)
 
     def warnings(self, *, is_live: bool) -> Iterator[str]:
         """A log may have no lists of processes at all, but a measurement that `is_live` should."""
@@ -31,6 +48,10 @@ class ReadingCounts:
                 yield f"{reading} is left out of {number:,} of {samples}, in which it was {why}."
         if 0 < self.empty < self.samples and self.empty * 10 > self.samples:
             yield f"{self.empty:,} of {samples} had neither power nor utilisation, so the means may be out."
+        explained = self.empty + self.dropped.total()
+        for name, unread in self.unread.items():
+            if unread < self.samples and are_many(unread - explained, self.samples):
+                yield f"{unread:,} of {samples} had no reading of {READINGS[name]}, so a figure may be out."
         if (self.listed or is_live) and (unlisted := self.samples - self.listed) * 10 > self.samples:
             yield (
                 f"The driver's list of processes was missing or incomplete in {unlisted:,} of {samples}, "

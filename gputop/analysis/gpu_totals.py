@@ -66,7 +66,7 @@ class GpuTotals:
         self._usage.add(gpu, self._now)
 
     def add_readings(self, gpu: Gpu, weight: float) -> None:
-        counts = self._counts
+        counts, unread = self._counts, self._counts.unread
         counts.samples += 1
         if gpu.dropped:
             counts.dropped.update(gpu.dropped)
@@ -76,17 +76,34 @@ class GpuTotals:
             counts.listed += 1
         self._clocks.add(gpu, weight)
         celsius = gpu.temperature_c
-        if weight and celsius is not None and (self._hottest is None or celsius > self._hottest):
+        if gpu.clock_mhz is None:
+            unread["clock_mhz"] += 1
+        if gpu.throttle_reasons is None:
+            unread["throttle_reasons"] += 1
+        if celsius is None:
+            unread["temperature_c"] += 1
+        elif weight and (self._hottest is None or celsius > self._hottest):
             self._hottest = celsius
         if gpu.utilization is not None:
             self._utilization.add(gpu.utilization, weight)
+        else:
+            unread["utilization"] += 1
         if gpu.sm_activity is not None:
             self._sm_activity.add(gpu.sm_activity, weight)
+        else:
+            unread["sm_activity"] += 1
         if gpu.power_w is not None:
             self._power.add(gpu, gpu.power_w, weight)
-        elif gpu.utilization is None:
-            counts.empty += 1
-        if gpu.memory_used_mib is not None and gpu.memory_used_mib > self._memory_peak:
+        else:
+            unread["power_w"] += 1
+            if gpu.energy_j is None:
+                unread["energy_j"] += 1
+            if gpu.utilization is None:
+                counts.empty += 1
+        if gpu.memory_used_mib is None:
+            if gpu.memory_spike_mib is None:
+                unread["memory_used_mib"] += 1
+        elif gpu.memory_used_mib > self._memory_peak:
             self._memory_peak = gpu.memory_used_mib
         if gpu.memory_spike_mib is not None and gpu.memory_spike_mib > self._memory_peak:
             self._memory_peak = gpu.memory_spike_mib
@@ -146,6 +163,7 @@ class GpuTotals:
             ended_while_full=self._peak.ended_while_full if self._peak else None,
             temperature_max_c=self._hottest,
             warnings=(*warnings, *self._clocks.warnings(own_pid)),
+            unread_samples={name: number for name, number in self._counts.unread.items() if number},
             **self._clocks.figures(timed)._asdict(),
         )
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gputop.analysis.availability import is_job
 from gputop.analysis.peak import JobAtPeak
@@ -60,6 +60,7 @@ class GpuSummary:
     others_at_peak: tuple[JobAtPeak, ...] = ()  # the other jobs, if a command was measured; largest first
     ended_while_full: bool | None = None  # whether that command left the GPU while its memory was full
     warnings: tuple[str, ...] = ()  # sentences: why not to trust a figure
+    unread_samples: Mapping[str, int] = field(default_factory=dict)  # by reading, those that lacked it
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,39 @@ def test_a_moment_unseen_changes_no_verdict_and_a_stretch_does(seconds, text, pa
     assert not judged(summary, budgets, incomplete=True).budgets[0].passed
 
 
+READINGS = dict(
+    utilization=90, sm_activity=80, memory_used_mib=100, power_w=500, temperature_c=60, clock_mhz=1980,
+    throttle_reasons=(),
+)  # fmt: skip
+
+
+@pytest.mark.parametrize(("missing", "passed"), [(1, True), (6, True), (50, False)])
+@pytest.mark.parametrize(
+    ("reading", "key"),
+    [
+        ("memory_used_mib", "memory_peak_mib"),
+        ("utilization", "utilization_mean"),
+        ("sm_activity", "sm_activity_mean"),
+        ("power_w", "power_max_w"),
+        ("power_w", "energy_j"),
+        ("temperature_c", "temperature_max_c"),
+        ("clock_mhz", "clock_max_mhz"),
+        ("throttle_reasons", "throttled_s.power_limit"),
+    ],
+)
+def test_a_reading_that_mostly_fails_fails_its_own_budgets_only(reading, key, missing, passed):
+    summariser = Summariser()
+    for second in range(60):
+        gpu = Gpu(0, **READINGS | ({reading: None} if second >= 60 - missing else {}))
+        summariser.add(Snapshot("host", second, second, 1, gpus=(gpu,)))
+    other = "utilization_max" if reading == "memory_used_mib" else "memory_peak_mib"
+    summary = judged(summariser.summary(), [parse_budget("max", f"{name}=1e9") for name in (key, other)])
+    assert [verdict.passed for verdict in summary.budgets] == [passed, True]
+    if not passed:
+        assert summary.budgets[0].why_unknown.startswith("50 of 60 samples had no reading of")
+        assert summary.gpus[0].warnings[0].startswith("50 of 60 samples had no reading of")
+
+
 def test_a_key_of_several_figures_is_answered_with_their_names():
     with pytest.raises(UsageError, match=r"Name one: .*throttled_s\.power_limit"):
         parse_budget("max", "throttled_s=0")
