@@ -103,3 +103,18 @@ def test_a_process_that_ends_is_an_event(read):
     assert [(event.kind, event.pid) for one in result.snapshots for event in one.events] == [
         ("process_end", 2222)
     ]
+
+
+@pytest.mark.parametrize("name", ["ray::Actor(a, b)", "worker, shard=1, lr=0,5", "a,b"])
+@pytest.mark.parametrize("label", ["", "2026-03-02T10:00:00 "])
+def test_a_name_may_hold_commas(read, name, label):
+    rows = f"{label}1111, {name}, 100 MiB\n{label}2222, python, 7 MiB\n"
+    (gpu,) = read("pid, process_name, used_gpu_memory [MiB]\n" + rows * 2).gpus
+    assert [(one.command, one.memory_peak_mib) for one in gpu.processes] == [(name, 100), ("python", 7)]
+    assert read(APPS.replace("/opt/serve", name)).gpus[0].processes[0].command == name
+
+
+def test_a_row_that_ran_into_the_next_is_not_taken_for_a_long_name(read):
+    cut = "2026/03/02 10:00:04.000, GPU-a, NVIDIA L4, 1111, pyt"
+    text = f"{APPS}{cut}2026/03/02 10:00:05.000, GPU-a, NVIDIA L4, 2222, /opt/serve, 9999 MiB\n"
+    assert peaks(read(text)) == peaks(read(APPS))

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gputop.model import Gpu, quantities
-from gputop.sources.logs.columns import LogColumn, columns_named, is_dmon, trailing_name
+from gputop.sources.logs.columns import LogColumn, columns_named, is_dmon, normalised, trailing_name
 from gputop.sources.logs.notes import LogError
 
 MAX_COLUMNS = 1024
 _SEPARATORS = (";", "\t", ",", "|", None)  # None is any run of spaces
 HAS_NUMBER = re.compile(r"(?:^|[,;\t|]|  )[ \"]*-?\d")
 ENTITY = re.compile(r"^\s*GPU +(?=\d)")
+# By their letters. In a list of processes, `name` is the process's.
+COMMAND_NAMES = ("processname", "name", "command", "cmd")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,16 @@ class LogHeader:
     @functools.cached_property
     def lists_processes(self) -> bool:
         return self.has("pid")
+
+    @functools.cached_property
+    def command_at(self) -> int | None:
+        """The position of the process's name, in a list of processes."""
+        named = (position for position, column in enumerate(self.columns) if letters(column) in COMMAND_NAMES)
+        return next(named, None) if self.lists_processes else None
+
+
+def letters(column: LogColumn) -> str:
+    return re.sub(r"[\W_]", "", normalised(column.name))
 
 
 def too_wide(width: int) -> LogError:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from gputop.formatting.text import clean
 from gputop.model import Process
 from gputop.sources.logs.cells import PROCESS_KINDS, decimal_mark, index_cells, reading_cells, text_cells
-from gputop.sources.logs.columns import LogColumn, normalised
-from gputop.sources.logs.headers import LogHeader
+from gputop.sources.logs.columns import LogColumn
+from gputop.sources.logs.headers import COMMAND_NAMES, LogHeader, letters
 from gputop.sources.logs.notes import LogError, Notes, quoted
 from gputop.sources.logs.reader import MAX_GPUS, too_many_gpus
 from gputop.sources.logs.row_log import RowLog, TimeColumn, filled
@@ -18,9 +18,9 @@ from gputop.sources.logs.rows import LogRow
 from gputop.sources.logs.timeline import Draft, HostTimeline, Round
 from gputop.sources.logs.times import LogTime
 
-# Fields of Process, by the letters of a column's name. In a list of processes, `name` is the process's.
+# Fields of Process, by the letters of a column's name.
 _TEXT_FIELDS = {
-    **dict.fromkeys(("processname", "name", "command", "cmd"), "command"),
+    **dict.fromkeys(COMMAND_NAMES, "command"),
     **dict.fromkeys(("user", "username"), "user"),
     "type": "kind",
 }
@@ -205,11 +205,11 @@ class ProcessLog(RowLog[_ProcessColumns]):
 
 
 def _in_a_process_list(column: LogColumn) -> LogColumn:
-    letters = re.sub(r"[\W_]", "", normalised(column.name))
-    if letters in _TEXT_FIELDS:
-        return column._replace(field=_TEXT_FIELDS[letters])
+    name = letters(column)
+    if name in _TEXT_FIELDS:
+        return column._replace(field=_TEXT_FIELDS[name])
     # These are --query-gpu's names: a script has put a whole GPU's readings beside the process.
-    is_the_gpus = letters.startswith("memoryused") and "." in column.name
-    if is_the_gpus or (column.field == "utilization" and letters != "sm"):
+    is_the_gpus = name.startswith("memoryused") and "." in column.name
+    if is_the_gpus or (column.field == "utilization" and name != "sm"):
         return column._replace(field="")
     return column

@@ -211,7 +211,10 @@ class RowReader:
         cells = split(line, separator)
         if len(cells) < len(columns) and not any(column.name for column in columns[len(cells) :]):
             return cells + [""] * (len(columns) - len(cells))
-        return None
+        text = line if timed_first and not self._stamped else rest
+        if (joined := _with_whole_command(text, self._header)) and text is not line:
+            self._stamp = stamp or self._stamp
+        return joined
 
     def _take_units(self, cells: list[str]) -> bool:
         """Whether these cells are the header's units, which a spreadsheet may have in a row of their own."""
@@ -268,6 +271,18 @@ class RowReader:
             f"it has {count(width, 'column')}, and --columns names {len(self._names or ())}. "
             "Name each in order, with _ for one to ignore."
         )
+
+
+def _with_whole_command(line: str, header: LogHeader) -> list[str] | None:
+    """The cells of a process's row whose name holds the separator, which nvidia-smi does not quote."""
+    cells, start = line.split(", "), header.command_at
+    if start is None or header.separator != "," or len(cells) <= len(header.columns):
+        return None
+    stop = start + len(cells) - len(header.columns) + 1
+    # A number there is rather the PID or the memory of another row, which ran into this one.
+    if any(re.match(r"\d|\[", cell) for cell in cells[start + 1 : stop]):
+        return None
+    return [*cells[:start], ", ".join(cells[start:stop]), *cells[stop:]]
 
 
 def _shape(line: str) -> bytes:
