@@ -12,7 +12,7 @@ from gputop.control import journal
 from gputop.control.client.controller import ControllerClient
 from gputop.control.settings import Refusal
 from gputop.control.users import caller
-from gputop.errors import UsageError
+from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe, describe_lock
 from gputop.jobs.slurm_gpus import ended_jobs_gpus
 from gputop.jobs.terminals import describe_holder
@@ -70,6 +70,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _abandoned() -> list[_Target]:
     """Works from the journal, so that a GPU which hides its UUID is not passed over in silence."""
+    if problem := journal.obstacle():
+        raise GputopError(f"no lock can be seen: {problem}.")
     names = {gpu.uuid: f"GPU {gpu.index}" for gpu in list_gpus()}
     targets = []
     for uuid, lock in sorted(journal.read_locks().items(), key=lambda item: names.get(item[0], item[0])):

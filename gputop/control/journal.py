@@ -131,6 +131,11 @@ def read_locks() -> dict[str, Lock]:
     return {uuid: lock for uuid, file in files if file and (lock := as_lock(file))}
 
 
+def obstacle() -> str | None:
+    """Why no lock can be seen, though one may be held: a file has taken the folder's place."""
+    return f"the journal's folder {folder()!r} is a file. Remove it" if os.path.isfile(folder()) else None
+
+
 def baseline_w(uuid: str) -> float | None:
     """The site's power limit for a GPU, if it has one."""
     lock = read_locks().get(uuid)

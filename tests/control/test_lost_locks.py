@@ -1,5 +1,6 @@
 """Locks that are cleared, or whose record goes wrong, never pass in silence."""
 
+import os
 import shutil
 
 import pytest
@@ -103,6 +104,24 @@ def test_a_journal_that_is_removed_or_emptied_comes_back_and_keeps_others_out(ma
             eventually(lambda: locks(rig) == before)
         assert second.ask(apply(0, clock=600))["cause"] == "held"
         assert (holder.finish(), state(rig), locks(rig)) == (0, IDLE, {})
+
+
+def test_a_file_in_place_of_the_journals_folder_does_not_pass_for_no_lock(machine):
+    rig = machine("h100")
+    with wire(rig) as holder:
+        holder.ask(apply(0, clock=900))
+        before, controller = locks(rig), controller_of(os.getpid())
+        controller.suspend()  # or it may make the folder again first
+        shutil.rmtree(folder(rig))
+        folder(rig).write_text("")
+        controller.resume()
+        assert "is a file. Remove it" in gputop(rig, "status").stdout
+        assert gputop(rig, "pick").returncode == 1
+        unlock = gputop(rig, "unlock")
+        assert unlock.returncode == 1 and "is a file" in unlock.stderr
+        folder(rig).unlink()
+        eventually(lambda: locks(rig) == before)
+        assert (holder.finish(), state(rig)) == (0, IDLE)
 
 
 def test_a_controller_that_is_killed_without_its_journal_is_not_said_to_have_restored(machine):

@@ -11,7 +11,7 @@ from gputop.control import journal
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
 from gputop.loading.imports import import_late
-from gputop.model import Gpu, Process, Snapshot, build
+from gputop.model import Gpu, Lock, Process, Snapshot, build
 from gputop.selection import check_list, names_a_uuid, select_gpus
 from gputop.sources import HostSource, ProcessDetails
 from gputop.sources.local.backend import Backend, Device, DeviceReading, Listing, ReadOptions
@@ -212,6 +212,9 @@ class LocalSource(HostSource):
             self._processes.update(listed, passed, began, most_names)
             self._threads.check()
             host, locks = self._host.figures(), journal.read_locks()
+            if not locks and (problem := journal.obstacle()):
+                unseen = Lock("left_behind", problem=problem)  # as for one file that cannot be read
+                locks = {reading.values.get("uuid", ""): unseen for reading in readings}
             gpus = tuple(
                 self._gpu(index, reading, *peak, host, locks)
                 for index, reading, peak in zip(readers, readings, peaks, strict=True)
