@@ -192,6 +192,7 @@ class Gpu:
     state_unconfirmed: bool = False  # an alarm from so short a look that a passing pause could explain it
     momentary_state: str | None = None  # what this sample alone suggests, where that is not `state`
     dropped: tuple[str, ...] = ()  # why readings that cannot be true were made unknown
+    failed: tuple[str, ...] = ()  # readings that the driver failed to give, as opposed to not having them
 
     utilization: Annotated[Reading, _percent("Utilisation", "Share of time in which any kernel ran")] = None
     sm_activity: Annotated[Reading, _percent("SM activity", "Share of SMs that had work")] = None
@@ -261,6 +262,7 @@ class Gpu:
     processes: tuple[Process, ...] = ()
     processes_listed: bool = False  # False: the list could not be read, so an empty one proves nothing
     xids: tuple[int, ...] = ()  # the Xid errors that arrived since the sample before
+    restarts: int = 0  # the resets and driver reloads that we have seen it come back from
 
 
 class ThrottleReason(NamedTuple):

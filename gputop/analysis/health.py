@@ -24,7 +24,7 @@ _OTHER_RECOVERY = "the driver asks for a recovery action. See nvidia-smi -q"
 class Health:
     """Remembers a GPU's recent trouble. Times are monotonic seconds."""
 
-    __slots__ = ("_recovery", "_remap_failed", "_uncorrected", "_xid", "_xid_until", "heat")
+    __slots__ = ("_recovery", "_remap_failed", "_restarts", "_uncorrected", "_xid", "_xid_until", "heat")
 
     def __init__(self) -> None:
         self.forget()
@@ -33,6 +33,7 @@ class Health:
         """Forgets all trouble, for when the host's clock has restarted and nothing is known to be recent."""
         self.heat = Heat()
         self._xid, self._xid_until = "", -math.inf
+        self._restarts = 0
         # The last that the driver said of each, so that a failed reading ends no fault.
         self._recovery, self._remap_failed, self._uncorrected = "none", False, 0.0
 
@@ -42,10 +43,14 @@ class Health:
 
     def trouble(self, gpu: Gpu, now: float, first_look: bool) -> tuple[str, str] | None:
         """The state and its reason, if it is `fault` or `hot`."""
+        has_recovered = gpu.restarts > self._restarts
+        if has_recovered:
+            self._restarts = gpu.restarts
         if gpu.recovery_action not in (None, self._recovery):
             self._recovery = str(gpu.recovery_action)
-            if self._recovery == "none" and not gpu.xids:  # the driver says that it has recovered
-                self._xid_until = -math.inf
+            has_recovered |= self._recovery == "none"
+        if has_recovered and not gpu.xids:
+            self._xid_until = -math.inf
         if now < self._xid_until and self._recovery in ("none", "reset"):  # it says more than the action does
             return states.FAULT, self._xid
         if self._recovery != "none":

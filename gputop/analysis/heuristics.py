@@ -105,8 +105,11 @@ def work_level(utilization: float, filled: float | None, before: str) -> str:
 
 
 def substitute_utilization(gpu: Gpu, scale: Scale) -> float | None:
-    """A substitute for utilisation, which MIG hides. Power can show work, but never the lack of it."""
-    if gpu.sm_activity is not None:
+    """A substitute for utilisation, which MIG hides. Power can show work, but never the lack of it.
+
+    Where utilisation has only failed, a few active SMs may as well be a hang as light work.
+    """
+    if gpu.sm_activity is not None and "utilization" not in gpu.failed:
         return gpu.sm_activity
     return 100 if scale.draws_for_work(gpu) else None
 

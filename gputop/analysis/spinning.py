@@ -38,7 +38,8 @@ class SpinWatch:
                 self._known[name] = value
             elif name in self._known:
                 missing[name] = self._known[name]
-        if gpu.power_w is None and (self._scale.peak_w or gpu.dropped) and not spins:
+        has_power = self._scale.peak_w or gpu.dropped or "power_w" in gpu.failed
+        if gpu.power_w is None and has_power and not spins:
             missing["power_w"] = 0  # nothing but power could show work, so its lack must not
         if missing and _is_spinning(changed(gpu, **missing), self._scale, share) != spins:
             return None

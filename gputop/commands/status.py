@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.analyser import Analyser
+from gputop.analysis.thresholds import STALL_UTILIZATION
 from gputop.codec import to_json
 from gputop.commands.shared.on_event import event_hook
 from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, ListFlag, add_flags, checked, warn
@@ -117,9 +118,21 @@ def _shortfalls(snapshot: Snapshot, check: Check) -> Iterator[str]:
     """What fails the check, and does not show as a state."""
     if snapshot.error is None and len(snapshot.gpus) < (check.gpus or 0):
         yield f"{snapshot.host} has {len(snapshot.gpus)} of the {check.gpus} GPUs expected"
-    if states.LOST in check.failing:
-        for gpu in filter(_is_unread, snapshot.gpus):
-            yield f"GPU {gpu.index} of {snapshot.host} gave no readings in time"
+    for gpu in snapshot.gpus:
+        if lacking := _lacking(gpu, check):
+            yield f"GPU {gpu.index} of {snapshot.host} gave {lacking} in time"
+
+
+def _lacking(gpu: Gpu, check: Check) -> str | None:
+    """The readings for want of which it may be in a state that fails the check."""
+    if states.LOST in check.failing and _is_unread(gpu):
+        return "no readings"
+    may_spin = "utilization" in gpu.failed or (gpu.utilization or 0) >= STALL_UTILIZATION
+    if states.STALLED in check.failing and gpu.state == states.UNKNOWN and may_spin:
+        return "no readings that tell work from a hang"
+    if states.HOT in check.failing and "throttle_reasons" in gpu.failed and gpu.temperature_c is None:
+        return "no readings of its heat"
+    return None
 
 
 def _is_unread(gpu: Gpu) -> bool:
@@ -131,7 +144,8 @@ def _is_unread(gpu: Gpu) -> bool:
 
 def _is_in_doubt(gpu: Gpu, check: Check, is_early: bool) -> bool:
     """A suspicion that could not fail the check is not waited for: Slurm gives a health check a minute."""
-    return (gpu.state_unconfirmed and gpu.state in check.failing) or (is_early and _is_unread(gpu))
+    is_unread = _is_unread(gpu) or _lacking(gpu, check) is not None
+    return (gpu.state_unconfirmed and gpu.state in check.failing) or (is_early and is_unread)
 
 
 def _look(source: Source, check: Check | None) -> list[Snapshot]:

@@ -10,7 +10,7 @@ from gputop.commands import main
 from gputop.model import Gpu, Snapshot
 from tests.helpers import PATIENCE_S, gputop, python
 from tests.rig import GPUTOP
-from tests.rig.machine import GPU_IS_LOST
+from tests.rig.machine import GPU_IS_LOST, NOT_SUPPORTED, UNKNOWN
 
 MIXED = ["busy", "busy", "stalled", "busy", "light", "parked", "hot", "free"]
 
@@ -154,7 +154,7 @@ def test_watch_tells_of_an_xid_a_death_and_a_hang_and_check_waits_to_be_sure(mac
     rig.load(1, "hung")
     check = gputop(rig, "status", "--check", "--gpu", "1")
     assert check.returncode == 1
-    assert re.search(r"GPU 1 stalled ≥\d\ds: .* no memory traffic: a hang", check.stdout)
+    assert re.search(r"GPU 1 stalled ≥\d\ds: a hang .* no memory traffic", check.stdout)
     texts = ""
     for line in child.stdout:
         snapshot = json.loads(line)
@@ -210,6 +210,26 @@ def test_check_waits_for_readings_and_fails_without_them(monkeypatch, capsys, re
     monkeypatch.setattr("gputop.commands.status.warmed_up", lambda _: samples)
     assert main(["status", "--check", "--demo"]) == status
     assert ("GPU 0 of a gave no readings" in capsys.readouterr().err) == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("card", "load", "calls", "code", "status"),
+    [
+        ("h100", "hung", "nvmlDeviceGetUtilizationRates", UNKNOWN, 1),
+        ("a100", "hung", "nvmlDeviceGetPowerUsage", UNKNOWN, 1),
+        ("h100", "train", "nvmlDeviceGetUtilizationRates", UNKNOWN, 0),  # its power shows work
+        ("a100", "train", "nvmlDeviceGetPowerUsage", UNKNOWN, 0),  # and here its memory traffic does
+        ("a100", "hung", "nvmlDeviceGetUtilizationRates", NOT_SUPPORTED, 0),  # as on many vGPUs
+    ],
+)
+def test_check_fails_where_a_failing_call_may_hide_a_hang(machine, card, load, calls, code, status):
+    rig = machine(card)
+    rig.load(0, load)
+    rig.process(0, rig.spawn("job"), 5000)
+    rig.fault(0, calls, code)
+    script = "import sys, gputop.commands as c, gputop.commands.status as s; s._FIRST_READINGS_S = 0.3"
+    result = python(rig, f"{script}; sys.exit(c.main(['status', '--check', '--interval', '0.2']))")
+    assert (result.returncode, "tell work from a hang" in result.stderr) == (status, bool(status))
 
 
 def test_a_repeated_list_adds_up_and_replaces_the_default(monkeypatch, capsys):

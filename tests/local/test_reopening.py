@@ -3,10 +3,12 @@
 import json
 import shutil
 import subprocess
+import time
 
 import pytest
 
 from gputop.analysis.analyser import Analyser
+from gputop.model import Snapshot
 from tests.helpers import eventually
 from tests.local.test_costly_calls import CLOCK
 from tests.rig import ALL, GPUTOP
@@ -50,6 +52,30 @@ def test_a_gpu_that_answers_only_a_new_session_after_its_reset_comes_back(machin
     rig.set(ALL, resets=1)
     local.gpu(until=lambda gpu: gpu.error)
     assert local.gpu().error is None
+
+
+@pytest.mark.parametrize(("cure", "other_state"), [("reloads", "free"), ("resets", "fault")])
+def test_a_reload_or_a_reset_ends_the_fault_of_an_xid(machine, child, cure, other_state):
+    rig, analyser = machine("h100", "h100"), Analyser()
+    local = child(rig).hurried()
+    local.run(IMPATIENT)
+    local.start().gpu(1)
+
+    def states():
+        gpus = tuple(local.gpus())
+        return [
+            gpu.state for gpu in analyser.add(Snapshot("a", time.time(), time.monotonic(), gpus=gpus)).gpus
+        ]
+
+    rig.xid(0, 119)
+    rig.xid(1, 119)
+    eventually(lambda: states() == ["fault", "fault"])
+    rig.fault(0, code=GPU_IS_LOST)
+    eventually(lambda: states() == ["lost", "fault"])
+    rig.heal()  # it answers the same session, so nothing was reset
+    eventually(lambda: states() == ["fault", "fault"])
+    rig.set(ALL, **{cure: 1})
+    eventually(lambda: states() == ["free", other_state])
 
 
 def test_healthy_gpus_are_not_given_up_for_one_that_stays_lost(machine, child):

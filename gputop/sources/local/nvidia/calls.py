@@ -52,6 +52,7 @@ class NvmlCalls:
 
     def __init__(self) -> None:
         self.progress_at = time.monotonic()  # another thread tells a slow driver from a hung one by this
+        self.failed: set[Callable[..., Any]] = set()  # since `begin`, and not as unsupported or forbidden
         self._answered = False
         self._error: DeviceFailure | None = None
         self._unsupported_until: dict[Callable[..., Any], float] = {}
@@ -77,6 +78,7 @@ class NvmlCalls:
 
     def begin(self) -> None:
         self._answered, self._error = False, None
+        self.failed.clear()
 
     def require_an_answer(self) -> None:
         """Raises DeviceFailure if every call since `begin` has failed."""
@@ -93,4 +95,5 @@ class NvmlCalls:
         elif error.value == nvml.NVML_ERROR_NO_PERMISSION:
             self._error = AccessDenied("no permission to read it")
         else:
+            self.failed.add(function)
             self._error = DeviceFailure(f"every call fails with: {error}")

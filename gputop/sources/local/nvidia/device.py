@@ -10,6 +10,7 @@ from typing import Any
 import pynvml as nvml
 
 from gputop.formatting.text import clean
+from gputop.model import ErrorKind
 from gputop.sources.local.backend import Device, DeviceFailure, DeviceReading, Listing, ReadOptions
 from gputop.sources.local.nvidia.calls import NvmlCalls, StaleSession
 from gputop.sources.local.nvidia.figures import FigureReader, read_memory
@@ -45,6 +46,8 @@ class NvidiaDevice(Device):
         self._handle: Any = None
         self._identity: dict[str, Any] = {}
         self._rest: dict[str, Any] | None = None  # stands in for a reading while it must be left alone
+        self._lost_in: int | None = None  # the session that reported it lost
+        self._resets = 0
 
     def identify(self) -> dict[str, Any]:
         self._rest = self._sleep.rest(time.monotonic()) if self._sleep else None
@@ -112,7 +115,9 @@ class NvidiaDevice(Device):
             except DeviceFailure as failure:
                 self.failure = failure
                 if isinstance(failure, StaleSession):
-                    self._driver.session.close()
+                    self._driver.session.close(is_stale=True)
+                elif failure.kind == ErrorKind.LOST:
+                    self._lost_in = self._driver.session.openings
                 raise
 
     def _open(self) -> None:
@@ -157,8 +162,18 @@ class NvidiaDevice(Device):
             self._registered = bool(self._calls.ask(self._driver.xids.register, self._handle, self._xids))
         if now < self._xids.unavailable_until and values.get("recovery_action", "none") == "none":
             values["recovery_action"] = "reset"
-        values["mig_enabled"] = self._mig.enabled
+        values["mig_enabled"], values["restarts"] = self._mig.enabled, self._count_restarts()
+        if self._mig.enabled and "failed" in values:  # MIG has no utilisation, however the driver says so
+            values["failed"] = tuple(name for name in values["failed"] if "utilization" not in name)
         return DeviceReading(values, listed.listing, shares)
+
+    def _count_restarts(self) -> int:
+        """For when it has answered. A lost GPU that answers only a new session has been reset."""
+        session = self._driver.session
+        if self._lost_in not in (None, session.openings):
+            self._resets += 1
+        self._lost_in = None
+        return session.reloads + self._resets
 
     def _list_processes(self, now: float, used_mib: float | None) -> DeviceReading:
         values: dict[str, Any] = {}

@@ -69,6 +69,9 @@ class FigureReader:
         self._refresh_kept(now, raw)
         figures = self._kept | _believable(raw)
         self._drop_counters_that_fell(figures)
+        if failed := self._calls.failed:
+            lacking = (names for query, names in _EACH_TIME if query.read in failed or query.older in failed)
+            figures["failed"] = tuple(name for names in lacking for name in names)
         return figures
 
     def close(self) -> None:

@@ -38,6 +38,9 @@ class NvmlSession:
 
     def __init__(self, forget: Callable[[], None], *, attach_all: bool) -> None:
         self.versions: dict[str, str] = {}
+        self.openings = 0
+        self.reloads = 0  # the openings that followed a reload of the driver
+        self._is_stale = False
         self._forget, self._attach_all = forget, attach_all
         self._lock = threading.Lock()
         self._users = 0
@@ -60,10 +63,11 @@ class NvmlSession:
                 if self._closing and not self._users:
                     self._close()
 
-    def close(self) -> None:
+    def close(self, *, is_stale: bool = False) -> None:
         """Shuts NVML down now, or when the last call returns. The next user opens it again."""
         with self.use(opening=False) as is_open:
             self._closing = is_open
+            self._is_stale |= is_stale
 
     def _open(self) -> None:
         if time.monotonic() < self._retry_at:
@@ -74,6 +78,9 @@ class NvmlSession:
             self._problem, self._retry_at = self.explain(error), time.monotonic() + _RETRY_S
             raise DeviceFailure(self._problem) from None
         self._is_open = True
+        self.openings += 1
+        if self._is_stale:
+            self._is_stale, self.reloads = False, self.reloads + 1
         versions = {}
         with contextlib.suppress(nvml.NVMLError, UnicodeError):
             versions["driver"] = clean(nvml.nvmlSystemGetDriverVersion())
