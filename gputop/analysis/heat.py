@@ -30,6 +30,8 @@ class Heat:
                 self._add_flag(flag, now, first_look)
             elif self._slow_from is not None:
                 self._slow_from, self.confirmed = None, True
+            if self._slow_from is None and now < self._hot_until and self._has_cooled(gpu, now):
+                self._hot_until = -math.inf
         elif now - self._flags_at >= limits.WINDOW_S:
             self.confirmed = True
             if (gpu.temperature_c or 0) >= (gpu.temperature_limit_c or limits.HOT_C):
@@ -50,6 +52,11 @@ class Heat:
         self._cool_at = now if is_cool else -math.inf
         return is_cool
 
+    def _has_cooled(self, gpu: Gpu, now: float) -> bool:
+        """Whether it is idle and cool, so that heat will not slow it again in a moment."""
+        is_idle = gpu.utilization is not None and gpu.utilization <= limits.IDLE_UTILIZATION_TO_STAY
+        return is_idle and self._cause not in (_BRAKE, _SLOWDOWN) and self._is_cool(gpu, now)
+
     def _add_flag(self, flag: str, now: float, first_look: bool) -> None:
         if self._slow_from is None:
             self._slow_from = now
@@ -64,7 +71,11 @@ class Heat:
     def _describe(self, celsius: float | None) -> str:
         if self._cause != _BY_TEMPERATURE:
             meaning = THROTTLE_REASONS[self._cause].meaning
-            return meaning if celsius is None or self._cause == _BRAKE else f"{meaning}, at {celsius:.0f}°C"
+            is_over = self._slow_from is None
+            text = f"it was {meaning} a moment ago" if is_over else meaning
+            if celsius is None or self._cause == _BRAKE:
+                return text
+            return f"{text}, {'now ' if is_over else ''}at {celsius:.0f}°C"
         if celsius is None or celsius < limits.HOT_C:
             return "it has just been at a heat at which cards slow down"
         return f"{celsius:.0f}°C, at which cards slow down"

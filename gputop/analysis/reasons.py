@@ -35,7 +35,10 @@ class Reason:
         state = activity.state
         if activity.last_at != now and state != states.UNKNOWN:  # the sample was passed over
             known = {name: value for name, value in vars(gpu).items() if value is not None}
-            if _has_moved(self._gpu, changed(self._gpu, **known), states.BUSY):
+            if not gpu.processes_listed:
+                known.pop("processes", None)
+            latest = changed(self._gpu, **known)
+            if _has_moved(self._gpu, latest, state) or _has_moved(self._gpu, latest, states.BUSY):
                 self.text, self._due = _MISSING, now
             return
         occasion = state, activity.momentary, not activity.spin.count
@@ -82,8 +85,12 @@ def explain(gpu: Gpu, activity: Activity) -> str:
 def _changing(state: str, momentary: str) -> str | None:
     """For a sample that does not show its state, whose figures are therefore no evidence for it."""
     works = momentary in states.WORKING
+    if momentary == states.UNKNOWN:
+        return _MISSING
     if state == states.STALLED:
         return f"it was stalled, but {'shows work' if works else 'is idle'} now"
+    if state in states.WORKING and momentary == states.FREE:
+        return "idle just now, and no job is left"
     if state == states.LIGHT:
         return "working hard just now, after mostly light work" if works else "idle between kernels just now"
     if state == states.BUSY:
@@ -92,17 +99,25 @@ def _changing(state: str, momentary: str) -> str | None:
         return "work is just starting"
     if state == states.PARKED and momentary == states.FREE:
         return "its memory has just been given back"
-    return "its memory use has just changed" if state == states.UNKNOWN else _MISSING
+    return "idle just now" if state == states.UNKNOWN else _MISSING
+
+
+def _signs_of_spinning(gpu: Gpu) -> tuple[str, str]:
+    """What looks like work, and what shows that it is none."""
+    sign = f"{gpu.sm_activity:.0f}% of SMs" if gpu.power_w is None else f"{gpu.power_w:.0f} W"
+    return f"{gpu.utilization or gpu.sm_activity:.0f}%", sign
 
 
 def _spinning(gpu: Gpu) -> str:
-    sign = f"{gpu.sm_activity:.0f}% of SMs" if gpu.power_w is None else f"{gpu.power_w:.0f} W"
-    return f"{gpu.utilization or gpu.sm_activity:.0f}% utilised, but {sign} and no memory traffic"
+    utilization, sign = _signs_of_spinning(gpu)
+    return f"{utilization} utilised, but {sign} and no memory traffic"
 
 
 def _stalled(gpu: Gpu, _: Activity) -> str:
-    # The workers of an inference server wait for their next request in a collective.
-    return f"{_spinning(gpu)}: a hang, or an idle multi-GPU server"
+    # The workers of an inference server wait for their next request in a collective. That comes first,
+    # since a narrow screen cuts the end, and whoever reads only "a hang" may kill a healthy server.
+    utilization, sign = _signs_of_spinning(gpu)
+    return f"a hang or an idle multi-GPU server: {utilization} use, {sign}, no memory traffic"
 
 
 def _slow_clock(gpu: Gpu, activity: Activity) -> str | None:
@@ -111,7 +126,11 @@ def _slow_clock(gpu: Gpu, activity: Activity) -> str | None:
 
 
 def _light(gpu: Gpu, activity: Activity) -> str:
+    if gpu.utilization is None and gpu.sm_activity is None:
+        return "its utilisation is missing, after mostly light work"
     if activity.latest < limits.LIGHT_UTILIZATION_TO_STAY and gpu.utilization is not None:
+        if gpu.utilization >= limits.STALL_UTILIZATION:
+            return "its memory traffic has just stopped"
         return f"idle between kernels, {100 - activity.latest:.0f}% of the time"
     slow_clock = _slow_clock(gpu, activity)
     if gpu.sm_activity is not None:
@@ -178,6 +197,8 @@ def _unknown(gpu: Gpu, _: Activity) -> str:
         return "idle, but its processes cannot be listed"
     if gpu.utilization is not None:
         return "idle, but its memory use is not reported"
+    if "utilization" in gpu.failed:
+        return "the driver fails to give its utilisation"
     return "MIG hides its utilisation" if gpu.mig else "its utilisation is not reported"
 
 

@@ -88,13 +88,13 @@ def test_a_suspected_stall_says_so_and_a_stall_allows_for_a_server(before, hidde
     feed.add(before, 15)
     for _ in range(10):
         assert feed.add(HUNG).reason == "may be stalled: 100% utilised, but 133 W and no memory traffic"
-    assert feed.add(HUNG).reason.endswith("no memory traffic: a hang, or an idle multi-GPU server")
+    assert feed.add(HUNG).reason == "a hang or an idle multi-GPU server: 100% use, 133 W, no memory traffic"
 
 
 QUOTES = {
     r"SMs:? (\d+)%": lambda gpu: gpu.sm_activity,
     r"tensor (\d+)%": lambda gpu: gpu.tensor_activity,
-    r"(\d+)% utilised": lambda gpu: gpu.utilization,
+    r"(\d+)% (?:utilised|use)": lambda gpu: gpu.utilization,
     r"(\d+)% of the time": lambda gpu: 100 - gpu.utilization,
     r"traffic (\d+)%": lambda gpu: gpu.memory_utilization,
     r"(\d+)% of its power limit": lambda gpu: 100 * gpu.power_w / gpu.power_limit_w,
@@ -110,6 +110,7 @@ def test_a_reason_never_quotes_figures_that_its_row_contradicts(hidden):
     loads = [
         *(TRAINING, STARVED, HUNG, IDLE, EMPTY, load(93, 78, 62, 9, 71, 400), load(100, 9, 4, 1, 8, 150)),
         IDLE | dict(memory_used_mib=20_000),
+        HUNG | dict(dram_activity=20, power_w=300),  # it has begun to wait within the interval
         TRAINING | dict(throttle_reasons=("software_thermal",), temperature_c=91),
     ]
     checked = set()
@@ -122,6 +123,48 @@ def test_a_reason_never_quotes_figures_that_its_row_contradicts(hidden):
                 assert float(quoted[1] or 0) == pytest.approx(reading(gpu), abs=1), gpu.reason
                 checked.add(pattern)
     assert len(checked) >= 8
+
+
+NO_UTILIZATION = dict(utilization=None, memory_utilization=None)
+HOT = TRAINING | dict(throttle_reasons=("software_thermal",), temperature_c=91)
+BRAKED = TRAINING | dict(throttle_reasons=("power_brake",))
+
+
+@SOURCES
+@pytest.mark.parametrize(
+    ("before", "after", "untrue"),
+    [
+        (HOT, TRAINING, "^slowed"),
+        (BRAKED, EMPTY, "^slowed"),
+        (STARVED, EMPTY, "between kernels"),
+        (STARVED, TRAINING | NO_UTILIZATION, "utilised"),
+        (TRAINING, HUNG | NO_UTILIZATION, "idle"),
+        (HUNG, HUNG | NO_UTILIZATION, "is idle"),
+        (IDLE, EMPTY | NO_UTILIZATION, "holds"),
+        (HUNG | NO_UTILIZATION, IDLE, "memory use has just changed"),
+    ],
+)
+def test_nor_does_it_claim_what_is_over_or_unseen(before, after, untrue, hidden):
+    feed = Feed(hidden=hidden)
+    feed.add(before, 12)
+    for _ in range(16):
+        assert not re.search(untrue, feed.add(after).reason)
+
+
+def test_heat_outlasts_its_flag_only_while_the_card_may_throttle_again():
+    feed = Feed()
+    feed.add(HOT, 12)
+    gpu = feed.add(TRAINING | dict(temperature_c=85), 5)
+    assert (gpu.state, gpu.reason) == ("hot", "it was slowed by heat a moment ago, now at 85°C")
+    assert feed.add(EMPTY | dict(temperature_c=70)).state == "hot"
+    assert feed.add(EMPTY | dict(temperature_c=53)).state != "hot"
+
+
+@pytest.mark.parametrize(
+    "sign", [dict(power_w=300), dict(pcie_rx_mib_s=900), dict(memory_utilization=3), dict(utilization=70)]
+)
+def test_one_reading_of_work_between_waits_is_enough_to_be_no_stall(sign):
+    assert "stalled" not in play([(TRAINING, 12), *[(HUNG, 8), (HUNG | sign, 1)] * 5]).states
 
 
 @SOURCES
