@@ -50,8 +50,7 @@ def test_a_problem_from_before_the_file_began_is_listed_and_a_pause_is_not(tmp_p
     text = report("-", "--html", tmp_path / "page", input=header + "".join(rows)).stdout
     problems = re.findall(r"10:00:00  (GPU \d: Already .*)", text)
     assert sorted(problems) == [
-        "GPU 0: Already stalled: 100% utilised, but 120 W and no memory traffic: a hang, or an idle "
-        "multi-GPU server",
+        "GPU 0: Already stalled: a hang or an idle multi-GPU server: 100% use, 120 W, no memory traffic",
         "GPU 2: Already lost: GPU is lost",
     ]
     page = (tmp_path / "page").read_text()
