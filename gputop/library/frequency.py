@@ -259,10 +259,10 @@ class FrequencyController:
         finally:
             self._monitor.expect(self._held.only(KNOBS.keys() - self._in_doubt))
 
-    def _note_cleared(self, story: str) -> None:
+    def _note_cleared(self, message: str) -> None:
         self._in_doubt.update(self._held.knobs())
         if self._held != UNCHANGED:
-            self._warn_of_clearing(story)
+            self._warn_of_clearing(message)
 
     def _refuse_others(self) -> None:
         if self._force:
@@ -274,8 +274,8 @@ class FrequencyController:
             raise GputopError(f"{affected[0]} To change it all the same, pass force=True.")
         self._looked_at = time.monotonic()
 
-    def _lose(self, story: str) -> None:
-        self._fail_later(GputopError(story))
+    def _lose(self, message: str) -> None:
+        self._fail_later(GputopError(message))
         self._held = UNCHANGED
 
 

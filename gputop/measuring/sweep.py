@@ -147,8 +147,8 @@ class Sweep:
         spells = (gpu.throttled_s or {} for gpu in outcome.summary.gpus)
         return next((why for seconds in spells for why in HEAT if seconds.get(why, 0) > slack_s), None)
 
-    def _spoil(self, story: str) -> None:
-        self.spoilt = self.spoilt or story
+    def _spoil(self, message: str) -> None:
+        self.spoilt = self.spoilt or message
 
     def _check_counts(self, outcome: Outcome, label: str) -> None:
         if outcome.interrupted_by:

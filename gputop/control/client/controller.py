@@ -27,10 +27,10 @@ class ControllerClient(Control):
     If that process dies while it holds a GPU, `on_lost` gets a sentence, on another thread.
     """
 
-    def __init__(self, sudo: bool = False, on_lost: Callable[[str], None] | None = None) -> None:
+    def __init__(self, on_lost: Callable[[str], None] | None = None) -> None:
         self._owner = os.getpid()
         self._closed = False
-        self._supervisor = ControllerSupervisor(sudo, on_lost)
+        self._supervisor = ControllerSupervisor(on_lost)
         atexit.register(self._close_at_exit)
 
     def capabilities(self, uuid: str) -> "Future[Capabilities]":
@@ -42,14 +42,11 @@ class ControllerClient(Control):
         """Fails if the journal already shows that a change would be refused."""
         return self._submit(Request("check", tuple(uuids)))
 
-    def apply(
-        self, uuids: Sequence[str], settings: Settings, *, keep: bool = False
-    ) -> "Future[dict[str, Settings]]":
-        """Changes all of these GPUs or none. With `keep`, the settings outlast the controller."""
-        return self._submit(Request("apply", tuple(uuids), settings, keep))
+    def apply(self, uuids: Sequence[str], settings: Settings) -> "Future[dict[str, Settings]]":
+        return self._submit(Request("apply", tuple(uuids), settings))
 
     def apply_each(self, settings: Mapping[str, Settings], *, keep: bool) -> "Future[dict[str, Settings]]":
-        """`apply`, with each GPU's own values for the same knobs."""
+        """`apply`, with each GPU's own values for the same knobs. `keep` makes them outlast us."""
         each = tuple(settings.values())
         return self._submit(Request("apply", tuple(settings), each[0], keep, each=each))
 

@@ -26,9 +26,9 @@ class ControllerSupervisor:
     Other threads may use only `post`, `runs_through_sudo` and `ended`, and reach the rest through `post`.
     """
 
-    def __init__(self, sudo: bool, on_lost: Callable[[str], None] | None) -> None:
+    def __init__(self, on_lost: Callable[[str], None] | None) -> None:
         self.ended: Future[list[str]] = Future()
-        self._sudo, self._may_prompt, self._on_lost = sudo, True, on_lost
+        self._sudo, self._on_lost = False, on_lost
         self._events: SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]] = SimpleQueue()
         self._queue = RequestQueue()
         self._connection: ControllerConnection | None = None
@@ -79,7 +79,7 @@ class ControllerSupervisor:
                 continue
             try:
                 connection = self._connection or self._use(
-                    ControllerConnection(sudo=self._sudo, prompt=self._may_prompt)
+                    ControllerConnection(sudo=self._sudo, prompt=False)
                 )
             except Refusal as refusal:
                 self._queue.finish(queued, refusal)
@@ -92,7 +92,7 @@ class ControllerSupervisor:
     def _use(self, connection: ControllerConnection) -> ControllerConnection:
         if self._connection:
             self._connection.hang_up()
-        self._connection, self._may_prompt = connection, False
+        self._connection = connection
         threading.Thread(target=self._listen, args=(connection,), name="gputop-replies", daemon=True).start()
         return connection
 
@@ -126,14 +126,14 @@ class ControllerSupervisor:
         problem = self._restore_with_another()
         if not problem and unrecorded.difference(*(queued.gpus for queued in self._sent.values())):
             problem = "its journal is gone. The settings may still be in force: run `gputop unlock --gpu N`."
-        story = f"the controller was stopped, and {problem or 'the settings were put back early.'}"
+        message = f"the controller was stopped, and {problem or 'the settings were put back early.'}"
         was_holding, self._held, self._sent = self._held, set(), {}
         if self._ending:
-            self._finish([story] if problem else [])
+            self._finish([message] if problem else [])
             return
-        self._queue.abandon(Refusal(story))
+        self._queue.abandon(Refusal(message))
         if self._on_lost and (was_holding or problem):
-            self._on_lost(story)
+            self._on_lost(message)
 
     def _restore_with_another(self) -> str | None:
         """Starts a second controller, without a prompt, to restore. Returns what is still wrong."""
