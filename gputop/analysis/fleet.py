@@ -22,14 +22,14 @@ _ODD_STATES = {
 }
 
 
-class Seat(NamedTuple):
+class LastJobs(NamedTuple):
     """The jobs that a GPU last ran, and when they were last seen there."""
 
     jobs: tuple[str, ...]
     seen_at: float
 
 
-Seats = Mapping[int, Seat]  # by GPU index
+LastJobsByGpu = Mapping[int, LastJobs]  # by GPU index
 
 
 class OddMember(NamedTuple):
@@ -42,13 +42,13 @@ class OddMember(NamedTuple):
     stalled_gpus: int  # how many of the job's GPUs wait
 
 
-def seats_after(before: Seats, snapshot: Snapshot) -> Seats:
+def last_jobs_after(before: LastJobsByGpu, snapshot: Snapshot) -> LastJobsByGpu:
     """Each GPU's last jobs. They are kept, as a dead worker, a lost GPU or a down node lists no process."""
-    now = {gpu.index: Seat(jobs, snapshot.time) for gpu in snapshot.gpus if (jobs := _jobs(gpu))}
+    now = {gpu.index: LastJobs(jobs, snapshot.time) for gpu in snapshot.gpus if (jobs := _jobs(gpu))}
     return {**before, **now}
 
 
-def odd_members(nodes: Mapping[str, Snapshot], seats: Mapping[str, Seats]) -> list[OddMember]:
+def odd_members(nodes: Mapping[str, Snapshot], last_jobs: Mapping[str, LastJobsByGpu]) -> list[OddMember]:
     """The lost, faulty, idle or unreachable members of stalled jobs that span nodes. Both are by host."""
     stalls: dict[str, list[float]] = defaultdict(list)
     for node in nodes.values():
@@ -61,9 +61,9 @@ def odd_members(nodes: Mapping[str, Snapshot], seats: Mapping[str, Seats]) -> li
     earliest = {job: min(times) - _RELATED_S for job, times in stalls.items()}
     members: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     for host in nodes:
-        for index, seat in seats.get(host, {}).items():
-            for job in seat.jobs:
-                if job in earliest and seat.seen_at >= earliest[job]:
+        for index, last in last_jobs.get(host, {}).items():
+            for job in last.jobs:
+                if job in earliest and last.seen_at >= earliest[job]:
                     members[job][host].add(index)
     return [
         OddMember(job, host, indices, difference, len(stalls[job]))
@@ -103,10 +103,10 @@ def _unseen_members(node: Snapshot, members: set[int], missing: int) -> list[Gpu
 
 
 def _jobs(gpu: Gpu) -> tuple[str, ...]:
-    return tuple({job: None for process in gpu.processes if (job := job_of(process))})
+    return tuple({job: None for process in gpu.processes if (job := _name_across_hosts(process))})
 
 
-def job_of(process: Process) -> str | None:
+def _name_across_hosts(process: Process) -> str | None:
     """What the members of one job have in common. A container's or a pod's name differs on each node."""
     if process.job and process.job.startswith("slurm:"):
         return f"slurm:{process.slurm_id}" if process.slurm_id else process.job

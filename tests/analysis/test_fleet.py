@@ -1,6 +1,6 @@
 import pytest
 
-from gputop.analysis.fleet import OddMember, odd_members, seats_after
+from gputop.analysis.fleet import OddMember, last_jobs_after, odd_members
 from gputop.model import Gpu, Process, Snapshot
 
 
@@ -15,11 +15,11 @@ def node(host, *states, time=1000.0, job="slurm:7", command=None):
 
 
 def judge(*snapshots):
-    nodes, seats = {}, {}
+    nodes, last_jobs = {}, {}
     for snapshot in snapshots:
         nodes[snapshot.host] = snapshot
-        seats[snapshot.host] = seats_after(seats.get(snapshot.host, {}), snapshot)
-    return odd_members(nodes, seats)
+        last_jobs[snapshot.host] = last_jobs_after(last_jobs.get(snapshot.host, {}), snapshot)
+    return odd_members(nodes, last_jobs)
 
 
 @pytest.mark.parametrize("seen_before", [True, False])

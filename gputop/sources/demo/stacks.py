@@ -22,7 +22,7 @@ def _library(file: str, line: int, function: str) -> StackFrame:
     return StackFrame(function, _PACKAGES + file, line, file)
 
 
-class _Story(NamedTuple):
+class _ProgramStacks(NamedTuple):
     """Where a program is while it works (each stack with its percentage), while it hangs, and at rest."""
 
     working: Sequence[tuple[int, Stack]]
@@ -30,7 +30,7 @@ class _Story(NamedTuple):
     resting: Stack
 
 
-def _training(script: str, *, loading: int = 3, resting: Stack = ()) -> _Story:
+def _training(script: str, *, loading: int = 3, resting: Stack = ()) -> _ProgramStacks:
     """A training loop that spends `loading` percent of its time in the DataLoader."""
     main = _own(script, 171, "<module>", "train(model, loader, optimizer)")
 
@@ -47,7 +47,7 @@ def _training(script: str, *, loading: int = 3, resting: Stack = ()) -> _Story:
     log = at(103, "running += loss.item()")
     rest = 100 - loading
     working = [(loading, fetch), (rest // 2, backward), (rest // 3, forward), (rest // 6, log)]
-    return _Story(working, log, (*resting, *at(106, "save_adapter(model, step)")))
+    return _ProgramStacks(working, log, (*resting, *at(106, "save_adapter(model, step)")))
 
 
 _UPLOAD = (
@@ -65,23 +65,23 @@ _ENGINE = (_library("vllm/v1/engine/core.py", 283, "step"),)
 _SCHEDULER = (_library("vllm/v1/core/sched/scheduler.py", 212, "schedule"), *_ENGINE)
 
 
-def _inference(script: str) -> _Story:
+def _inference(script: str) -> _ProgramStacks:
     run = (*_GENERATE, _own(script, 44, "<module>", "outputs = model.generate(**inputs)"))
     prepare = (_own(script, 43, "<module>", "inputs = tokenizer(texts, return_tensors='pt')"),)
-    return _Story([(82, run), (18, prepare)], run, _EVENT_LOOP)
+    return _ProgramStacks([(82, run), (18, prepare)], run, _EVENT_LOOP)
 
 
 _PROMPT = (_own("explore.py", 12, "<module>", "code.interact(local=globals())"),)
 # By a word of the command.
-_STORIES = {
+_PROGRAMS = {
     "finetune.py": _training("finetune.py", resting=_UPLOAD),
     "pretrain.py": _training("pretrain.py"),
     "sweep.py": _training("sweep.py"),
     "train_vit.py": _training("train_vit.py", loading=70),
     **{script: _inference(script) for script in ("evaluate.py", "sample.py", "embed_server.py")},
-    "VLLM::EngineCore": _Story([(88, _ENGINE), (12, _SCHEDULER)], _ENGINE, _EVENT_LOOP),
-    "ipykernel_launcher": _Story([(100, _GENERATE)], _GENERATE, _KERNEL_LOOP),
-    "explore.py": _Story([(100, _PROMPT)], _PROMPT, _PROMPT),
+    "VLLM::EngineCore": _ProgramStacks([(88, _ENGINE), (12, _SCHEDULER)], _ENGINE, _EVENT_LOOP),
+    "ipykernel_launcher": _ProgramStacks([(100, _GENERATE)], _GENERATE, _KERNEL_LOOP),
+    "explore.py": _ProgramStacks([(100, _PROMPT)], _PROMPT, _PROMPT),
 }
 
 
@@ -90,14 +90,14 @@ def simulated_account(pid: int, gpus: Sequence[Gpu]) -> Account:
     if job is None:
         raise GputopError(f"the demo has no process {pid}. `gputop ps --demo` lists those that it has.")
     seen = observe_readings(job, gpus)
-    story = next((_STORIES[word] for word in (job.first.command or "").split() if word in _STORIES), None)
-    if story is None:
+    program = next((_PROGRAMS[word] for word in (job.first.command or "").split() if word in _PROGRAMS), None)
+    if program is None:
         return explain(seen).with_obstacle(f"PID {pid} is not a Python program.")
-    samples = {worker.process.pid: _samples(story, worker) for worker in seen.workers}
+    samples = {worker.process.pid: _samples(program, worker) for worker in seen.workers}
     return explain(replace(seen, samples=samples, seconds=_SAMPLED_S))
 
 
-def _samples(story: _Story, worker: Worker) -> list[Stack]:
+def _samples(program: _ProgramStacks, worker: Worker) -> list[Stack]:
     if worker.condition in (Condition.WORKS, Condition.UNKNOWN):
-        return [stack for percent, stack in story.working for _ in range(percent)]
-    return [story.waiting if worker.condition is Condition.WAITS else story.resting] * 100
+        return [stack for percent, stack in program.working for _ in range(percent)]
+    return [program.waiting if worker.condition is Condition.WAITS else program.resting] * 100

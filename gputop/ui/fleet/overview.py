@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gputop import states
-from gputop.analysis.fleet import OddMember, Seats, odd_members, seats_after
+from gputop.analysis.fleet import LastJobsByGpu, OddMember, last_jobs_after, odd_members
 from gputop.formatting.jobs import allocation_text
 from gputop.formatting.units import format_time
 from gputop.model import Allocation, ErrorKind, Gpu, Process, Snapshot, changed
@@ -100,16 +100,16 @@ class Survey:
     def __init__(self, expected: Iterable[str], only_user: str | None) -> None:
         self._only_user = only_user
         self._rows = {host: Row(Snapshot(host, 0), None, None) for host in expected}
-        self._seats: dict[str, Seats] = {}
+        self._last_jobs: dict[str, LastJobsByGpu] = {}
 
     def add(self, batch: Iterable[Snapshot], now: float) -> FleetOverview:
         for snapshot in batch:
-            self._seats[snapshot.host] = seats_after(self._seats.get(snapshot.host, {}), snapshot)
+            self._last_jobs[snapshot.host] = last_jobs_after(self._last_jobs.get(snapshot.host, {}), snapshot)
             self._put(snapshot, now, now)
         self._retire(now)
         nodes = {host: row.snapshot for host, row in self._rows.items()}
         odd = defaultdict(list)
-        for member in odd_members(nodes, self._seats):
+        for member in odd_members(nodes, self._last_jobs):
             odd[member.host].append(member)
         order = sorted(nodes, key=lambda host: (host not in odd, self._rows[host].rank, _natural(host)))
         rows = [self._rows[host] for host in order]
@@ -141,7 +141,7 @@ class Survey:
                 continue
             patience = _OVERDUE_INTERVALS * (row.snapshot.interval_s or math.inf) + _OVERDUE_S
             if now - row.arrived > patience + _FORGET_S:
-                del self._rows[host], self._seats[host]
+                del self._rows[host], self._last_jobs[host]
             elif now - row.arrived > patience and not row.absence:
                 error = f"{STALE}: no figures for over {format_time(patience)}"
                 stale = changed(row.snapshot, gpus=(), events=(), error=error, error_kind=ErrorKind.STALE)
