@@ -17,7 +17,7 @@ from gputop.commands.shared.options import add_flags, checked, warn
 from gputop.commands.shared.source import open_source, warmed_up
 from gputop.errors import GputopError, NoGpuError, UsageError
 from gputop.formatting.terminal import wants_colour
-from gputop.formatting.units import UNKNOWN
+from gputop.formatting.units import UNKNOWN, whole_number
 from gputop.model import Gpu
 from gputop.output.account import account_json, account_text
 from gputop.selection import select_gpus
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _parse_pid(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) <= _LARGEST_PID):
+    if not 1 <= (whole_number(text) or 0) <= _LARGEST_PID:
         raise UsageError(f"{text!r} is not a PID. `gputop ps` lists those on the GPUs.")
     return int(text)
 

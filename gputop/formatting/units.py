@@ -88,6 +88,11 @@ def format_energy(joules: float) -> str:
 
 
 def parse_gpu_count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 5 and int(text) > 0):
+    if not (number := whole_number(text, digits=4)):
         raise UsageError(f"{text!r} is not a number of GPUs. Give 1 or more.")
-    return int(text)
+    return number
+
+
+def whole_number(text: str | None, digits: int = 9) -> int | None:
+    """The number that `text` is, if it has nothing but ASCII digits, and no more than so many."""
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) <= digits else None

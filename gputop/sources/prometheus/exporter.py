@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 from gputop.formatting.text import clean
+from gputop.formatting.units import whole_number
 from gputop.model import GROUP, Gpu, Process, Snapshot, changed, group_key
 from gputop.sources.prometheus.frames import (
     Frame,
@@ -142,7 +143,8 @@ def mig_figures(card: GpuSamples, mig_label: str) -> dict[int, dict[str, float]]
 
 
 def number(text: str) -> int | None:
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 5 else None
+    """The number of a GPU, a MIG instance or an Xid, from a label."""
+    return whole_number(text, digits=4)
 
 
 @functools.lru_cache(maxsize=4096)
