@@ -15,13 +15,12 @@ from gputop.analysis.diagnosis import (
     diagnose_workers,
     gone_clause,
     gone_ranks_of,
-    name_everyone,
-    name_processes,
     some_wait,
     workers_of,
 )
 from gputop.analysis.jobs import Job, jobs
 from gputop.analysis.stacks import LineShare, Stack
+from gputop.formatting.processes import name_everyone, name_processes
 from gputop.formatting.secrets import mask
 from gputop.model import Gpu, Process
 

@@ -7,14 +7,13 @@ from typing import Final, NamedTuple
 from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.jobs import Job
-from gputop.formatting.text import consecutive_runs, count
-from gputop.formatting.units import format_pid
+from gputop.formatting.processes import name_everyone, name_processes, name_ranks, plural_noun
+from gputop.formatting.text import count
 from gputop.model import Gpu, Process
 
 BUSY_CPU_PERCENT: Final = 25  # the threads that watch over a blocked process use a few percent
 _PEGGED_PERCENT = 85  # of a core. A loader that keeps up sleeps for part of each step
 _ONE_THREAD_PERCENT = 150  # helper threads add a little to the main thread's 100
-_MOST_NAMED = 6
 _MOST_RANKS_ON_A_HOST = 1024  # the number comes from the process, which may claim any
 
 
@@ -234,33 +233,4 @@ def gone_clause(ranks: Sequence[int]) -> str:
 
 def some_wait(waiting: Sequence[Process], total: int) -> str:
     """`3 of 4 ranks wait`."""
-    return f"{len(waiting)} of {total} {_plural(waiting)} {Condition.WAITS.value[len(waiting) > 1]}"
-
-
-def name_everyone(processes: Sequence[Process]) -> str:
-    """`all 4 ranks`, or `both ranks`."""
-    return f"{f'all {len(processes)}' if len(processes) > 2 else 'both'} {_plural(processes)}"
-
-
-def _plural(processes: Sequence[Process]) -> str:
-    return "processes" if processes[0].rank is None else "ranks"
-
-
-def name_processes(processes: Sequence[Process]) -> str:
-    """`ranks 0, 1, 3`, or `PID 812` where ranks are not known."""
-    ranks = [process.rank for process in processes if process.rank is not None]
-    if len(set(ranks)) == len(processes):
-        return name_ranks(ranks)
-    return _named("PID", [format_pid(process.pid) for process in processes], len(processes))
-
-
-def name_ranks(ranks: Sequence[int]) -> str:
-    """`rank 2`, or `ranks 0-4, 6, 7`."""
-    runs = consecutive_runs(sorted(ranks))
-    words = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
-    return _named("rank", words, len(ranks))
-
-
-def _named(noun: str, words: list[str], number: int) -> str:
-    more = " and more" if len(words) > _MOST_NAMED else ""
-    return f"{noun}{'s' if number > 1 else ''} {', '.join(words[:_MOST_NAMED])}{more}"
+    return f"{len(waiting)} of {total} {plural_noun(waiting)} {Condition.WAITS.value[len(waiting) > 1]}"

@@ -1,14 +1,12 @@
-"""Who holds a GPU and how much of its memory, and which processes a job's ID names."""
+"""Who holds a GPU, in which job, and how much of its memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.availability import is_job
 from gputop.analysis.thresholds import DESKTOP_MIB
-from gputop.errors import UsageError
-from gputop.formatting.text import clean
-from gputop.model import GROUP, Event, Gpu, Process, Snapshot, changed
+from gputop.model import GROUP, Gpu, Process
 
 _IN_USE = states.WORKING | {states.STALLED, states.PARKED}
 
@@ -53,64 +51,3 @@ def slurm_id(process: Process) -> str | None:
 def job_id(process: Process) -> str | None:
     """The name of its job, as `--job` takes it."""
     return slurm_id(process) or process.job or (None if process.kind == GROUP else f"pid:{process.pid}")
-
-
-class JobChoice:
-    """The job that `--job ID` names. The ID of a Slurm array names all of its tasks.
-
-    A host may come first, as in `node1 pid:41`, since a PID means something else on each.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._host, _, self.wanted = name.strip().rpartition(" ")
-        self._keys: set[str] = {self.wanted}  # a `job_key` takes in the other ranks of a process
-
-    def has_slurm_id(self, found: str | None) -> bool:
-        return found is not None and self.wanted.removeprefix("slurm:") in (found, found.partition("_")[0])
-
-    def has(self, process: Process) -> bool:
-        if self.wanted in (process.job, f"pid:{process.pid}", job_id(process)):
-            if process.job_key:
-                self._keys.add(process.job_key)
-            return True
-        is_numbered = process.job == f"slurm:{self.wanted}"
-        return is_numbered or process.job_key in self._keys or self.has_slurm_id(slurm_id(process))
-
-    def narrow(self, snapshots: Iterable[Snapshot]) -> Iterator[Snapshot]:
-        """Only the GPUs that the job holds, while it holds them. Raises at the end if it held none."""
-        held: dict[str, dict[int, Gpu]] = {}
-        for snapshot in snapshots:
-            if self._host not in ("", snapshot.host):
-                continue
-            before = held.get(snapshot.host, {})
-            now = {gpu.index: gpu for gpu in snapshot.gpus if self._holds(gpu)}
-            if now:  # a GPU that cannot be read is still the job's while the job runs on
-                now |= {g.index: g for g in snapshot.gpus if g.index in before and g.error is not None}
-            if not (now or before):
-                continue
-            held[snapshot.host] = now
-            gpus = tuple(
-                gpu if gpu.index in now else _closing(gpu, before[gpu.index])
-                for gpu in snapshot.gpus
-                if gpu.index in now or gpu.index in before
-            )
-            yield changed(snapshot, gpus=gpus, events=_events_of(snapshot.events, gpus))
-        if not held:
-            raise UsageError(f"no job {clean(self._name, 100)} held a GPU here. `--by job` lists the jobs.")
-
-    def _holds(self, gpu: Gpu) -> bool:
-        is_given = gpu.allocation is not None and self.has_slurm_id(gpu.allocation.job)
-        return any(map(self.has, gpu.processes)) or is_given
-
-
-def _closing(gpu: Gpu, before: Gpu) -> Gpu:
-    """The first sample after the job. It ends the job's last interval, and says nothing else."""
-    state = gpu.state if gpu.error else before.state
-    kept = dict(energy_j=gpu.energy_j, power_w=before.power_w, error=gpu.error, reason=gpu.reason)
-    return changed(Gpu(gpu.index, gpu.uuid, gpu.name, gpu.sampled_at, state=state), **kept)
-
-
-def _events_of(events: tuple[Event, ...], gpus: tuple[Gpu, ...]) -> tuple[Event, ...]:
-    indexes = {None, *(gpu.index for gpu in gpus)}
-    return tuple(event for event in events if event.gpu_index in indexes)

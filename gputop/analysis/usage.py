@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from gputop.analysis.accumulators import StateTimes, rounded
 from gputop.analysis.energy import Energy
-from gputop.analysis.holders import JobChoice, is_held_unseen, is_holder, job_id, slurm_id
+from gputop.analysis.holders import is_held_unseen, is_holder, job_id, slurm_id
+from gputop.analysis.job_choice import JobChoice
 from gputop.analysis.jobs import process_name
 from gputop.formatting.secrets import mask
 from gputop.model import Allocation, Gpu, Process
 
-_MOST_SHIFTS = 256  # of one GPU, kept in case a change of state is dated back into them
+_MOST_HOLDINGS = 256  # of one GPU, kept in case a change of state is dated back into them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,7 @@ class _UsageTotals:
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
 
-class _Shift(NamedTuple):
+class _Holding(NamedTuple):
     """A time in which a GPU's holders stayed the same. It lasts until the next begins."""
 
     start: float
@@ -150,7 +151,7 @@ class GpuUsage:
     def __init__(self, usage: Usage, host: str, times: StateTimes, energy: Energy) -> None:
         self._usage, self._host, self._times, self._energy = usage, host, times, energy
         times.on_spell = self._end_spell
-        self._shifts: deque[_Shift] = deque()
+        self._holdings: deque[_Holding] = deque()
         self._shared_until = self._now = 0.0
         self._listed: tuple[Process, ...] = ()
         self._by_pid: dict[int, _UsageTotals] = {}
@@ -169,17 +170,17 @@ class GpuUsage:
         elif before:
             return
         holders = frozenset(self._by_pid.values() or [self._holder_of_empty(gpu)])
-        if not self._shifts:
+        if not self._holdings:
             self._shared_until = now
-        elif holders == self._shifts[-1].holders:
+        elif holders == self._holdings[-1].holders:
             return
         elif before and before.keys() == self._by_pid.keys() and self._is_named_late(before):
-            now = self._shifts.pop().start
+            now = self._holdings.pop().start
         else:
             self._share_energy()
-        self._shifts.append(_Shift(now, holders))
-        if len(self._shifts) > _MOST_SHIFTS:
-            self._end_spell(self._times.current, self._shifts[1].start, self._shifts[1].start)
+        self._holdings.append(_Holding(now, holders))
+        if len(self._holdings) > _MOST_HOLDINGS:
+            self._end_spell(self._times.current, self._holdings[1].start, self._holdings[1].start)
 
     def take_memory(self) -> dict[_UsageTotals, float]:
         self.memory_is_new = False
@@ -216,19 +217,19 @@ class GpuUsage:
 
     def _end_spell(self, state: str, until: float, next_from: float) -> None:
         """Shares out the time up to `until` as `state`. Any time from then to `next_from` is a gap."""
-        shifts = self._shifts
-        while shifts:
-            end = shifts[1].start if len(shifts) > 1 else math.inf
-            if (seconds := min(end, until) - max(shifts[0].start, self._shared_until)) > 0:
-                for account in shifts[0].holders:
-                    account.seconds[state] += seconds / len(shifts[0].holders)
+        holdings = self._holdings
+        while holdings:
+            end = holdings[1].start if len(holdings) > 1 else math.inf
+            if (seconds := min(end, until) - max(holdings[0].start, self._shared_until)) > 0:
+                for account in holdings[0].holders:
+                    account.seconds[state] += seconds / len(holdings[0].holders)
             if end > until:
                 break
-            shifts.popleft()
+            holdings.popleft()
         self._shared_until = max(self._shared_until, next_from)
 
     def _share_energy(self) -> None:
-        now, then, holders = self._energy, self._energy_shared, self._shifts[-1].holders
+        now, then, holders = self._energy, self._energy_shared, self._holdings[-1].holders
         for shares, joules, seconds in (
             (self._counted, now.counted_j - then.counted_j, now.counted_s - then.counted_s),
             (self._sampled, now.sampled_j - then.sampled_j, now.sampled_s - then.sampled_s),

@@ -4,21 +4,17 @@ import argparse
 import contextlib
 import os
 
-from gputop.commands.shared.file_flags import (
-    add_file_flags,
-    named_period,
-    only_gpus,
-    open_named_file,
-    with_progress,
-)
+from gputop.commands.shared.file_flags import add_file_flags, named_period, open_named_file
 from gputop.commands.shared.options import LOOK_FLAGS, add_flags, warn
 from gputop.config import ConfigFile
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
+from gputop.output.progress import with_progress
 from gputop.recording.files import without_side_files
 from gputop.recording.period import EVERYTHING
 from gputop.recording.reader import Recording, is_recording
 from gputop.recording.timeline import Timeline
+from gputop.selection import only_gpus
 from gputop.ui import start
 from gputop.ui.replay.origin import Origin
 from gputop.ui.terminal.environment import is_interactive

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from gputop.analysis.budgets import budget_status, judged
-from gputop.analysis.holders import JobChoice
+from gputop.analysis.job_choice import JobChoice
 from gputop.analysis.summariser import Summariser
 from gputop.analysis.summary import Summary, mask_summary
 from gputop.analysis.usage import Usage
 from gputop.commands.shared.budget_flags import add_budget_flags
-from gputop.commands.shared.file_flags import add_file_flags, only_gpus, open_named_file, with_progress
+from gputop.commands.shared.file_flags import add_file_flags, open_named_file
 from gputop.commands.shared.options import add_flags, warn, with_job_fields
 from gputop.commands.shared.source import for_user
 from gputop.errors import GputopError, UsageError
@@ -24,6 +24,7 @@ from gputop.model import Process, Snapshot
 from gputop.output.budgets import budget_lines
 from gputop.output.csv_rows import CsvRows
 from gputop.output.html_page import load_plotly, page
+from gputop.output.progress import with_progress
 from gputop.output.report import Report
 from gputop.output.report_files import check_outputs, output_file
 from gputop.output.report_overview import Overview
@@ -31,6 +32,7 @@ from gputop.output.report_text import report_lines
 from gputop.output.report_track import PAGE_POINTS, TEXT_POINTS
 from gputop.output.report_usage import write_usage_csv
 from gputop.recording.files import SnapshotFile, in_batches
+from gputop.selection import only_gpus
 
 EXAMPLES = """\
   gputop report night.db

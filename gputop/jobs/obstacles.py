@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Sequence
 
 from gputop.analysis.account import Obstacle
-from gputop.analysis.diagnosis import name_processes
+from gputop.formatting.processes import name_processes
 from gputop.jobs.py_spy import PySpy
 from gputop.loading.extras import how_to_install
 from gputop.model import Process

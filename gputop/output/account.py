@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from gputop.analysis.account import Account, Profile, StackGroup
-from gputop.analysis.diagnosis import Worker, name_processes
+from gputop.analysis.diagnosis import Worker
 from gputop.analysis.stacks import LineShare, Stack, StackFrame
+from gputop.formatting.processes import name_processes
 from gputop.formatting.text import count
 from gputop.formatting.units import format_pid
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gputop.errors import UsageError
 from gputop.model import Gpu, Snapshot, changed
@@ -59,9 +59,31 @@ def narrowed(snapshot: Snapshot, text: str | None) -> Snapshot:
     """One host of a fleet with only those of a LIST's GPUs that it has, and without the others' events."""
     if text is None:
         return snapshot
-    gpus = tuple(select_gpus(text, snapshot.gpus, missing_ok=True))
-    kept = {None, *(gpu.index for gpu in gpus)}
-    return changed(snapshot, gpus=gpus, events=tuple(e for e in snapshot.events if e.gpu_index in kept))
+    return with_gpus(snapshot, select_gpus(text, snapshot.gpus, missing_ok=True))
+
+
+def only_gpus(snapshots: Iterable[Snapshot], wanted: str) -> Iterator[Snapshot]:
+    """The snapshots with only the GPUs that a LIST names. Raises at the end if one was never there."""
+    seen: dict[tuple[int, str | None], Gpu] = {}
+    chosen: set[tuple[int, str | None]] = set()
+    for snapshot in snapshots:
+        for gpu in snapshot.gpus:
+            if (key := (gpu.index, gpu.uuid)) not in seen:
+                seen[key] = gpu
+                if select_gpus(wanted, [gpu], missing_ok=True):
+                    chosen.add(key)
+        yield with_gpus(snapshot, [gpu for gpu in snapshot.gpus if (gpu.index, gpu.uuid) in chosen])
+    # Only now is it known that a GPU is nowhere in the file.
+    by_index = {seen[key].index: seen[key] for key in sorted(seen, key=chosen.__contains__)}
+    select_gpus(wanted, list(by_index.values()))
+
+
+def with_gpus(snapshot: Snapshot, gpus: Sequence[Gpu]) -> Snapshot:
+    """A copy with these GPUs in place of its own, and without the events of any other."""
+    kept = {None, *(gpu.index for gpu in gpus)} if snapshot.events else ()
+    return changed(
+        snapshot, gpus=tuple(gpus), events=tuple(e for e in snapshot.events if e.gpu_index in kept)
+    )
 
 
 def visible_gpus(gpus: Sequence[Gpu], *, ask_cuda: bool = True) -> list[Gpu]:

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.diagnosis import diagnose, name_ranks
+from gputop.analysis.diagnosis import diagnose
 from gputop.analysis.jobs import jobs
+from gputop.formatting.processes import name_ranks
 from gputop.model import Gpu, Process, Snapshot
 from tests.analysis.feed import EPOCH, H100, HUNG, IDLE, STARVED, TRAINING, load
 
