@@ -309,6 +309,7 @@ class Snapshot:
     error_kind: str | None = None  # an ErrorKind, where the source knows it
     demo: bool = False
     read_by: str | None = None  # "nvidia-smi" for a host that has no gputop, of which less is known
+    slurm_error: str | None = None  # why Slurm cannot be asked. A GPU with no `allocation` may then have one
     # How far the wall clock has jumped while we watched. A `start_time` is an identity, so it stays behind.
     clock_jump_s: int = 0
     cpu_percent: Annotated[Reading, _percent("CPU", "CPU use, over all cores")] = None

@@ -9,6 +9,7 @@ from gputop.commands.shared.options import add_flags, checked, warn
 from gputop.commands.shared.source import open_source, warmed_up
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.jobs import without_slurm
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading, parse_gpu_count, parse_size
 from gputop.jobs.launch import RunningCommand
@@ -17,7 +18,7 @@ from gputop.jobs.reservations import Reservations
 from gputop.jobs.slurm_gpus import as_seen_by_own_job
 from gputop.model import Gpu, Snapshot, changed, gpu_key
 from gputop.selection import confining_variable, not_offered, runtime_names, select_gpus, visible_gpus
-from gputop.sources.local import LocalSource
+from gputop.sources import SLURM_LONG_WAIT_S
 from gputop.vendors import by_vendor
 
 EXAMPLES = """\
@@ -25,7 +26,6 @@ EXAMPLES = """\
   gputop pick --count 2 --wait -- python train.py   as soon as two are free
   gputop pick --memory 20G --index                  the number of a GPU with that much room
 """
-_SLURM_WAIT_S = 5
 
 
 class _TooFew(GputopError):
@@ -70,22 +70,20 @@ def _pick(args: argparse.Namespace, reservations: Reservations) -> list[Gpu]:
     analyser, has_said = Analyser(), False
     # Every GPU is read, since CUDA_VISIBLE_DEVICES ends at the first entry that names none.
     every_gpu = argparse.Namespace(**vars(args) | {"gpu": None})
-    with open_source(every_gpu, screen_only=True, wake=True, slurm_wait_s=_SLURM_WAIT_S) as source:
+    with open_source(every_gpu, screen_only=True, wake=True, slurm_wait_s=SLURM_LONG_WAIT_S) as source:
         for snapshot in warmed_up(source):
             try:
                 host = analyser.add(changed(snapshot, gpus=as_seen_by_own_job(snapshot.gpus)))
                 chosen = _choose(host, args, reservations)
             except _TooFew as shortage:
                 if not args.wait:
-                    raise GputopError(f"{shortage}\n{_advice(args)}") from None
+                    raise GputopError(f"{shortage}\n{_advice(host, args)}") from None
                 if not has_said:
                     warn(f"{shortage} Waiting.")
                 has_said = True
             else:
-                if isinstance(source, LocalSource) and source.slurm_problem and not own_job():
-                    warn(
-                        f"Slurm may have given this GPU to a job. It cannot be asked: {source.slurm_problem}."
-                    )
+                if host.slurm_error and not own_job():
+                    warn(without_slurm(host.slurm_error))
                 return chosen
     raise GputopError("the GPUs could no longer be read. Try again.")
 
@@ -136,5 +134,7 @@ def _shortage(found: int, args: argparse.Namespace, objections: dict[int, str | 
     return f"{head}: GPU {others}."
 
 
-def _advice(args: argparse.Namespace) -> str:
-    return "Add --wait to wait" + ("." if args.memory else ", or --memory SIZE to share one.")
+def _advice(host: Snapshot, args: argparse.Namespace) -> str:
+    shareable = sum(not objection(gpu, host, 0, ()) for gpu in _candidates(host, args))
+    could_share = not args.memory and shareable >= args.count
+    return "Add --wait to wait" + (", or --memory SIZE to share one." if could_share else ".")

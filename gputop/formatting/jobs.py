@@ -28,6 +28,11 @@ def describe_allocation(allocation: Allocation) -> str:
     return f"{allocation.user}'s job {allocation.job}" if allocation.user else f"job {allocation.job}"
 
 
+def without_slurm(error: str) -> str:
+    """The warning for a snapshot's `slurm_error`."""
+    return f"Slurm cannot be asked, so an empty GPU may belong to a job: {error.rstrip('.')}."
+
+
 def jobs_age(allocation: Allocation, now: float) -> str:
     """Such as `began 2h ago`. Empty if that is unknown."""
     return "" if allocation.since is None else f"began {format_time(max(0, now - allocation.since))} ago"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gputop import states
 from gputop.analysis.heuristics import has_slow_clock
-from gputop.formatting.jobs import job_text, jobs_age
+from gputop.formatting.jobs import job_text, jobs_age, without_slurm
 from gputop.formatting.locks import describe_lock, describe_throttle
 from gputop.formatting.text import model_name, short_name
 from gputop.formatting.units import UNKNOWN, format_reading, format_time
@@ -87,6 +87,8 @@ def _notes(snapshot: Snapshot, colour: bool) -> list[str]:
             notes.append(f"GPU {gpu.index} {state}: {gpu.reason}{_jobs_age(gpu, snapshot.time)}")
         if gpu.lock:
             notes.append(f"GPU {gpu.index} lock: {_lock(gpu.lock, gpu.index)}")
+    if snapshot.slurm_error:
+        notes.append(without_slurm(snapshot.slurm_error))
     if any(map(lists_only_some, snapshot.gpus)):
         notes.append("Other users' processes may be missing. Root, outside a container, sees them all.")
     return notes

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _Source = TypeVar("_Source", bound="Source")
 
 SLURM_WAIT_S = 1.5  # how long a first snapshot waits for Slurm's controller
+SLURM_LONG_WAIT_S = 5  # and one from which a GPU is taken or changed
 
 
 class Source(ABC):

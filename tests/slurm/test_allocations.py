@@ -99,15 +99,20 @@ def test_status_and_pick_follow_the_allocation(slurm, machine):
     gpus = json.loads(checked.stdout)["gpus"]
     assert (checked.returncode, [gpu["state"] for gpu in gpus]) == (0, ["free", "allocated"])
     assert gpus[1]["allocation"] == {"job": "41_8", "user": "ana", "since": 1_700_000_000}
-    assert "allocated to ana's job 41_8" in gputop(rig, "pick", "--gpu", 1).stderr
+    refusal = gputop(rig, "pick", "--gpu", 1).stderr
+    assert "allocated to ana's job 41_8" in refusal and "--memory" not in refusal  # that would not help
+    assert json.loads(checked.stdout)["slurm_error"] is None
     assert gputop(rig, "pick", "--gpu", 1, "--index", SLURM_JOB_ID="50", SLURM_JOB_GPUS="1").stdout == "1\n"
 
 
-def test_pick_says_when_slurm_cannot_be_asked_and_nothing_is_run_without_slurm(slurm, machine):
+def test_each_command_says_when_slurm_cannot_be_asked_and_nothing_is_run_without_slurm(slurm, machine):
     (slurm / "scontrol").write_text("#!/bin/sh\necho Unable to contact slurm controller >&2; exit 1\n")
     rig = machine("h100")
     picked = gputop(rig, "pick", "--index")
     assert picked.stdout == "0\n" and "Unable to contact" in picked.stderr
+    checked = gputop(rig, "status", "--check")
+    assert checked.returncode == 0 and picked.stderr.removeprefix("gputop: ") in checked.stdout
+    assert "Unable to contact" in json.loads(gputop(rig, "status", "--json").stdout)["slurm_error"]
     assert gputop(rig, "pick", "--index", SLURM_CONF=os.devnull).stderr == ""
 
 

@@ -146,11 +146,6 @@ class LocalSource(HostSource):
         peaks = {index: reader.worker.peaks for index, reader in self._current_readers().items()}
         return {index: pace for index, own in peaks.items() if own and (pace := own.pace())}
 
-    @property
-    def slurm_problem(self) -> str | None:
-        """Why Slurm's allocations could not be read, on a host that has Slurm."""
-        return self._slurm.problem if self._slurm else None
-
     def close(self) -> None:
         self._threads.stop()
         if self._slurm:
@@ -219,9 +214,9 @@ class LocalSource(HostSource):
                 self._gpu(index, reading, *peak, host, locks)
                 for index, reading, peak in zip(readers, readings, peaks, strict=True)
             )
-            if self._slurm:
-                gpus = self._slurm.add_to(gpus)
+            gpus, slurm_error = self._slurm.add_to(gpus) if self._slurm else (gpus, None)
         values = {"host": self._name, "time": wall_time, "monotonic_s": began, "interval_s": self._interval}
+        values["slurm_error"] = slurm_error
         for backend in self._backends:
             values = backend.versions | values
         return build(Snapshot, values | host | {"clock_jump_s": clock_jump_s(), "gpus": gpus})

@@ -17,6 +17,8 @@ _LEAST_WIDTH_FOR_CLOCK = 70
 def header(snapshot: Snapshot, badges: Sequence[str], width: int, *, clock: bool) -> Line:
     """The time of day is the snapshot's, so it stops when the figures do."""
     right = _problems(snapshot.gpus)
+    if snapshot.slurm_error:
+        right.append((" no answer from Slurm ", theme.WARNING))
     if clock and snapshot.time and width >= _LEAST_WIDTH_FOR_CLOCK:
         right.append((time.strftime(" %H:%M:%S ", time.localtime(snapshot.time)), theme.FAINT))
     return top_line(badges, _facts(snapshot), right, width)
