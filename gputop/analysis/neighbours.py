@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from gputop.analysis.availability import is_job
 from gputop.analysis.thresholds import UNLISTED_MIB
+from gputop.formatting.jobs import describe_allocation
 from gputop.formatting.text import clean, count, short_command
 from gputop.model import Gpu, Process
 
@@ -37,13 +38,20 @@ def unlisted_user(gpu: Gpu) -> str | None:
     return f"GPU {gpu.index} has {mib:,.0f} MiB in use by an unknown user: no listed process explains it."
 
 
+def given_to_another(gpu: Gpu, user: str) -> str | None:
+    """A sentence if Slurm has given the GPU to a job that is not known to be `user`'s."""
+    if gpu.allocation and gpu.allocation.user != user:
+        return f"Slurm has given GPU {gpu.index} to {describe_allocation(gpu.allocation)}."
+    return None
+
+
 def others_affected(gpus: Iterable[Gpu], user: str) -> list[str]:
     """A sentence for each GPU on which a change needs `user` to type yes."""
     sentences = []
     for gpu in gpus:
         if others := others_processes(gpu, user):
             sentences.append(f"GPU {gpu.index} runs {_describe(others)}.")
-        elif sentence := unlisted_user(gpu):
+        elif sentence := unlisted_user(gpu) or given_to_another(gpu, user):
             sentences.append(sentence)
     return sentences
 

@@ -3,19 +3,17 @@
 import argparse
 import contextlib
 import math
-import re
 import shlex
 import signal
 import threading
 import time
 
-from gputop.commands.shared.clock_flags import add_clock_flags
 from gputop.commands.shared.holding import STOPS, HeldGpus
+from gputop.commands.shared.lock_flags import add_lock_flags, asks_for_a_lock, check_lock_flags
 from gputop.commands.shared.options import add_flags, checked, warn
 from gputop.commands.shared.stopping import on_stop
 from gputop.control import journal
 from gputop.control.client.connection import command_line
-from gputop.control.settings import Settings
 from gputop.errors import UsageError
 from gputop.formatting.locks import describe
 from gputop.formatting.units import format_time, parse_time
@@ -36,9 +34,7 @@ _LOOK_EVERY_S = 0.25  # a signal that another thread takes does not end an endle
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --gpu LIST [options] [--keep | --for TIME | -- COMMAND]"
     add_flags(parser, "--gpu", "--vendor", "--sudo", "--force")
-    add_clock_flags(parser)
-    parser.add_argument("--memory-clock", metavar="MHZ", type=checked(_parse_mhz), help="the memory clock")
-    parser.add_argument("--power", metavar="W", type=checked(_parse_watts), help="the power limit")
+    add_lock_flags(parser)
     parser.add_argument("--keep", action="store_true", help="leave the settings in force, and exit")
     parser.add_argument(
         "--for",
@@ -50,10 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    others = Settings(memory_clock_mhz=args.memory_clock, power_limit_w=args.power)
-    _check_usage(args, others)
+    _check_usage(args)
     status = 0
-    with HeldGpus(args, others, keep=args.keep) as holding:
+    with HeldGpus(args, keep=args.keep) as holding:
         if args.keep:
             _report_kept(holding)
         else:
@@ -66,18 +61,15 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
-def _check_usage(args: argparse.Namespace, others: Settings) -> None:
-    if args.gpu is None:
-        raise UsageError("say which GPUs to lock, as in --gpu 0 or --gpu all.")
-    if not (args.clock or others.given()):
+def _check_usage(args: argparse.Namespace) -> None:
+    check_lock_flags(args)
+    if not asks_for_a_lock(args):
         raise UsageError("say what to hold: --clock MHZ, --memory-clock MHZ or --power W.")
     if args.keep and args.command:
         raise UsageError("--keep leaves the settings, and a command puts them back. Choose one.")
     if args.expiry_s and (args.keep or args.command):
         other = "--keep" if args.keep else "a command"
         raise UsageError(f"--for and {other} each say when the lock ends. Choose one.")
-    if args.strict and not (args.clock and args.command):
-        raise UsageError("--strict judges a clock while a command runs. Give --clock and -- COMMAND.")
 
 
 def _report_kept(holding: HeldGpus) -> None:
@@ -111,17 +103,3 @@ def _hold(lost: threading.Event, expiry_s: float | None) -> None:
             if lost.wait(min(left, _LOOK_EVERY_S)):
                 return
         warn("the lock has expired.")
-
-
-def _parse_mhz(text: str) -> int:
-    match = re.fullmatch(r"(-?\d{1,12}) ?(?:MHz)?", text.strip(), re.IGNORECASE)
-    if not match:
-        raise UsageError(f"{text!r} is not a clock in whole MHz. Write it like 5001.")
-    return int(match[1])
-
-
-def _parse_watts(text: str) -> float:
-    match = re.fullmatch(r"(-?\d{1,12}(?:\.\d{1,3})?) ?W?", text.strip(), re.IGNORECASE)
-    if not match:
-        raise UsageError(f"{text!r} is not a number of watts. Write it like 300.")
-    return float(match[1])

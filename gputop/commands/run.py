@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from gputop.analysis.budgets import budget_status, judged
 from gputop.analysis.summary import Summary, summary_json
 from gputop.commands.shared.budget_flags import add_budget_flags
-from gputop.commands.shared.clock_flags import add_clock_flags
+from gputop.commands.shared.lock_flags import add_lock_flags, asks_for_a_lock, check_lock_flags
 from gputop.commands.shared.options import add_flags, checked, warn, with_job_fields
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.terminal import say, stderr_width
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="when for this long one of its GPUs is stalled and none is working, say why and end the command",
     )
     add_flags(parser, "--gpu", "--record", "--interval", "--no-gpm", "--vendor", "--sudo", "--force")
-    add_clock_flags(parser)
+    add_lock_flags(parser)
     add_budget_flags(parser)
 
 
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
         check_result_file(args.output, args.record)
     with contextlib.ExitStack() as cleanup:
         recorder = None if args.record is None else cleanup.enter_context(_open_recorder(args.record))
-        holding = cleanup.enter_context(_hold_clock(args)) if args.clock else None
+        holding = cleanup.enter_context(_hold(args)) if asks_for_a_lock(args) else None
         measured = CommandRun(
             args.gpu,
             confine_to=holding.gpus if holding else None,
@@ -116,14 +116,15 @@ def _write_so_far(args: argparse.Namespace, outcome: "Outcome") -> None:
 def _check_usage(args: argparse.Namespace) -> None:
     if not args.command:
         raise UsageError("say what to measure, as in `gputop run -- python train.py`.")
-    if args.clock and args.gpu is None:
-        raise UsageError("--clock needs to know which GPUs to lock. Add --gpu 0, or --gpu all.")
+    if asks_for_a_lock(args):
+        check_lock_flags(args)
+        return
     for flag in ("strict", "sudo", "force"):
-        if getattr(args, flag) and not args.clock:
+        if getattr(args, flag):
             raise UsageError(f"--{flag} is about a lock. Add --clock, or leave it out.")
 
 
-def _hold_clock(args: argparse.Namespace) -> "HeldGpus":
+def _hold(args: argparse.Namespace) -> "HeldGpus":
     from gputop.commands.shared.holding import HeldGpus
 
     return HeldGpus(args)

@@ -7,25 +7,22 @@ import shutil
 import signal
 
 from gputop.analysis.search import Search
-from gputop.commands.shared.consent import check_allocation, confirm_others, with_privilege
+from gputop.commands.shared.consent import confirm_others, with_privilege
 from gputop.commands.shared.options import add_flags, checked, warn, with_job_fields
 from gputop.commands.shared.stopping import on_stop
+from gputop.commands.shared.targets import gpus_to_lock
 from gputop.control.client.controller import ControllerClient
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe_lock
 from gputop.formatting.secrets import mask
 from gputop.formatting.terminal import say, wants_colour
 from gputop.formatting.text import clean
-from gputop.jobs.launch import check_visible
 from gputop.measuring.knobs import TuningKnob, find_knob
 from gputop.measuring.sweep import Sweep
 from gputop.model import Gpu, is_baseline
 from gputop.output.report_files import check_result_file, write_result_file
 from gputop.output.summary import ENERGY_METHODS
 from gputop.output.tune import chart_lines, table_lines, tune_json, verdict_lines
-from gputop.selection import select_gpus
-from gputop.sources.local import LocalSource
-from gputop.vendors import check_changeable
 
 EXAMPLES = """\
   gputop tune --gpu 0 -- python train.py --steps 200    about ten runs
@@ -65,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("say which GPUs and which command, as in `gputop tune --gpu 0 -- python train.py`.")
     if args.output is not None:
         check_result_file(args.output)
-    gpus = _choose(args.gpu, args.vendor, args.force)
+    gpus = _choose(args)
     sweep: Sweep | None = None
 
     def on_lost(story: str) -> None:
@@ -89,18 +86,14 @@ def run(args: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
-def _choose(text: str, vendor: str | None, force: bool) -> list[Gpu]:
-    with LocalSource(gpm=False, vendor=vendor, host="never") as source:
-        everything = source.sample().gpus
-    gpus = select_gpus(text, everything)
-    check_changeable(gpus)
-    check_visible(gpus, everything)
-    check_allocation(gpus, everything, force=force)
+def _choose(args: argparse.Namespace) -> list[Gpu]:
+    gpus = gpus_to_lock(args)
     for gpu in gpus:
-        if gpu.error or not gpu.uuid:
-            raise GputopError(f"GPU {gpu.index} cannot be tuned: {gpu.error or 'no UUID'}. Leave it out.")
         if gpu.lock and not is_baseline(gpu.lock):
-            remedy = "Wait for it to end" if gpu.lock.status == "held" else "Run `gputop unlock` first"
+            is_held = gpu.lock.status == "held"
+            remedy = (
+                "Wait for it to end" if is_held else f"To end that, run `gputop unlock --gpu {gpu.index}`"
+            )
             raise GputopError(f"GPU {gpu.index} is already locked: {describe_lock(gpu.lock)}. {remedy}.")
         if gpu.energy_j is None and gpu.power_w is None:
             raise GputopError(f"GPU {gpu.index} reports neither energy nor power. Leave it out.")

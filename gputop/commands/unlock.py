@@ -6,19 +6,21 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from gputop.analysis.neighbours import given_to_another
 from gputop.commands.shared.consent import confirm_others, with_privilege
 from gputop.commands.shared.options import add_flags, warn
+from gputop.commands.shared.targets import sample_before_change
 from gputop.control import journal
 from gputop.control.client.controller import ControllerClient
 from gputop.control.settings import Refusal
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe, describe_lock
-from gputop.jobs.slurm_gpus import ended_jobs_gpus
+from gputop.jobs.slurm_gpus import ended_jobs_gpus, in_node_script, job_has_gpus, outside_the_job
 from gputop.jobs.terminals import describe_holder
 from gputop.model import Gpu, Lock, changed, is_baseline
 from gputop.selection import select_gpus
-from gputop.sources.local import LocalSource, list_gpus
+from gputop.sources.local import list_gpus
 from gputop.vendors import why_unchangeable
 
 EXAMPLES = """\
@@ -33,6 +35,7 @@ class _Target(NamedTuple):
     name: str
     uuid: str
     lock: Lock | None
+    clear: bool = False  # whether to reset its clocks even if the journal has no lock of them
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,10 +59,10 @@ def run(args: argparse.Namespace) -> int:
         return int(failed)
     controller = ControllerClient()
 
-    def restore(uuid: str) -> "Future[list[str]]":
+    def restore(target: _Target) -> "Future[list[str]]":
         if job_user is not None:
-            return controller.clean_up_after(uuid, job_user)
-        return controller.unlock(uuid, clear=bool(args.gpu), force=bool(args.gpu) and args.force)
+            return controller.clean_up_after(target.uuid, job_user)
+        return controller.unlock(target.uuid, clear=target.clear, force=bool(args.gpu) and args.force)
 
     try:
         failed |= not _unlock(controller, targets, restore, args.sudo)
@@ -123,22 +126,38 @@ def _left_by_job(named: str | None, user: str) -> tuple[list[_Target], bool]:
 
 def _named(args: argparse.Namespace) -> tuple[list[_Target], bool]:
     """The GPUs that can be tried, and whether there were others."""
-    with LocalSource(gpus=args.gpu, gpm=False, host="never") as source:
-        gpus = source.sample().gpus
+    minds_slurm = not (args.force or in_node_script())
+    gpus = sample_before_change(gpus=args.gpu, ask_slurm=minds_slurm)
     obstacles = {gpu.index: _obstacle(gpu, args.force) for gpu in gpus}
     for obstacle in filter(None, obstacles.values()):
         warn(obstacle)
     free = [gpu for gpu in gpus if not obstacles[gpu.index]]
     # Putting back our own clock lock needs no leave. Clearing somebody else's might spoil their benchmark.
-    confirm_others([gpu for gpu in free if not (gpu.lock and gpu.lock.clock_min_mhz)], force=args.force)
+    unrecorded = [gpu for gpu in free if not (gpu.lock and gpu.lock.clock_min_mhz)]
+    spared = _not_ours_in_slurm(unrecorded) if minds_slurm else {}
+    for objection in spared.values():
+        warn(f"{objection} Its clocks are left alone. To unlock them all the same, add --force.")
+    confirm_others([gpu for gpu in unrecorded if gpu.index not in spared], force=args.force)
     targets = []
     for gpu in free:
         lock = gpu.lock
         if lock and is_baseline(lock) and lock.user != caller().name and not args.force:
             print(f"GPU {gpu.index} stays at {describe_lock(lock)}.")
             lock = None  # only another tool's clock lock is cleared
-        targets.append(_Target(f"GPU {gpu.index}", gpu.uuid or "", lock))
-    return targets, len(free) < len(gpus)
+        if gpu.index not in spared or (lock and not lock.problem):
+            targets.append(_Target(f"GPU {gpu.index}", gpu.uuid or "", lock, clear=gpu.index not in spared))
+    return targets, len(free) < len(gpus) or not targets
+
+
+def _not_ours_in_slurm(gpus: list[Gpu]) -> dict[int, str]:
+    """A sentence, by index, for each GPU that Slurm has given to another user, or that is not our job's."""
+    everything = list_gpus() if job_has_gpus() else None
+    objections = {
+        gpu.index: given_to_another(gpu, caller().name)
+        or (outside_the_job([gpu], everything) if everything else None)
+        for gpu in gpus
+    }
+    return {index: objection for index, objection in objections.items() if objection}
 
 
 def _obstacle(gpu: Gpu, force: bool) -> str | None:
@@ -157,14 +176,14 @@ def _obstacle(gpu: Gpu, force: bool) -> str | None:
 def _unlock(
     controller: ControllerClient,
     targets: list[_Target],
-    restore: Callable[[str], "Future[list[str]]"],
+    restore: Callable[[_Target], "Future[list[str]]"],
     sudo: bool,
 ) -> bool:
     """All at once, so that a GPU that hangs holds up no other. Returns whether all went well."""
     waiting, failures = list(targets), {}
 
     def attempt() -> None:
-        jobs = [(target, restore(target.uuid)) for target in waiting]
+        jobs = [(target, restore(target)) for target in waiting]
         for target, job in jobs:
             try:
                 _tell(target, job.result())
@@ -182,7 +201,7 @@ def _unlock(
 
 
 def _tell(target: _Target, notes: list[str]) -> None:
-    name, uuid, lock = target
+    name, uuid, lock, _ = target
     if lock is None:
         print(f"{name}: its clocks are unlocked.")
     elif lock.problem:

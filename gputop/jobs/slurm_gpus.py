@@ -16,7 +16,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 def outside_the_job(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu]) -> str | None:
     """Inside a Slurm job, a sentence that names the first of `gpus` which is not known to be the job's."""
-    if not (job := own_job()):
+    if not (job := own_job()) or in_node_script():
         return None
     allocated = _allocated(all_gpus)
     if outside := [gpu for gpu in gpus if gpu.index not in allocated]:
@@ -25,6 +25,16 @@ def outside_the_job(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu]) -> str | None:
             f"{', '.join(map(str, sorted(allocated))) or 'none'}."
         )
     return None
+
+
+def job_has_gpus() -> bool:
+    """Whether Slurm gave our job any. A site may run GPU jobs without telling Slurm of the GPUs."""
+    return bool(_listed())
+
+
+def in_node_script() -> bool:
+    """Whether this is a node's prolog or epilog, which has a job's variables but acts for the site."""
+    return os.environ.get("SLURM_SCRIPT_CONTEXT") in ("prolog_slurmd", "epilog_slurmd")
 
 
 def as_seen_by_own_job(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:

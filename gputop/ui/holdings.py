@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
-from gputop.analysis.neighbours import affected, others_processes, unlisted_user
+from gputop.analysis.neighbours import affected, given_to_another, others_processes, unlisted_user
 from gputop.control.settings import UNCHANGED, Settings
-from gputop.formatting.jobs import describe_allocation
 from gputop.jobs.own_job import own_job
 from gputop.model import Gpu, Lock, Process, Snapshot, changed, gpu_key
 from gputop.ui.node import Node
@@ -57,10 +56,7 @@ class Holdings:
             from gputop.jobs.slurm_gpus import outside_the_job  # it reads /proc, and the demo needs no Unix
 
             return outside_the_job(gpus, self.all_gpus)
-        for gpu in gpus:
-            if (given := gpu.allocation) and (given.user is None or given.user != self.user):
-                return f"Slurm has given GPU {gpu.index} to {describe_allocation(given)}."
-        return None
+        return next(filter(None, (given_to_another(gpu, self.user or "") for gpu in gpus)), None)
 
     def others(self, gpus: Sequence[Gpu]) -> set[tuple[str, int]]:
         """The GPU and PID of each process that may be another user's."""

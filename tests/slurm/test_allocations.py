@@ -6,10 +6,12 @@ import os
 import pytest
 
 from gputop.analysis.analyser import Analyser
+from gputop.control.users import caller
 from gputop.model import Allocation, Gpu, Snapshot
 from gputop.sources.local.slurm import client, configuration
 from gputop.sources.local.slurm.client import SlurmClient, SlurmError
 from tests.helpers import gputop
+from tests.rig import GPUTOP
 
 JOB = """\
 JobId=50 ArrayJobId=41 ArrayTaskId=8 JobName=sweep
@@ -114,6 +116,67 @@ def test_each_command_says_when_slurm_cannot_be_asked_and_nothing_is_run_without
     assert checked.returncode == 0 and picked.stderr.removeprefix("gputop: ") in checked.stdout
     assert "Unable to contact" in json.loads(gputop(rig, "status", "--json").stdout)["slurm_error"]
     assert gputop(rig, "pick", "--index", SLURM_CONF=os.devnull).stderr == ""
+
+
+@pytest.mark.parametrize("command", ["lock", "run", "tune"])
+def test_a_gpu_that_is_another_users_is_not_changed_unasked(slurm, machine, command):
+    rig, setting = machine("h100", "h100"), () if command == "tune" else ("--power", 300)
+    refused = gputop(rig, command, "--gpu", "all", *setting, "--", "true")
+    assert refused.returncode and "Slurm has given GPU 1 to ana's job 41_8" in refused.stderr
+    assert rig.writes() == []
+
+
+def test_a_lock_goes_ahead_on_ones_own_gpu_with_force_and_without_slurm(slurm, machine):
+    rig, lock = machine("h100", "h100"), ("lock", "--gpu", 1, "--clock", 1410)
+    assert gputop(rig, *lock, "--force", "--", "true").returncode == 0
+    (slurm / "squeue").write_text(SQUEUE.replace("ana", caller().name))
+    assert gputop(rig, *lock, "--", "true").returncode == 0
+    (slurm / "squeue").write_text("#!/bin/sh\nexit 1\n")
+    blind = gputop(rig, *lock, "--", "true")
+    assert blind.returncode == 0 and "Slurm cannot be asked" in blind.stderr
+
+
+IN_A_JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "0"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "status", "cleared"),
+    [
+        (("all",), {}, 0, {0, 2}),
+        (("1",), {}, 1, set()),
+        (("all",), IN_A_JOB, 0, {0}),
+        (("all",), {"SLURM_JOB_ID": "7"}, 0, {0, 2}),  # Slurm was not told of the job's GPUs
+        (("all", "--force"), IN_A_JOB, 0, {0, 1, 2}),
+        (("all",), IN_A_JOB | {"SLURM_SCRIPT_CONTEXT": "epilog_slurmd"}, 0, {0, 1, 2}),
+    ],
+)
+def test_unlock_clears_no_clocks_on_what_slurm_gave_to_others(
+    slurm, machine, flags, variables, status, cleared
+):
+    rig = machine(*["h100"] * 3)
+    done = gputop(rig, "unlock", "--gpu", *flags, **variables)
+    assert (done.returncode, {write.gpu for write in rig.writes()}) == (status, cleared)
+    assert done.stderr.count("--force") == (1 if status else 3 - len(cleared))
+
+
+def test_what_a_prolog_kept_is_restored_on_any_gpu_but_no_clock_is_cleared_with_it(slurm, machine):
+    rig, prolog = machine("h100", "h100"), IN_A_JOB | {"SLURM_SCRIPT_CONTEXT": "prolog_slurmd"}
+    assert gputop(rig, "lock", "--gpu", 1, "--power", 300, "--keep", **prolog).returncode == 0
+    assert gputop(rig, "unlock", "--gpu", 1, **IN_A_JOB).returncode == 0
+    assert [write.what for write in rig.writes()] == ["limit", "limit"] and rig.get(1, "limit_w") == 700
+
+
+def test_in_a_job_the_advice_leads_to_the_jobs_own_gpus(machine):
+    rig, job = machine("h100", "h100"), IN_A_JOB | {"CUDA_VISIBLE_DEVICES": "0"}
+    for which in ((), ("--gpu", 1)):
+        advice = gputop(rig, "run", *which, "--clock", 1410, "--", "true", **job).stderr
+        assert "--gpu visible" in advice and "unset" not in advice
+
+
+def test_run_holds_a_power_limit_as_lock_does(machine):
+    rig = machine("h100")
+    done = gputop(rig, "run", "--gpu", 0, "--power", 300, "--", GPUTOP, "status")
+    assert done.returncode == 0 and "/300 W" in done.stdout and rig.get(0, "limit_w") == 700
 
 
 def analysed(*allocations):

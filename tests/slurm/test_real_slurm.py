@@ -29,7 +29,7 @@ while True:
     sender = "gputop" if info.si_pid == os.getppid() else "slurm"
     print(signal.Signals(info.si_signo).name, sender, flush=True)
 """
-DOCUMENTED = ("sleep 600", "#SBATCH", "srun", "Epilog=", "--after-job", "--fail-on")
+DOCUMENTED = ("sleep 600", "#SBATCH", "--ntasks", "--gpu visible", "Epilog=", "--after-job", "--fail-on")
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +78,13 @@ def test_an_idle_allocation_is_shown_and_left_to_its_job(cluster):
     assert gpus[3]["allocation"] == {"job": job, "user": "ana", "since": int(start)}
     assert cluster.see("gputop status --check", f"ana's job {job} runs nothing").returncode == 0
     assert cluster.see("gputop pick --count 4 --memory 1G", f"3 allocated to ana's job {job}").returncode == 1
+    for change in ("lock --clock 900 --keep", "unlock"):
+        refused = cluster.run(f"gputop {change} --sudo --gpu 3", "ben", check=False)
+        assert refused.returncode == 1 and f"Slurm has given GPU 3 to ana's job {job}" in refused.stderr
+    cluster.run("gputop lock --sudo --gpu 3 --clock 900 -- true", "ana")
     assert cluster.run(f"SLURM_JOB_ID={job} gputop pick --gpu 3 --index", "ana").stdout == "3\n"
     with dashboard(cluster, "exec gputop --record idle.db --interval 0.25", size=(80, 24)) as screen:
-        screen.see(rf"(?s)3 +allocated ≥\d+s +ana {job} .*Nothing is using a GPU")
+        screen.see(rf"(?s)3 +allocated ≥\d+s +0% +ana {job} .*Nothing is using a GPU")
         screen.type("3g")
         screen.see(rf"Allocated to +ana's job {job}, began \d")
         screen.type("\x1b")
@@ -209,10 +213,18 @@ def test_the_warning_before_the_time_limit_reaches_the_command(cluster):
 
 
 def test_each_task_writes_its_own_summary(cluster):
-    cluster.run(snippet("srun"), "ben")
+    cluster.run(snippet("--ntasks"), "ben")
     names = sorted(path.name for path in cluster.home.glob("run-*-*.json"))
     job = names[0].split("-")[1]
     assert job.isdigit() and names == [f"run-{job}-0.json", f"run-{job}-1.json"]
+
+
+def test_a_job_locks_its_own_gpu_and_unlocks_no_other(cluster):
+    cluster.run("ln -sf /bin/true benchmark")
+    (own,) = re.findall(r"GPU (\d) is held at 1410", cluster.run(snippet("--gpu visible"), "ana").stderr)
+    cluster.wait_until_empty()
+    line = "srun --gres=gpu:1 env -u CUDA_VISIBLE_DEVICES gputop unlock --sudo --gpu all"
+    assert cluster.run(line, "ana").stdout == f"GPU {own}: its clocks are unlocked.\n"
 
 
 def test_the_epilog_undoes_the_jobs_locks_and_leaves_roots_cap(cluster, cleanup):
@@ -258,4 +270,9 @@ def test_a_hung_controller_costs_only_the_allocations(cluster, cleanup):
     cluster.run("kill -STOP $(cat /run/slurmctld.pid)")
     cleanup.callback(cluster.run, "kill -CONT $(cat /run/slurmctld.pid)")
     assert [(gpu["state"], gpu["allocation"]) for gpu in cluster.gpus()] == [("free", None)] * 4
+    assert "Slurm cannot be asked" in cluster.run("gputop status --check", "ben").stdout
+    with dashboard(cluster, size=(80, 24)) as screen:
+        screen.see("no answer from Slurm")
+        screen.type("q")
+        screen.finish()
     eventually(lambda: cluster.run("pgrep -x -r S scontrol", check=False).returncode)

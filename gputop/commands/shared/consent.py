@@ -20,7 +20,8 @@ _Result = TypeVar("_Result")
 def check_allocation(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu], *, force: bool) -> None:
     """Inside a Slurm job, refuses a GPU that is not known to be the job's."""
     if not force and (objection := outside_the_job(gpus, all_gpus)):
-        raise UsageError(f"{objection} To change it all the same, add --force.")
+        own = " The job's own are --gpu visible." if "CUDA_VISIBLE_DEVICES" in os.environ else ""
+        raise UsageError(f"{objection} To change it all the same, add --force.{own}")
 
 
 def confirm_others(gpus: Iterable[Gpu], *, force: bool) -> None:

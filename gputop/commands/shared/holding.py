@@ -1,4 +1,4 @@
-"""Takes GPUs for `lock` and `run --clock`, holds their settings, and says whether those held."""
+"""Takes GPUs for `lock` and `run`, holds their settings, and says whether those held."""
 
 import argparse
 import contextlib
@@ -9,21 +9,18 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gputop.commands.shared.consent import check_allocation, confirm_others, with_privilege
+from gputop.commands.shared.consent import confirm_others, with_privilege
+from gputop.commands.shared.lock_flags import asked_settings
 from gputop.commands.shared.options import warn
 from gputop.commands.shared.stopping import on_stop
+from gputop.commands.shared.targets import gpus_to_lock
 from gputop.control.client.controller import ControllerClient
-from gputop.control.settings import UNCHANGED, Capabilities, Refusal, Settings, describe_rounding, fit
+from gputop.control.settings import Capabilities, Refusal, Settings, describe_rounding, fit
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe
-from gputop.jobs.launch import check_visible
 from gputop.measuring.lock_monitor import monitoring
 from gputop.measuring.lock_proof import ENOUGH, LockProof, proving
-from gputop.model import Gpu
-from gputop.selection import select_gpus
-from gputop.sources.local import LocalSource
-from gputop.vendors import check_changeable
 
 STOPS = (signal.SIGTERM, signal.SIGHUP)
 
@@ -31,16 +28,16 @@ STOPS = (signal.SIGTERM, signal.SIGHUP)
 class HeldGpus:
     """A context manager that changes the GPUs which the flags name, and puts them back at its end.
 
-    `args` has `gpu`, `clock`, `strict`, `sudo`, `force` and `command`. `others` are the other settings.
+    `args` has the flags of `add_lock_flags`, and `gpu`, `vendor`, `sudo`, `force` and `command`.
     """
 
-    def __init__(self, args: argparse.Namespace, others: Settings = UNCHANGED, *, keep: bool = False) -> None:
+    def __init__(self, args: argparse.Namespace, *, keep: bool = False) -> None:
         self.lost = threading.Event()  # the settings ended early, and the user has been told why
         self.proofs: list[LockProof] = []
-        self.gpus = _choose(args)
+        self.gpus = gpus_to_lock(args)
         self.cards: dict[str, Capabilities] = {}  # by UUID, as `held` is
         self.held: dict[str, Settings] = {}
-        self._args, self._others, self._keep = args, others, keep
+        self._args, self._keep = args, keep
         self._indexes = {gpu.uuid or "": gpu.index for gpu in self.gpus}
         self._problems: list[str] = []
 
@@ -107,7 +104,7 @@ class HeldGpus:
             warn("under sudo, the command runs as root. To run it as yourself, use gputop's --sudo instead.")
 
     def _checked(self, card: Capabilities, index: int) -> Settings:
-        asked = self._others | self._args.clock.settings(card) if self._args.clock else self._others
+        asked = asked_settings(self._args, card)
         sets_baseline = self._keep and os.geteuid() == 0
         try:
             fit(asked, replace(card, baseline_w=None) if sets_baseline else card, f"GPU {index}")
@@ -122,17 +119,3 @@ class HeldGpus:
     def _note_cleared(self, story: str) -> None:
         if not self.lost.is_set():  # or we have said why already
             self._lose(story)
-
-
-def _choose(args: argparse.Namespace) -> list[Gpu]:
-    with LocalSource(gpm=False, vendor=args.vendor, host="never") as source:
-        everything = source.sample().gpus
-    gpus = select_gpus(args.gpu, everything)
-    check_changeable(gpus)
-    for gpu in gpus:
-        if gpu.error or not gpu.uuid:
-            raise GputopError(f"GPU {gpu.index} cannot be locked: {gpu.error or 'no UUID'}. Leave it out.")
-    if args.command:
-        check_visible(gpus, everything)
-    check_allocation(gpus, everything, force=args.force)
-    return gpus

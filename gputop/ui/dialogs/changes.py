@@ -17,7 +17,8 @@ from gputop.ui.holdings import Holdings
 from gputop.ui.lines import Line, wrap
 from gputop.ui.process_list import fitted_name, name_of
 
-_NAMED = 4
+_MOST_ROWS_OF_PROCESSES = 5
+_QUESTIONS_OWN_ROWS = 8  # its border, answer and keys, and the two lines at the foot of the page
 
 
 def name_gpus(gpus: Sequence[Gpu]) -> str:
@@ -47,8 +48,8 @@ def ending_lines(holdings: Holdings, expiry_s: float | None, how_to_expire: str,
     return [*wrap(text, width, pen), *wrap(sudo, width, theme.FAINT)]
 
 
-def affected_lines(holdings: Holdings, gpus: Sequence[Gpu], width: int) -> list[Line]:
-    """Other users' processes come first, and every owner is named."""
+def affected_lines(holdings: Holdings, gpus: Sequence[Gpu], width: int, height: int) -> list[Line]:
+    """Other users' processes come first, and every owner is named. The list shrinks to fit `height`."""
     others = {process.pid: process for gpu in gpus for process in others_processes(gpu, holdings.user or "")}
     processes = list((others | {process.pid: process for gpu in gpus for process in affected(gpu)}).values())
     lines = wrap(holdings.outside_our_job(gpus) or "", width, theme.WARNING)
@@ -61,11 +62,13 @@ def affected_lines(holdings: Holdings, gpus: Sequence[Gpu], width: int) -> list[
     if not processes:
         return lines or wrap("No compute process is listed on it.", width)
     lines += wrap(f"Affects {count(len(processes), 'process')}{'' if others else ', yours'}:", width)
-    for process in processes[:_NAMED]:
+    rows = max(min(height - len(lines), _MOST_ROWS_OF_PROCESSES), 2)
+    named = rows if len(processes) <= rows else rows - 1
+    for process in processes[:named]:
         start = f"  {process.pid:>7}  {process.user or 'unknown user'}  "
         pen = theme.WARNING if process.pid in others else theme.PLAIN
         lines.append([(start, pen), (fitted_name(name_of(process), max(width - len(start), 1)), theme.PLAIN)])
-    if rest := processes[_NAMED:]:
+    if rest := processes[named:]:
         owners = ", ".join(sorted({process.user or "an unknown user" for process in rest}))
         lines += wrap(f"and {len(rest)} more, of {owners}", width, indent="  ")
     return lines
@@ -111,12 +114,12 @@ class ChangeQuestion(Question):
             for gpu in gpus
             if gpu.lock and gpu.lock.status == "left_behind"
         )
-        return [
-            *wrap(question, width, theme.STRONG),
-            *wrap(left, width, theme.LOCKED),
-            *affected_lines(self._holdings, gpus, width),
-            *ending_lines(self._holdings, self._expiry_s, "For an expiry, use the clock dialog (c).", width),
-        ]
+        above = [*wrap(question, width, theme.STRONG), *wrap(left, width, theme.LOCKED)]
+        below = ending_lines(
+            self._holdings, self._expiry_s, "For an expiry, use the clock dialog (c).", width
+        )
+        room = self.app.size.height - _QUESTIONS_OWN_ROWS - len(above) - len(below)
+        return [*above, *affected_lines(self._holdings, gpus, width, room), *below]
 
     def needs_yes(self) -> bool:
         return self._holdings.needs_yes(self._gpus)

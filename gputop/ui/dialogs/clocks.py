@@ -26,6 +26,7 @@ from gputop.ui.widgets.panel import TextPanel
 
 _THIS, _JOB, _ALL = "this one", "this job's (j)", "all (a)"
 _EXPIRIES = {"never": "", "15m": "15m", "1h": "1h", "4h": "4h"}
+_OWN_ROWS = 13  # its border, form and keys, and the page's header and two lines at the foot
 
 
 class ClockDialog(Dialog):
@@ -178,7 +179,7 @@ class ClockDialog(Dialog):
             expiry_s = self._expiry_s()
         except UsageError:
             expiry_s = None
-        return [
+        lines = [
             *(wrap(self._note, width, theme.WARNING) or wrap(self._hint(), width, theme.FAINT)),
             [],
             *(wrap(self._why_it_may_not_hold(gpus), width, theme.WARNING) or wrap(now, width)),
@@ -187,8 +188,9 @@ class ClockDialog(Dialog):
                 f"Left out, for not answering: {name_gpus(silent)}." if silent else "", width, theme.WARNING
             ),
             *ending_lines(self._holdings, expiry_s, "Set an expiry.", width),
-            *affected_lines(self._holdings, gpus, width),
         ]
+        room = self.app.size.height - _OWN_ROWS - len(lines)
+        return [*lines, *affected_lines(self._holdings, gpus, width, room)]
 
     def _why_it_may_not_hold(self, gpus: Sequence[Gpu]) -> str:
         """A sentence if the clock in the field is above what a card is throttled to, and no lock says so."""

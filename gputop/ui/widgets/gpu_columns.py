@@ -122,6 +122,14 @@ def _allocation(row: GpuRow, _: int) -> Run:
     return (allocation_text(row.gpu.allocation), theme.PLAIN) if row.gpu.allocation else BLANK
 
 
+def bar_or_allocation(row: GpuRow, width: int) -> Run | Line:
+    """For a table with no room for GIVEN TO: an allocated GPU's bar is empty, so its holder stands there."""
+    if not (given := row.gpu.allocation) or row.gpu.state != states.ALLOCATED:
+        return _memory_bar(row, width)
+    text = allocation_text(given)
+    return text if len(text) <= width else given.user or text, theme.PLAIN  # half an ID names another job
+
+
 def _has(quantity: str) -> Callable[[Snapshot], bool]:
     return lambda host: any(getattr(gpu, quantity) not in (None, ()) for gpu in host.gpus)
 
@@ -168,7 +176,7 @@ GPU_COLUMNS: list[Column[GpuRow]] = [
     Column("gpu", "#", 3, 0, _number, "nvidia-smi's number; ▸ marks the selected one", gap=0),
     Column("state", "STATE", 11, 1, _state, "What it is doing. ≥ means that it began before we looked",
            left=True, gap=2, most=13),
-    Column("allocation", "GIVEN TO", 12, 5, _allocation, "The user and the job that Slurm has given it to",
+    Column("allocation", "GIVEN TO", 12, 9, _allocation, "The user and the job that Slurm has given it to",
            left=True, most=24, needs=_has_idle_allocation),
     Column("card", "CARD", 9, 9, _name, "The model, where they differ", left=True, most=16, needs=_is_mixed),
     _reading("util", "UTIL", "utilization", 4, 2, ". 100% is no proof of work"),

@@ -15,7 +15,7 @@ from gputop.ui import theme
 from gputop.ui.lines import Line, clip, crop, side_by_side
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets.columns import BLANK, Column, Reported, chosen, fit, headings, row_line, total_width
-from gputop.ui.widgets.gpu_columns import GPU_COLUMNS, OF_INSTANCES, GpuRow, clock_note
+from gputop.ui.widgets.gpu_columns import GPU_COLUMNS, OF_INSTANCES, GpuRow, bar_or_allocation, clock_note
 from gputop.ui.widgets.panel import TITLE_MARGIN, Panel, scrolled
 
 _LEAST_HALF_WIDTH = 38
@@ -38,7 +38,10 @@ def _layout(names: tuple[str, ...], reported: frozenset[str], width: int) -> lis
         if column.name in reported
     ]
     tight, spaced = fit(columns, width), fit([replace(c, gap=c.gap and 2) for c in columns], width)
-    return spaced if width >= _ROOMY and len(spaced) == len(tight) else tight
+    shown = spaced if width >= _ROOMY and len(spaced) == len(tight) else tight
+    if "allocation" in {column.name for column in columns} - {column.name for column in shown}:
+        return [replace(c, cell=bar_or_allocation) if c.name == "memory_bar" else c for c in shown]
+    return shown
 
 
 class GpuTable(Panel):
