@@ -10,6 +10,8 @@ _STEPS_KEPT = 12
 
 
 class _Rise(NamedTuple):
+    """One step up of a process's memory."""
+
     mib: float
     pause_s: float  # since the rise before
 

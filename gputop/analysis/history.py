@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import itertools
 import math
 from array import array
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gputop.analysis.energy import Energy
 from gputop.analysis.owners import MemorySplit, SplitTrack, memory_split, split_columns
@@ -163,6 +165,13 @@ class _GpuTrack:
         self.energy.add(now, gpu.energy_j, gpu.power_w, gpu.power_limit_w)
 
 
+class _MemoryPoint(NamedTuple):
+    """What a process held from one moment on."""
+
+    at: float
+    mib: float
+
+
 class _ProcessTrack:
     """The changes of one process's memory, thinned to a bounded number."""
 
@@ -179,16 +188,11 @@ class _ProcessTrack:
 
     def _thin(self) -> None:
         """Keeps the peak of each stretch of its life, and both ends."""
-        points = list(zip(self.points[::2], self.points[1::2], strict=True))
-        stretch = (points[-1][0] - points[0][0]) / (_PROCESS_POINTS // 2) or 1
-        peaks: dict[int, tuple[float, float]] = {}
-        for at, mib in points[1:-1]:
-            slot = int((at - points[0][0]) / stretch)
-            if slot not in peaks or mib > peaks[slot][1]:
-                peaks[slot] = (at, mib)
-        self.points = array(
-            "d", [value for point in (points[0], *peaks.values(), points[-1]) for value in point]
-        )
+        first, *between, last = map(_MemoryPoint, self.points[::2], self.points[1::2])
+        stretch = (last.at - first.at) / (_PROCESS_POINTS // 2) or 1
+        runs = itertools.groupby(between, lambda point: int((point.at - first.at) / stretch))
+        peaks = [max(run, key=lambda point: point.mib) for _, run in runs]
+        self.points = array("d", itertools.chain(first, *peaks, last))
 
 
 def same_process(one: Process, other: Process) -> bool:

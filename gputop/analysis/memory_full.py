@@ -23,7 +23,9 @@ class Filled(NamedTuple):
     grower: Owner | None
 
 
-class _Look(NamedTuple):
+class _Listing(NamedTuple):
+    """The processes that one sample listed, and its monotonic time."""
+
     at: float
     processes: Sequence[Process]
     epoch: float = 0.0  # turns `at` into Unix time
@@ -66,7 +68,9 @@ class FullWatch:
 
     def add(self, gpu: Gpu, now: float, epoch: float) -> list[Filled]:
         """`now` is monotonic, and `epoch` turns it into Unix time."""
-        news = self._whole.add(most_used_mib(gpu), gpu.memory_total_mib, _Look(now, at_the_spike(gpu), epoch))
+        news = self._whole.add(
+            most_used_mib(gpu), gpu.memory_total_mib, _Listing(now, at_the_spike(gpu), epoch)
+        )
         if gpu.mig:
             known = self._instances
             self._instances = {
@@ -76,7 +80,7 @@ class FullWatch:
             for part in gpu.mig:
                 inside = [process for process in gpu.processes if process.mig_uuid == part.uuid]
                 news += self._instances[part.uuid].add(
-                    part.memory_used_mib, part.memory_total_mib, _Look(now, inside, epoch)
+                    part.memory_used_mib, part.memory_total_mib, _Listing(now, inside, epoch)
                 )
         return news
 
@@ -96,10 +100,10 @@ class _FillWatch:
         self._full_at = -math.inf
         self._is_recent = False
         self._server: str | None = None  # the job that has filled it alone, as it always did
-        self._before = self._newer = self._older = _Look(-math.inf, ())
+        self._before = self._newer = self._older = _Listing(-math.inf, ())
 
-    def add(self, used_mib: float | None, total_mib: float | None, look: _Look) -> list[Filled]:
-        now = look.at
+    def add(self, used_mib: float | None, total_mib: float | None, listing: _Listing) -> list[Filled]:
+        now = listing.at
         # At long intervals the sample before is the nearest that there is to the moment of an end.
         self._is_recent = self._full_at == self._before.at > -math.inf or (
             0 <= now - self._full_at <= limits.FULL_RECENT_S
@@ -110,20 +114,20 @@ class _FillWatch:
         if is_full(used_mib, total_mib):
             self._full_at, self._is_recent = now, True
             if not self._full:
-                news = self._fill(used_mib, total_mib, look)
+                news = self._fill(used_mib, total_mib, listing)
             self._full = True
         elif self._full is None or used_mib < limits.FULL_SHARE_TO_STAY * total_mib:
             self._full = False
         if not 0 <= now - self._newer.at < limits.FULL_GROWTH_S:
-            self._older, self._newer = self._newer if self._newer.at > -math.inf else look, look
-        self._before = look
+            self._older, self._newer = self._newer if self._newer.at > -math.inf else listing, listing
+        self._before = listing
         return news
 
     def was_full_for(self, process: Process) -> bool:
         return self._is_recent and job_key(process) != self._server
 
-    def _fill(self, used_mib: float, total_mib: float, look: _Look) -> list[Filled]:
-        split = memory_split(look.processes, _EVERYONE)
+    def _fill(self, used_mib: float, total_mib: float, listing: _Listing) -> list[Filled]:
+        split = memory_split(listing.processes, _EVERYONE)
         alone = bool(split.owners) and is_full(split.mib[0] + _SLACK * total_mib, total_mib)
         leap_mib = limits.FULL_LEAP_SHARE * total_mib
         grower, grown_mib, since = self._growth(split, leap_mib)
@@ -135,7 +139,7 @@ class _FillWatch:
         text = f"{self._subject} is {min(used_mib / total_mib, 1):.0%} full: "
         text += _holders(split, used_mib - split.listed_mib, leap_mib)
         if grower:
-            span = format_time(max(round(min(look.at - since, _age_s(grower, look))), 1))
+            span = format_time(max(round(min(listing.at - since, _age_s(grower, listing))), 1))
             text += f". {grower} grew by {format_reading(grown_mib, 'MiB')} in {span}"
         return [Filled(text, grower)]
 
@@ -154,14 +158,16 @@ class _FillWatch:
         return grower, earlier[grower], self._older.at
 
 
-def _age_s(owner: Owner, look: _Look) -> float:
+def _age_s(owner: Owner, listing: _Listing) -> float:
     """A job has grown for no longer than it has lived. Infinite where its start is unknown."""
-    starts = [process.start_time or -math.inf for process in look.processes if job_key(process) == owner.key]
-    age_s = look.at + look.epoch - min(starts)
+    starts = [
+        process.start_time or -math.inf for process in listing.processes if job_key(process) == owner.key
+    ]
+    age_s = listing.at + listing.epoch - min(starts)
     return age_s if age_s >= 0 else math.inf
 
 
-def _gains(split: MemorySplit, since: _Look) -> dict[Owner, float]:
+def _gains(split: MemorySplit, since: _Listing) -> dict[Owner, float]:
     then = memory_split(since.processes, _EVERYONE).by_key()
     return {owner: mib - then.get(owner.key, 0) for owner, mib in zip(split.owners, split.mib, strict=True)}
 

@@ -12,6 +12,8 @@ _READING_COVERS_S = 2.5  # at most, as after a pause in watching
 
 
 class _LoadedClock(NamedTuple):
+    """One reading of the clock under load, and whether the card was throttled then."""
+
     at: float  # in seconds of work: time at rest shows nothing
     mhz: float
     slowed: bool

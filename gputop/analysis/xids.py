@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class _Xid(NamedTuple):
+    """What one Xid code means, and what to do about it."""
+
     meaning: str
     action: str
     is_fault: bool = False  # the GPU needs attention; otherwise at most one program is affected

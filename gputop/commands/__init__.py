@@ -42,6 +42,8 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises UsageError where argparse would print and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
 

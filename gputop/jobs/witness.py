@@ -12,6 +12,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Collection
+from typing import NamedTuple
 
 from gputop.jobs import witness_process
 
@@ -20,11 +21,18 @@ _ANSWER_S = 3
 _MOST_REPORTS = 64
 
 
+class _SignalReport(NamedTuple):
+    """A signal that the witness got, and its monotonic time."""
+
+    number: int
+    at: float
+
+
 class SignalWitness:
     """A started witness. Create it after the command, so that whatever reaches it reached the command."""
 
     def __init__(self, numbers: Collection[int]) -> None:
-        self._reports: deque[tuple[int, float]] = deque(maxlen=_MOST_REPORTS)
+        self._reports: deque[_SignalReport] = deque(maxlen=_MOST_REPORTS)
         numbers = (*numbers, signal.SIGRTMIN)
         libraries = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)  # the child inherits it
@@ -70,11 +78,11 @@ class SignalWitness:
         poll.register(self._process.stdout, select.POLLIN)
         while True:
             reports = tuple(self._reports)  # another signal's handler may add to them meanwhile
-            if found := next((one for one in reports if one[0] == number and one[1] >= since), None):
+            if found := next((one for one in reports if one.number == number and one.at >= since), None):
                 self._reports.remove(found)
                 return True
             if not poll.poll(1000 * max(deadline - time.monotonic(), 0)):
                 return False
             if not (lines := os.read(self._process.stdout.fileno(), 2**16).splitlines()):
                 return False
-            self._reports += [(int(signalled), float(at)) for signalled, at in map(bytes.split, lines)]
+            self._reports += [_SignalReport(int(got), float(at)) for got, at in map(bytes.split, lines)]

@@ -27,6 +27,8 @@ _CLOCK = quantities(Gpu)["clock_mhz"]
 
 
 class _Expectation(NamedTuple):
+    """The settings that a GPU should be at, and the monotonic time at which they were set."""
+
     settings: Settings
     since: float
 

@@ -8,7 +8,7 @@ MAX_GPUS = 64
 
 
 class Overview:
-    """Times are the file's, except that they run on where its clock went back."""
+    """A report's tracks and events. Times are the file's, but run on where its clock went back."""
 
     def __init__(self, *, points: int = PAGE_POINTS) -> None:
         """`points` is the most to keep of each line. With none, there are no charts."""

@@ -24,14 +24,23 @@ class OwnerPoint(NamedTuple):
     split: MemorySplit = MemorySplit()
 
 
+class _Fullest(NamedTuple):
+    """The fullest sample of the present stretch so far."""
+
+    used_mib: float
+    at: float
+    gpu: Gpu
+    before: Sequence[Process]  # those of the sample before it
+
+
 class OwnerTrack:
-    """It keeps each sample while they are few, and then the fullest of each stretch, which doubles."""
+    """One GPU's memory by owner: each sample while they are few, and then the fullest of each stretch."""
 
     def __init__(self) -> None:
         self.total_mib: float | None = None
         self._points: list[OwnerPoint] = []
         self._stretch_s, self._stretch_end = 0.0, -math.inf
-        self._fullest: tuple[float, float, Gpu, Sequence[Process]] | None = None
+        self._fullest: _Fullest | None = None
         self._before: Sequence[Process] = ()
         self._last_at = 0.0
 
@@ -43,8 +52,8 @@ class OwnerTrack:
         used = most_used_mib(gpu)
         if (after_gap or used is None) and self._points and self._points[-1].used_mib is not None:
             self._points.append(OwnerPoint((self._last_at + now) / 2, None))
-        if used is not None and (self._fullest is None or used >= self._fullest[0]):
-            self._fullest = (used, now, gpu, self._before)
+        if used is not None and (self._fullest is None or used >= self._fullest.used_mib):
+            self._fullest = _Fullest(used, now, gpu, self._before)
         self._before, self._last_at = gpu.processes, now
 
     def points(self) -> list[OwnerPoint]:

@@ -54,7 +54,7 @@ class ProblemGroup:
 
 
 class EventLog:
-    """Takes snapshots, each with its time on the report's axis, in bounded memory."""
+    """A report's events and groups of problems, in bounded memory."""
 
     def __init__(self) -> None:
         self.total = 0

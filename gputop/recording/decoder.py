@@ -155,9 +155,10 @@ class Decoder:
             return 0, []
         if not all(type(first) is type(count) is int for first, count in spans):
             raise DamageError
-        if any(not before[0] < sum(before) <= after[0] for before, after in itertools.pairwise(spans)):
+        ids = [range(first, first + count) for first, count in spans]
+        if any(not one.start < one.stop <= after.start for one, after in itertools.pairwise(ids)):
             raise DamageError
-        start, end = spans[0][0], sum(spans[-1])
+        start, end = ids[0].start, ids[-1].stop
         query = f"SELECT {self._readings[table]} {links} FROM {table} WHERE id >= ? AND id < ? ORDER BY id"
         rows = self._connection.execute(query, (start, min(end, 2**62))).fetchall()
         if len(rows) != end - start:

@@ -97,7 +97,7 @@ class _WrittenHost:
 
 
 class Encoder:
-    """It remembers what it wrote, so after a write that failed it must be replaced."""
+    """The writer of rows to one recording. It remembers what it wrote, so replace it after a failed write."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection

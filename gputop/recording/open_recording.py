@@ -14,6 +14,8 @@ _LAST_ROW = "SELECT id, time_ms FROM snapshot ORDER BY id DESC LIMIT 1"
 
 
 class _FileState(NamedTuple):
+    """What is compared to tell whether another program has written to the file."""
+
     size: int
     header: bytes
     modified_ns: int

@@ -64,7 +64,7 @@ def format_moment(at: float) -> str:
 
 
 class Period(NamedTuple):
-    """The two flags, as they were given."""
+    """The values of --since and --until, as they were given."""
 
     since: When = -math.inf
     until: When = math.inf

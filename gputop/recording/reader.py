@@ -19,7 +19,7 @@ _SNAPSHOTS_A_READ = 128
 
 
 class Recording:
-    """Its snapshots, oldest first, up to the last that was there when the iteration began."""
+    """An open recording. It iterates its snapshots, oldest first, up to the last that was there by then."""
 
     def __init__(self, path: StrPath, snapshots: Iterable[Snapshot] | None = None) -> None:
         """Given `snapshots`, it holds those in a temporary file, and `path` is only its name."""

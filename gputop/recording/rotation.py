@@ -22,7 +22,10 @@ _IS_MARKED = (
 
 
 class Rotation:
-    """Periods follow the local clock, so a day ends at midnight. Without `keep_s`, nothing is deleted."""
+    """When and how one recording is set aside. Periods follow the local clock, so a day ends at midnight.
+
+    Without `keep_s`, nothing is deleted.
+    """
 
     def __init__(self, path: StrPath, every_s: float, keep_s: float | None = None) -> None:
         self.every_s, self._keep_s = every_s, keep_s

@@ -32,7 +32,7 @@ class _Latest(NamedTuple):
 
 
 class RecordingSeries:
-    """A file is open only while it is read. Where two overlap for a host, only one of them counts."""
+    """Recordings as one stream, each open only while it is read. Where two overlap for a host, one counts."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self.progress = 0.0

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class DemoSource(HostSource):
-    """`start_time` is the Unix time of simulated second 0. With it, every run is the same."""
+    """The demo's node as a source. Given `start_time`, the Unix time of second 0, every run is the same."""
 
     user = VIEWER  # whom the person watching plays
 

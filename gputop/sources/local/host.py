@@ -19,12 +19,14 @@ warnings.filterwarnings("ignore", ".* memory stats couldn't be determined", Runt
 
 
 class _HostFigures(NamedTuple):
+    """Some fields of Snapshot, and when they are next to be read."""
+
     due_at: float
     values: dict[str, float]
 
 
 class HostReader:
-    """Reads on the /proc thread, because in a container these files can be served by a daemon that hangs.
+    """The reader of the host's figures. It runs on the /proc thread, since a container's daemon may hang it.
 
     psutil is imported there too, at the first `ask`, since that would delay a start by 20 ms.
     """

@@ -39,6 +39,8 @@ class LogSample(NamedTuple):
 
 
 class _UsedColumn(NamedTuple):
+    """A column that gives a field of Gpu, and the reader of its cells."""
+
     position: int
     field: str
     meanings: CellReader

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from gputop.sources.logs.columns import MEMORY_FREE
 from gputop.sources.logs.gpu_count import GpuCount
@@ -14,6 +14,13 @@ from gputop.sources.logs.times import LogTime
 
 _LONGEST_ROUND_S = 5
 _AT_ONCE_S = 0.05
+
+
+class _MemoryPeak(NamedTuple):
+    """The most memory that a GPU has used, and the driver's reserve at that moment."""
+
+    used_mib: float
+    reserved_mib: float
 
 
 class HostRounds:
@@ -28,7 +35,7 @@ class HostRounds:
         self._timeline = HostTimeline(name, notes)
         self._numbers: dict[str, int] = {}  # of GPUs that the log tells apart by some text
         self._uuids: dict[int, str | None] = {}
-        self._peaks: dict[int, tuple[float, float]] = {}  # each GPU's most used memory, and its reserve then
+        self._peaks: dict[int, _MemoryPeak] = {}  # by GPU
         self._round: Round | None = None
         self._last_index, self._last_wall = 0, 0.0  # of the sample before
 
@@ -73,9 +80,9 @@ class HostRounds:
         """
         used, total = values.get("memory_used_mib"), values.get("memory_total_mib")
         if used is not None and total is not None and values.get("memory_reserved_mib") is None:
-            if index not in self._peaks or used > self._peaks[index][0]:
-                self._peaks[index] = used, max(0, total - used - free)
-            _, values["memory_reserved_mib"] = self._peaks[index]
+            if index not in self._peaks or used > self._peaks[index].used_mib:
+                self._peaks[index] = _MemoryPeak(used, max(0, total - used - free))
+            values["memory_reserved_mib"] = self._peaks[index].reserved_mib
 
     def _identify(self, index: int, values: dict[str, Any], line: int) -> None:
         if index not in self._uuids and next(self._gpu_numbers) > MAX_GPUS:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from gputop.errors import GputopError
 
@@ -20,6 +20,13 @@ class ServerError(GputopError):
     """Prometheus gave no answer that can be used."""
 
 
+class _Piece(NamedTuple):
+    """A run of whole series in a reply's bytes, without the comma that follows it."""
+
+    start: int
+    end: int
+
+
 class QueryReply:
     """The answer to one query. A bad body raises ServerError, at once or as its points are read."""
 
@@ -27,7 +34,7 @@ class QueryReply:
         self._body = body
         self._pieces = list(_cut(body))
         # Without the pieces, what remains is a whole document with the last few series in it.
-        start, end = (self._pieces[0][0], self._pieces[-1][1] + 1) if self._pieces else (0, 0)
+        start, end = (self._pieces[0].start, self._pieces[-1].end + 1) if self._pieces else (0, 0)
         document = _parse(body[:start] + body[end:])
         if not isinstance(document, dict) or document.get("status") not in ("success", "error"):
             raise _not_an_answer()
@@ -58,13 +65,12 @@ class QueryReply:
         yield self._data["result"] or ()  # type: ignore[index]  # `points` reports a wrong shape
 
 
-def _cut(body: bytearray) -> Iterator[tuple[int, int]]:
-    """Runs of whole series, each without the comma that follows it."""
+def _cut(body: bytearray) -> Iterator[_Piece]:
     here = _SERIES.search(body, 0, _PIECE_BYTES)
     while here and (
         ahead := _SERIES.search(body, here.end() + _PIECE_BYTES, here.end() + _LONGEST_PIECE_BYTES)
     ):
-        yield here.end(1), ahead.start()
+        yield _Piece(here.end(1), ahead.start())
         here = ahead
 
 

@@ -37,7 +37,7 @@ _OPTIONS = (
 
 
 class SshSource(FleetSource):
-    """Connects once it is iterated. Every host is in the stream each interval, if only with an error."""
+    """A fleet read over SSH, once it is iterated. Each host comes each interval, if only with an error."""
 
     def __init__(
         self,

@@ -1,5 +1,7 @@
 """One card's processes, from DRM's clients and ROCm's accounts, with nothing counted twice."""
 
+from typing import NamedTuple
+
 from gputop.sources.local.amd import kfd
 from gputop.sources.local.amd.cards import AmdCard
 from gputop.sources.local.amd.fdinfo import DrmClient
@@ -12,13 +14,20 @@ from gputop.sources.local.proc import procfs
 _LEAST_BYTES = 4 * MIB
 
 
+class _ClientWork(NamedTuple):
+    """A client's last reading, and its share of the card's time since the one before."""
+
+    client: DrmClient
+    share: float | None
+
+
 class CardProcesses:
     """Lists the processes of one card, and works out their shares of its time."""
 
     def __init__(self, card: AmdCard, gpu_ids: list[int], search: ProcessSearch) -> None:
         self._card, self._gpu_ids, self._search = card, gpu_ids, search
         self._in_namespace = procfs.in_pid_namespace()
-        self._busy: dict[str, tuple[DrmClient, float | None]] = {}  # by client: its last reading and share
+        self._busy: dict[str, _ClientWork] = {}  # by client number
 
     def read(self) -> tuple[Listing, dict[int, int | None], bool]:
         """The processes, their shares, and whether that is all of them."""
@@ -41,7 +50,7 @@ class CardProcesses:
             else:
                 kind = "compute" if computes and not draws else "graphics"
             listing[pid, None] = ListedProcess(kind, held / MIB)
-            parts = [self._busy[one.number][1] for one in own]
+            parts = [self._busy[one.number].share for one in own]
             is_known = not uses_rocm and None not in parts  # ROCm's work is in no engine's time
             shares[pid] = min(round(100 * sum(filter(None, parts))), 100) if is_known else None
         return listing, shares, self._search.is_complete() and kfd.is_readable() and not self._in_namespace
@@ -61,18 +70,17 @@ class CardProcesses:
             clients.setdefault(pid, []).append(client)
         return clients
 
-    def _with_share(self, client: DrmClient) -> tuple[DrmClient, float | None]:
+    def _with_share(self, client: DrmClient) -> _ClientWork:
         if client.number not in self._busy:
-            return client, None
+            return _ClientWork(client, None)
         before, share = self._busy[client.number]
         if client.read_at <= before.read_at:
-            return before, share
+            return _ClientWork(before, share)
         # A counter may step back for a while.
         graphics, compute = (
             max(client.graphics_ns, before.graphics_ns),
             max(client.compute_ns, before.compute_ns),
         )
         busy_s = max(graphics - before.graphics_ns, compute - before.compute_ns) / 1e9
-        return client._replace(graphics_ns=graphics, compute_ns=compute), busy_s / (
-            client.read_at - before.read_at
-        )
+        reading = client._replace(graphics_ns=graphics, compute_ns=compute)
+        return _ClientWork(reading, busy_s / (client.read_at - before.read_at))

@@ -30,7 +30,7 @@ class DrmUser(NamedTuple):
 
 
 class ProcessSearch:
-    """Keeps `users` fresh at a bounded cost. Its reads may block, so they have their own thread."""
+    """The search for DRM users, which keeps `users` fresh at a bounded cost. Its thread may block."""
 
     def __init__(self, threads: ThreadGroup) -> None:
         self.users: dict[int, DrmUser] = {}

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from gputop.formatting.text import clean
 from gputop.sources.local.proc import procfs
@@ -16,12 +17,19 @@ _NAMESPACE_FILE = "run/secrets/kubernetes.io/serviceaccount/namespace"  # the to
 _LONGEST_NAME = 253
 
 
+class _LoggedPod(NamedTuple):
+    """What the name of a pod's log folder says. Both are empty if it has none."""
+
+    namespace: bytes = b""
+    name: bytes = b""
+
+
 def pod_name(cgroups: bytes, environment: Mapping[bytes, bytes]) -> str | None:
     """Its pod's name, or else the start of the pod's UID."""
     uid = _uid(cgroups)
     if not uid and _IN_A_POD not in environment:
         return None
-    name = _logged(uid)[1] or environment.get(b"POD_NAME") or _host_name(uid, environment) or uid[:8]
+    name = _logged(uid).name or environment.get(b"POD_NAME") or _host_name(uid, environment) or uid[:8]
     return clean(name, _LONGEST_NAME) or None
 
 
@@ -29,7 +37,7 @@ def pod_namespace(pid: int, cgroups: bytes, environment: Mapping[bytes, bytes]) 
     uid = _uid(cgroups)
     if not uid and _IN_A_POD not in environment:
         return None
-    name = _logged(uid)[0] or environment.get(b"POD_NAMESPACE") or _mounted_namespace(pid)
+    name = _logged(uid).namespace or environment.get(b"POD_NAMESPACE") or _mounted_namespace(pid)
     return name.decode() if _NAMESPACE.fullmatch(name) else None
 
 
@@ -38,13 +46,13 @@ def _uid(cgroups: bytes) -> bytes:
     return found[1].replace(b"_", b"-") if found else b""
 
 
-def _logged(uid: bytes) -> tuple[bytes, bytes]:
+def _logged(uid: bytes) -> _LoggedPod:
     with contextlib.suppress(OSError):
         for folder in os.listdir(os.fsencode(_LOGS)) if uid else ():
             if folder.endswith(b"_" + uid) and folder.count(b"_") == 2:
                 namespace, name, _ = folder.split(b"_")
-                return namespace, name
-    return b"", b""
+                return _LoggedPod(namespace, name)
+    return _LoggedPod()
 
 
 def _host_name(uid: bytes, environment: Mapping[bytes, bytes]) -> bytes:
