@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 
 MAX_LENGTH = 4096
 _BRAND = re.compile(r"^(NVIDIA )?(GeForce )?(AMD (Instinct |Radeon (?=RX ))?(?!GPU))?")
@@ -56,3 +56,17 @@ def number_ranges(numbers: Iterable[int]) -> str:
     return ",".join(
         f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in consecutive_runs(numbers)
     )
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Container[int] = ()) -> list[list[str]]:
+    """Each cell padded to its column's width. The columns in `left` are flush left, the rest flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        [cell.ljust(widths[n]) if n in left else cell.rjust(widths[n]) for n, cell in enumerate(row)]
+        for row in rows
+    ]
+
+
+def capitalised(text: str) -> str:
+    """A message as the start of a sentence. Unlike `str.capitalize`, it leaves the rest as it is."""
+    return text[:1].upper() + text[1:]

@@ -8,7 +8,7 @@ from gputop.analysis.account import Account, Profile, StackGroup
 from gputop.analysis.diagnosis import Worker
 from gputop.analysis.stacks import LineShare, Stack, StackFrame
 from gputop.formatting.processes import name_processes
-from gputop.formatting.text import count
+from gputop.formatting.text import capitalised, count
 from gputop.formatting.units import format_pid
 
 # Pieces of text, each with a style that both Rich and the dashboard know.
@@ -99,7 +99,7 @@ def obstacle_sentence(account: Account) -> str | None:
 
 
 def _sentence(text: str, end: str = ".") -> str:
-    return (text if text.startswith(("py-spy", "kernel.")) else text[:1].upper() + text[1:]) + end
+    return (text if text.startswith(("py-spy", "kernel.")) else capitalised(text)) + end
 
 
 def _wrapped(text: str, width: int, style: str) -> list[StyledLine]:

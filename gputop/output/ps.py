@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gputop.analysis.jobs import Job, Placement, jobs, process_name, total
 from gputop.codec import VERSION, to_plain
 from gputop.formatting.jobs import job_text
-from gputop.formatting.text import clean, number_ranges
+from gputop.formatting.text import aligned, clean, number_ranges
 from gputop.formatting.units import UNKNOWN, format_pid, format_time
 from gputop.model import Snapshot
 from gputop.output import process_text as words
@@ -42,14 +42,8 @@ def ps_lines(snapshots: Sequence[Snapshot], *, tree: bool, hosts: bool, width: i
     if "CPU+" in shown and all(row["CPU+"] in (None, row["CPU"]) for row in rows):
         shown.remove("CPU+")
     table = [shown[:-1], *([row[name] or UNKNOWN for name in shown[:-1]] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    starts = [
-        "  ".join(
-            cell.ljust(size) if name in _LEFT else cell.rjust(size)
-            for name, cell, size in zip(shown, cells, widths, strict=False)
-        )
-        for cells in table
-    ]
+    left = [column for column, name in enumerate(shown) if name in _LEFT]
+    starts = ["  ".join(cells) for cells in aligned(table, left)]
     room = width and width - len(starts[0]) - 2
     commands = ["COMMAND", *(_command(row, room) for row in rows)]
     return [f"{start}  {command}" for start, command in zip(starts, commands, strict=True)]

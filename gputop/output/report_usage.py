@@ -7,7 +7,7 @@ from typing import IO
 
 from gputop import states
 from gputop.analysis.usage import UsageRow
-from gputop.formatting.text import clean, count
+from gputop.formatting.text import aligned, clean, count
 from gputop.formatting.units import UNKNOWN, format_reading, format_watt_hours
 from gputop.output.csv_rows import as_text
 from gputop.output.report import Report
@@ -64,12 +64,11 @@ def usage_lines(report: Report, width: int) -> Iterator[str]:
     if not table:
         yield f"{clean(report.user or 'Nobody', _NAME_LENGTH)} held {'no' if report.user else 'a'} GPU."
         return
-    widths = [max(map(len, column)) for column in zip(headings, *table, strict=True)]
-    names, fixed = 1 + report.by_job, len(headings) - report.by_job
-    room = max(_SHORTEST_COMMAND, width - sum(widths[:fixed]) - 2 * fixed)
-    for row in (headings, *table):
-        cells = [(str.ljust if at < names else str.rjust)(row[at], widths[at]) for at in range(fixed)]
-        yield "  ".join([*cells, *(clean(command, room) for command in row[fixed:])]).rstrip()
+    rows, fixed = [headings, *table], len(headings) - report.by_job
+    starts = ["  ".join(cells) for cells in aligned([row[:fixed] for row in rows], range(1 + report.by_job))]
+    room = max(_SHORTEST_COMMAND, width - len(starts[0]) - 2)
+    for start, row in zip(starts, rows, strict=True):
+        yield "  ".join([start, *(clean(command, room) for command in row[fixed:])]).rstrip()
     yield ""
     yield from textwrap.wrap(" ".join(usage_notes(report)), width, break_on_hyphens=False)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from gputop.analysis.search import USUAL_NOISE, Search, Trial
 from gputop.codec import VERSION
 from gputop.formatting.locks import describe_throttle
+from gputop.formatting.text import aligned
 from gputop.formatting.units import format_reading, format_time
 from gputop.output.charts import Series, line_chart
 
@@ -61,8 +62,7 @@ def table_lines(search: Search, label: _Label) -> list[str]:
                 "best" if trial is best else _objection(search, trial),
             )
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]).rstrip() for row in rows]
+    return ["  ".join(cells).rstrip() for cells in aligned(rows, left=[len(rows[0]) - 1])]
 
 
 def _objection(search: Search, trial: Trial) -> str:
