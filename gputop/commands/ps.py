@@ -1,15 +1,14 @@
 """List the processes on the GPUs: what each is, whose job it is, and the memory that it holds."""
 
 import argparse
-import shutil
-import sys
 import time
 
 from gputop.analysis.analyser import Analyser
 from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
-from gputop.commands.shared.source import for_user, open_source
+from gputop.commands.shared.source import check_gpus_found, for_user, open_source
 from gputop.commands.shared.stopping import cleaning_up_on_stop
-from gputop.errors import GputopError, UsageError
+from gputop.errors import GputopError
+from gputop.formatting.terminal import stdout_width
 from gputop.formatting.text import number_ranges
 from gputop.model import Snapshot, error_cause
 from gputop.output.ps import ps_json, ps_lines, unlisted_gpus
@@ -35,13 +34,13 @@ def run(args: argparse.Namespace) -> int:
     with cleaning_up_on_stop(), open_source(args, screen_only=True) as source:
         analyser = Analyser()
         snapshots = [for_user(analyser.add(snapshot), args.user) for snapshot in _look(source)]
-    if args.gpu and not any(snapshot.gpus or snapshot.error for snapshot in snapshots):
-        raise UsageError(f"--gpu {args.gpu} names no GPU of these hosts. Correct it, or leave it out.")
+    check_gpus_found(snapshots, args.gpu)
     if args.json:
         lines = [ps_json(snapshot, tree=args.tree) for snapshot in snapshots]
     else:
-        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-        lines = ps_lines(snapshots, tree=args.tree, hosts=isinstance(source, FleetSource), width=width)
+        lines = ps_lines(
+            snapshots, tree=args.tree, hosts=isinstance(source, FleetSource), width=stdout_width()
+        )
     print("\n".join(lines), flush=True)
     for snapshot in snapshots:
         _say_what_is_missing(snapshot)

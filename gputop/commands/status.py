@@ -2,7 +2,6 @@
 
 import argparse
 import select
-import shutil
 import sys
 import threading
 import time
@@ -15,10 +14,10 @@ from gputop.analysis.thresholds import STALL_UTILIZATION
 from gputop.codec import to_json
 from gputop.commands.shared.on_event import event_hook
 from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, ListFlag, add_flags, checked, warn
-from gputop.commands.shared.source import for_user, open_source, warmed_up
+from gputop.commands.shared.source import check_gpus_found, for_user, open_source, warmed_up
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
-from gputop.formatting.terminal import wants_colour
+from gputop.formatting.terminal import stdout_width, wants_colour
 from gputop.formatting.text import clean
 from gputop.formatting.units import parse_gpu_count
 from gputop.model import Gpu, Snapshot
@@ -99,8 +98,7 @@ def print_status(args: argparse.Namespace, *, as_json: bool = False, check: Chec
     """Prints each host once. Of `args` it needs only the shared flags."""
     with cleaning_up_on_stop(), open_source(args, screen_only=not as_json) as source:
         snapshots = _look(source, check)
-    if args.gpu and not any(snapshot.gpus or snapshot.error for snapshot in snapshots):
-        raise UsageError(f"--gpu {args.gpu} names no GPU of these hosts. Correct it, or leave it out.")
+    check_gpus_found(snapshots, args.gpu)
     _print([for_user(snapshot, args.user) for snapshot in snapshots], as_json)
     if problem := _problem(source):
         warn(problem)
@@ -221,5 +219,4 @@ def _print(snapshots: list[Snapshot], as_json: bool, *, spaced: bool = False) ->
 def _as_text(snapshot: Snapshot) -> str:
     from gputop.output.status import status_lines
 
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    return "\n".join(status_lines(snapshot, colour=wants_colour(), width=width))
+    return "\n".join(status_lines(snapshot, colour=wants_colour(), width=stdout_width()))

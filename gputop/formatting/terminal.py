@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import io
 import os
+import shutil
 import sys
 from typing import TextIO
 
@@ -44,6 +45,16 @@ def say(text: str) -> None:
     """Writes a summary or a line of progress to stderr."""
     with contextlib.suppress(OSError):  # the terminal may be gone
         print(text, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    """Writes a message to stderr, after the program's name."""
+    say(f"gputop: {message}")
+
+
+def stdout_width() -> int | None:
+    """The width to fit lines to. None for a pipe or a file, where nothing is cut."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
 def stderr_width() -> int:

@@ -4,7 +4,6 @@ import atexit
 import math
 import numbers
 import os
-import sys
 import threading
 import time
 import warnings
@@ -18,6 +17,7 @@ from gputop.control.settings import KNOBS, UNCHANGED, Refusal, Settings, describ
 from gputop.control.users import caller
 from gputop.errors import GputopError, GputopWarning, UsageError
 from gputop.formatting.crash import crash_report
+from gputop.formatting.terminal import warn
 from gputop.library.warning import OneWarning
 from gputop.measuring.lock_monitor import LockMonitor
 from gputop.selection import cuda_gpus
@@ -147,7 +147,7 @@ class FrequencyController:
         try:
             self.end()
         except GputopError as error:
-            print(f"gputop: {error}", file=sys.stderr)
+            warn(str(error))
 
     def _prepare(self, sudo: bool) -> None:
         self._card = card = self._controller.capabilities(self._uuid).result()

@@ -2,12 +2,12 @@
 
 import atexit
 import contextlib
-import sys
 import threading
 from collections.abc import Iterator
 
 from gputop.analysis.summariser import Summariser
 from gputop.errors import GputopError
+from gputop.formatting.terminal import warn
 from gputop.library.arguments import seconds
 from gputop.library.warning import OneWarning
 from gputop.measuring.meter import Meter
@@ -67,7 +67,7 @@ class GPUMemoryMonitor:
         with contextlib.suppress(OSError, ValueError):  # at exit, stdout may be closed
             print(_RULE, *map(self._describe, range(self.device_count)), _RULE, sep="\n", flush=True)
             if meter.problem:
-                print(f"gputop: the memory monitor stopped early: {meter.problem}", file=sys.stderr)
+                warn(f"the memory monitor stopped early: {meter.problem}")
 
     def __enter__(self) -> "GPUMemoryMonitor":
         self.start()

@@ -1,7 +1,8 @@
 """A warning for a program that must go on."""
 
-import sys
 import warnings
+
+from gputop.formatting.terminal import warn
 
 
 class OneWarning:
@@ -17,4 +18,4 @@ class OneWarning:
         try:
             warnings.warn(text, stacklevel=2)
         except UserWarning:
-            print(f"gputop: {text}", file=sys.stderr)
+            warn(text)

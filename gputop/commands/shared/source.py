@@ -91,3 +91,9 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise UsageError(f"{' and '.join(sources)} cannot be used together. Choose one.")
     if args.remote_command is not None and args.ssh is None:
         raise UsageError("--remote-command is only for --ssh. Add --ssh HOST, or leave it out.")
+
+
+def check_gpus_found(snapshots: Iterable[Snapshot], wanted: str | None) -> None:
+    """Refuses a --gpu list that leaves nothing of a fleet, whose hosts each ignore what they lack."""
+    if wanted and not any(snapshot.gpus or snapshot.error for snapshot in snapshots):
+        raise UsageError(f"--gpu {wanted} names no GPU of these hosts. Correct it, or leave it out.")

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
@@ -17,6 +16,7 @@ from gputop.control.client.interface import Control
 from gputop.control.client.supervisor import CLOSED, ControllerSupervisor
 from gputop.control.protocol import Request
 from gputop.control.settings import Capabilities, Refusal, Settings
+from gputop.formatting.terminal import warn
 
 _CLOSE_WITHIN_S = 10
 
@@ -80,7 +80,7 @@ class ControllerClient(Control):
 
     def _close_at_exit(self) -> None:
         for problem in self.close():
-            print(f"gputop: {problem}", file=sys.stderr)
+            warn(problem)
 
     def _submit(self, work: Request | ControllerConnection) -> "Future[Any]":
         future: Future[Any] = Future()
