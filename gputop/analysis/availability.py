@@ -2,6 +2,7 @@
 
 import os
 
+from gputop.analysis.owners import unexplained_mib
 from gputop.model import Gpu, Process
 
 _MPS_SERVER = ("nvidia-cuda-mps-server", "nvidia-cuda-mps")  # the kernel cuts a name to 15 characters
@@ -21,12 +22,16 @@ def is_job(process: Process) -> bool:
     return process.kind != "graphics" and not is_mps_server(process)
 
 
+def job_processes(gpu: Gpu) -> list[Process]:
+    """The GPU's processes, without those that only draw and the MPS server."""
+    return list(filter(is_job, gpu.processes))
+
+
 def has_unlisted_context(gpu: Gpu) -> bool:
     """Whether a process that is not listed, as from another container, holds enough for a CUDA context."""
     if gpu.memory_reserved_mib is None:  # an old driver counts its own reserve as used
         return False
-    listed_mib = sum(process.memory_mib or 0 for process in gpu.processes)
-    return (gpu.memory_used_mib or 0) - listed_mib > _LEAST_CONTEXT_MIB
+    return (unexplained_mib(gpu) or 0) > _LEAST_CONTEXT_MIB
 
 
 def why_unusable(gpu: Gpu) -> str | None:

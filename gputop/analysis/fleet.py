@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from gputop import states
+from gputop.analysis.holders import slurm_id
 from gputop.formatting.text import short_command
 from gputop.model import Gpu, Process, Snapshot
 
@@ -108,8 +109,8 @@ def _jobs(gpu: Gpu) -> tuple[str, ...]:
 
 def _name_across_hosts(process: Process) -> str | None:
     """What the members of one job have in common. A container's or a pod's name differs on each node."""
-    if process.job and process.job.startswith("slurm:"):
-        return f"slurm:{process.slurm_id}" if process.slurm_id else process.job
+    if (number := slurm_id(process)) is not None:
+        return f"slurm:{number}"
     if process.command and process.kind != "graphics":
         return _without_rank(process.user, process.command)
     return process.job

@@ -4,7 +4,7 @@ from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.availability import is_job
 from gputop.analysis.ratings import Rating, rating
-from gputop.model import Gpu, Process
+from gputop.model import Gpu
 
 
 class Scale:
@@ -124,11 +124,6 @@ def work_since_last_sample(gpu: Gpu) -> float:
     if gpu.sm_activity is not None:
         return gpu.sm_activity
     return max((process.sm_percent or 0 for process in gpu.processes), default=0)
-
-
-def jobs(gpu: Gpu) -> list[Process]:
-    """The GPU's processes, without those that only draw and the MPS server."""
-    return list(filter(is_job, gpu.processes))
 
 
 def resting_state(gpu: Gpu, state: str) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.availability import is_job
+from gputop.analysis.jobs import total
 from gputop.analysis.thresholds import DESKTOP_MIB
 from gputop.model import GROUP, Gpu, Process
 
@@ -32,13 +33,12 @@ class UserTotal(NamedTuple):
 
 def totals_by_user(gpus: Iterable[Gpu]) -> list[UserTotal]:
     """Each user's memory over these GPUs, largest first."""
-    held: dict[str | None, float | None] = {}
+    held: dict[str | None, list[float | None]] = {}
     for gpu in gpus:
         for process in gpu.processes:
-            so_far, mib = held.get(process.user, 0), process.memory_mib
-            held[process.user] = None if so_far is None or mib is None else so_far + mib
-    totals = map(UserTotal._make, held.items())
-    return sorted(totals, key=lambda total: (-(total.memory_mib or 0), total.user or ""))
+            held.setdefault(process.user, []).append(process.memory_mib)
+    totals = (UserTotal(user, total(sizes)) for user, sizes in held.items())
+    return sorted(totals, key=lambda one: (-(one.memory_mib or 0), one.user or ""))
 
 
 def slurm_id(process: Process) -> str | None:

@@ -5,8 +5,8 @@ import math
 from gputop import states
 from gputop.analysis import thresholds as limits
 from gputop.analysis.activity import Activity
-from gputop.analysis.availability import is_mps_server
-from gputop.analysis.heuristics import has_slow_clock, jobs, video_utilization, work_since_last_sample
+from gputop.analysis.availability import is_mps_server, job_processes
+from gputop.analysis.heuristics import has_slow_clock, video_utilization, work_since_last_sample
 from gputop.analysis.ratings import rating
 from gputop.formatting.jobs import describe_allocation
 from gputop.formatting.text import count
@@ -167,7 +167,7 @@ def _busy(gpu: Gpu, activity: Activity) -> str:
 
 
 def _parked(gpu: Gpu, _: Activity) -> str:
-    holders = jobs(gpu)
+    holders = job_processes(gpu)
     used = gpu.memory_used_mib
     memory = "memory" if not used else f"{used:.0f} MiB" if used < 1024 else f"{used / 1024:.1f} GiB"
     if holders or (gpu.processes and not rating(gpu.name).keeps_memory):

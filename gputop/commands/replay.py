@@ -10,9 +10,10 @@ from gputop.config import ConfigFile
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
 from gputop.output.progress import with_progress
+from gputop.recording.database import is_recording
 from gputop.recording.files import without_side_files
 from gputop.recording.period import EVERYTHING
-from gputop.recording.reader import Recording, is_recording
+from gputop.recording.reader import Recording
 from gputop.recording.timeline import Timeline
 from gputop.selection import only_gpus
 from gputop.ui import start

@@ -9,6 +9,7 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
 from gputop import states
+from gputop.analysis.jobs import total
 from gputop.formatting.text import clean
 from gputop.model import THROTTLE_REASONS, Gpu, Process, Snapshot, changed, gpu_key, is_gap
 from gputop.sources.prometheus import names
@@ -154,9 +155,8 @@ def _put_owners(page: _MetricFamilies, processes: Iterable[Process], labels: _La
         owner_labels = labels | {"user": user, "job_id": job, "job_namespace": namespace}
         owner_labels["slurm_id"] = slurm_ids.get((user, job, namespace))
         page.put(names.PROCESSES, len(sizes), owner_labels)
-        if None not in sizes:  # a part would pass for the whole
-            memory = round(sum(filter(None, sizes)) * names.MIB)
-            page.put(names.PROCESS_MEMORY, memory, owner_labels)
+        if (mib := total(sizes)) is not None:
+            page.put(names.PROCESS_MEMORY, round(mib * names.MIB), owner_labels)
 
 
 def _short(text: str | None) -> str | None:

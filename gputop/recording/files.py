@@ -9,8 +9,8 @@ from gputop.analysis.analyser import Analyser
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
 from gputop.model import Snapshot
+from gputop.recording.database import is_recording
 from gputop.recording.period import EVERYTHING, Period, format_moment, within, without_earlier_peaks
-from gputop.recording.reader import is_recording
 from gputop.recording.series import RecordingSeries
 from gputop.sources.logs import Hints, Log
 from gputop.sources.logs.notes import LogError

@@ -8,11 +8,9 @@ from gputop.errors import GputopError
 from gputop.formatting.text import count
 from gputop.model import Snapshot
 from gputop.recording import schema
-from gputop.recording.database import StrPath, explain, is_recording, open_to_read, shown
+from gputop.recording.database import StrPath, explain, open_to_read, shown
 from gputop.recording.decoder import LATEST_MS, Decoder, Processes
 from gputop.recording.encoder import WHOLE_EVERY_MS, write_all
-
-__all__ = ["Recording", "is_recording"]
 
 # Few enough that a writer without WAL never waits long for the lock.
 _SNAPSHOTS_A_READ = 128

@@ -4,7 +4,8 @@ import subprocess
 import pytest
 
 from gputop.model import is_gap
-from gputop.recording.reader import Recording, is_recording
+from gputop.recording.database import is_recording
+from gputop.recording.reader import Recording
 from tests.helpers import PATIENCE_S, eventually, gputop
 from tests.rig import GPUTOP
 

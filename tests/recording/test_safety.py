@@ -17,8 +17,9 @@ import pytest
 from gputop.errors import GputopError
 from gputop.model import Process, is_gap
 from gputop.recording import database, writer
+from gputop.recording.database import is_recording
 from gputop.recording.files import open_file
-from gputop.recording.reader import Recording, is_recording
+from gputop.recording.reader import Recording
 from gputop.recording.writer import Recorder
 from tests.helpers import eventually, python
 from tests.recording.samples import record, second

@@ -9,6 +9,7 @@ from typing import Any
 
 import pynvml as nvml
 
+from gputop.analysis.jobs import total
 from gputop.formatting.text import clean
 from gputop.model import ErrorKind
 from gputop.sources.local.backend import Device, DeviceFailure, DeviceReading, Listing, ReadOptions
@@ -86,7 +87,7 @@ class NvidiaDevice(Device):
             calls = self._calls if threading.get_ident() == self._own_thread else self._watch_calls
             used, _ = read_memory(calls, handle)
             if used is None and (instances := self._mig.handles()):
-                return _sum([read_memory(calls, instance)[0] for instance in instances])
+                return total([read_memory(calls, instance)[0] for instance in instances])
             return used
 
     def close(self) -> None:
@@ -180,12 +181,12 @@ class NvidiaDevice(Device):
         if self._mig.instances(now):
             values["mig"], listing, complete = self._mig.read(now, used_mib)
             if used_mib is None:
-                used_mib = _sum([instance.memory_used_mib for instance in values["mig"]])
+                used_mib = total([instance.memory_used_mib for instance in values["mig"]])
         else:
             listing, complete = self._lists.read(now, used_mib)
             complete = complete and not self._may_hide_processes(listing)
         if self._identity.get("memory_shared") and complete:
-            used_mib = _sum([listed.memory_mib for listed in listing.values()])
+            used_mib = total([listed.memory_mib for listed in listing.values()])
         return DeviceReading(values | {"memory_used_mib": used_mib, "processes_listed": complete}, listing)
 
     def _may_hide_processes(self, listing: Listing) -> bool:
@@ -194,7 +195,3 @@ class NvidiaDevice(Device):
             return True
         says_nothing = not listing and not self._calls.supports(UTILIZATION.read)
         return says_nothing and bool(self._identity.get("memory_shared"))
-
-
-def _sum(parts: list[float | None]) -> float | None:
-    return None if None in parts else sum(filter(None, parts))
