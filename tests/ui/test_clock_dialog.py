@@ -125,3 +125,13 @@ def test_no_clock_is_called_sustained_for_a_card_that_has_not_worked():
         presets.add(Snapshot("host", second, second, 1, gpus=gpus))
     assert presets.named(gpus[:1], steps)["sustained"] == 1800
     assert "sustained" not in presets.named(gpus, steps)
+
+
+def test_on_a_small_screen_the_list_of_processes_shrinks_and_still_counts_them_all(rig, terminal):
+    for number in range(8):
+        rig.process(0, rig.spawn(f"worker-{number}"), 100, 1)
+    screen = terminal(rig, size=(80, 20))
+    screen.see("job-a")
+    screen.type("c")
+    found = screen.see(r"(?s)Expires.*Affects 9 processes(.*)and (\d) more.*apply")
+    assert found[1].count("\n") - 1 + int(found[2]) == 9

@@ -153,8 +153,9 @@ def _card(shown: NodeRow, _: int) -> Run:
 
 
 def _note(shown: NodeRow, width: int) -> Line:
-    read_by = shown.row.snapshot.read_by
-    label = f"[{read_by}] " if read_by else ""
+    snapshot = shown.row.snapshot
+    caveat = "no answer from Slurm" if snapshot.slurm_error else snapshot.read_by
+    label = f"[{caveat}] " if caveat else ""
     text, pen = _remark(shown)
     return [(clip(label, width), theme.FAINT), (clip(text, max(width - len(label), 0)), pen)]
 

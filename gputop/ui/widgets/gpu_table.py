@@ -8,11 +8,12 @@ from dataclasses import replace
 from textual import events
 
 from gputop import states
+from gputop.formatting.jobs import allocation_text
 from gputop.formatting.text import count
 from gputop.model import Gpu, error_cause, gpu_key
 from gputop.output.status import state_age
 from gputop.ui import theme
-from gputop.ui.lines import Line, clip, crop, side_by_side
+from gputop.ui.lines import Line, clip, crop, side_by_side, text_width
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets.columns import BLANK, Column, Reported, chosen, fit, headings, row_line, total_width
 from gputop.ui.widgets.gpu_columns import GPU_COLUMNS, OF_INSTANCES, GpuRow, bar_or_allocation, clock_note
@@ -25,10 +26,13 @@ _TALLEST_SHARE = 0.4  # of the screen; taller than that, the table goes into two
 
 
 @functools.lru_cache(maxsize=4)
-def _layout(names: tuple[str, ...], reported: frozenset[str], width: int) -> list[Column[GpuRow]]:
+def _layout(
+    names: tuple[str, ...], reported: frozenset[str], width: int, allocation_width: int
+) -> list[Column[GpuRow]]:
     """The memory bar takes its share of the width before minor columns do, and wider gaps come last."""
     least = {"memory_bar": max(7, (width - 30) // 6), "state": 7 if width < _NARROW else 11}
     if "allocation" in reported:
+        least["allocation"] = allocation_width
         least["state"] = len(states.ALLOCATED if width < _NARROW else f"{states.ALLOCATED} ≥10m")
     columns = [
         replace(
@@ -51,6 +55,7 @@ class GpuTable(Panel):
         super().__init__()
         self._host = host
         self._reported = Reported()
+        self._allocation_width = len("GIVEN TO")  # it only grows, so that nothing jumps back and forth
         self._top = 0
 
     def _owners(self) -> list[Gpu]:
@@ -79,7 +84,10 @@ class GpuTable(Panel):
         halves, owners, rows = self._halves(), self._owners(), max(height - 1, 1)
         each = width // halves
         gutter = min(each - _LEAST_HALF_WIDTH, 2) if halves > 1 else 0
-        columns = _layout(self._host.config.gpu_columns, frozenset(self._reported), each - gutter)
+        holders = (text_width(allocation_text(gpu.allocation)) for gpu in snapshot.gpus if gpu.allocation)
+        self._allocation_width = max([self._allocation_width, *holders])
+        names = self._host.config.gpu_columns
+        columns = _layout(names, frozenset(self._reported), each - gutter, self._allocation_width)
         window, lines = self._host.window, []
         for gpu in snapshot.gpus:
             row = GpuRow(
