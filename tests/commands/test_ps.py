@@ -14,7 +14,7 @@ def test_the_tree_has_a_row_for_each_job_with_its_totals(capsys):
     assert re.fullmatch(r"GPU +PID +USER +JOB +RANK +MiB +SM +CPU +CPU\+ +TIME +COMMAND", heading)
     assert re.match(r"0-1 +– +ml .* 117070 .* torchrun pretrain.py", job)
     assert re.match(r"1,0 +20038 .* 1 +58670 .*└ pretrain.py .*\+8 loaders, stray on GPU 0: 520 MiB", rank)
-    assert len(others) == 3
+    assert len(others) == 2
 
 
 def test_the_flat_list_says_what_is_stopped_or_stray(capsys):

@@ -151,13 +151,16 @@ def test_a_pid_that_was_given_to_another_process_is_not_read():
 
 def test_the_demo_has_a_story(capsys):
     assert main(["why", "--demo", "--user", "nlp"]) == 0
-    assert "differs: it is in put, called at checkpoint.py:58." in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "2 of 3 ranks wait in train" in said
+    assert "Rank 2 differs: it is in put, called at checkpoint.py:58." in said
+    assert "majority" not in said
 
 
 def test_others_jobs_in_trouble_are_listed_and_not_looked_into(capsys):
     assert main(["why", "--demo"]) == 0
     said = capsys.readouterr().out
-    assert "nlp  accelerate finetune.py: 1 of 2 ranks waits; rank 1 is idle" in said
+    assert "nlp  accelerate finetune.py: 2 of 3 ranks wait; rank 2 is idle" in said
     assert "checkpoint.py" not in said
 
 

@@ -33,7 +33,9 @@ async def test_w_takes_the_worst_job_or_the_chosen_one_and_fits_80_by_24():
         source, analyser = screen.app.screen.host.source, Analyser()
         screen.show(*(analyser.add(source.sample_at(second)) for second in range(15)))
         await screen.press("w")
-        await screen.see(r"Why: accelerate finetune.py[\s\S]*Rank 1 differs  PID[\s\S]*Rank 0 [\s\S]*╰─ seen")
+        await screen.see(
+            r"Why: accelerate finetune.py[\s\S]*Rank 2 differs  PID[\s\S]*Ranks 0, 1 [\s\S]*─ seen"
+        )
         await screen.press("w", "4", "w")
         await screen.see(r"Waits for its DataLoader 70% of the time[\s\S]*enumerate\(loader\)")
         await screen.press("escape", "slash", *"vllm", "enter", "down", "w")
@@ -43,8 +45,8 @@ async def test_w_takes_the_worst_job_or_the_chosen_one_and_fits_80_by_24():
 @pytest.mark.parametrize(
     ("width", "stuck", "slow"),
     [
-        (80, "rank 1 is idle", r"waits for data\?"),
-        (200, "1 of 2 ranks waits; rank 1 is idle", "probably waits for data: main thread at"),
+        (80, "rank 2 is idle", r"waits for data\?"),
+        (200, "2 of 3 ranks wait; rank 2 is idle", "probably waits for data: main thread at"),
     ],
 )
 @in_event_loop
@@ -52,12 +54,12 @@ async def test_a_jobs_row_says_why_in_the_words_that_fit(width, stuck, slow):
     async with dashboard((width, 50)) as screen:
         source, analyser = screen.app.screen.host.source, Analyser()
         screen.show(*(analyser.add(source.sample_at(second)) for second in range(15)))
-        await screen.see("23148 .* others wait")
+        await screen.see("23149 .* others wait")
         await screen.press("t")
         await screen.see(rf"▾ .*  {stuck} *│")
         await screen.see(rf"32477 .*  {slow}")
         await screen.press("slash", *"finetune", "enter", "down", "down", "enter", "w")
-        await screen.see("Rank 1 differs  PID")
+        await screen.see("Rank 2 differs  PID")
 
 
 @in_event_loop

@@ -22,7 +22,7 @@ class Card:
         self._hidden_mib = hidden_mib
         self.room_mib = _TOTAL_MIB - _RESERVED_MIB - hidden_mib - _SLACK_MIB
         self.lock: Lock | None = None
-        self._celsius_per_watt = 0.114 if dusty else 0.061 + 0.002 * (index % 3)
+        self._celsius_per_watt = 0.172 if dusty else 0.061 + 0.002 * (index % 3)
         self._temperature: float | None = None
         self._energy_j = 4.1e8 + 3.7e7 * index
         self.identity = Gpu(

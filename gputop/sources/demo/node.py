@@ -11,8 +11,8 @@ from gputop.sources.demo.card import Card
 from gputop.sources.demo.job import SimulatedJob
 from gputop.sources.demo.workloads import IDLE, WORKLOADS, Load
 
-_GPUS, _DUSTY_GPU, _CORES = 8, 6, 32
-_HIDDEN_MIB = {3: 2600}  # by GPU: held in a container whose processes the driver does not list
+_GPUS, _DUSTY_GPU, _CORES = 8, 6, 48
+_HIDDEN_MIB = {6: 2600}  # by GPU: held in a container whose processes the driver does not list
 _SEED = 17
 
 

@@ -71,7 +71,8 @@ def _finetune(age: float) -> tuple[Load, float]:
 
 
 def _serve(age: float) -> tuple[Load, float]:
-    demand = 0.85 + 0.1 * math.sin(age / 7) + 0.05 * math.sin(age / 1.9)
+    is_rush = age % 200 < 65  # which is more than its dusty card can cool
+    demand = (0.98 if is_rush else 0.62) + 0.02 * math.sin(age / 1.9)
     return _start_up(age, _DECODING.times(demand), 57300)
 
 
@@ -117,12 +118,12 @@ _KERNEL = _TORCH + " -m ipykernel_launcher -f kernel-"
 WORKLOADS = (
     Workload(VIEWER, _TORCH + " -u pretrain.py --config 7b.yaml", "/home/ml/llm", "slurm", (0, 1), _pretrain,
              age_s=15_120, workers=8, ram_mib=21_400, label="torchrun pretrain.py", stray_mib=520),
-    Workload("nlp", _TORCH + " -u finetune.py --lora --seed {run}", "/home/nlp/sft", "slurm", (2, 5),
+    Workload("nlp", _TORCH + " -u finetune.py --lora --seed {run}", "/home/nlp/sft", "slurm", (2, 3, 5),
              _finetune, age_s=95, lasts_s=190, pause_s=8, workers=4, ram_mib=12_800,
-             label="accelerate finetune.py", odd_rank=1),
-    Workload("serve", "VLLM::EngineCore", "/srv", "docker", (3,), _serve,
-             age_s=530_000, cpu_percent=140, ram_mib=9300, label="vllm Llama-3.1-70B :8000"),
-    Workload("serve", "python embed_server.py --port 8001", "/srv", "docker", (3,), _embed,
+             label="accelerate finetune.py", odd_rank=2),
+    Workload("serve", "VLLM::EngineCore", "/srv", "docker", (6,), _serve,
+             age_s=530_040, cpu_percent=140, ram_mib=9300, label="vllm Llama-3.1-70B :8000"),
+    Workload("serve", "python embed_server.py --port 8001", "/srv", "docker", (6,), _embed,
              age_s=529_000, cpu_percent=12, ram_mib=2100),
     Workload("vision", _TORCH + " train_vit.py --num-workers 0", "/home/vision/vit", "slurm", (4,), _leak,
              age_s=30, pause_s=15),
@@ -130,10 +131,11 @@ WORKLOADS = (
              age_s=180_000, pause_s=120, cpu_percent=0, ram_mib=15_900, label="notebook attn_maps.ipynb"),
     Workload("intern", "python3 -i explore.py", "/home/intern", "shell", (5,), _forgotten,
              age_s=26_000, pause_s=300, cpu_percent=0, ram_mib=1700, stopped=True),
-    Workload(VIEWER, _TORCH + " sweep.py --trial {run}", "/home/ml/sweep", "slurm", (6,), _trial,
-             age_s=125, lasts_s=150, pause_s=12, workers=4),
+    # These two take turns on GPU 7, and leave it free in between.
+    Workload(VIEWER, _TORCH + " sweep.py --trial {run}", "/home/ml/sweep", "slurm", (7,), _trial,
+             age_s=-70, lasts_s=65, pause_s=113, workers=4),
     Workload("nlp", _TORCH + " evaluate.py --checkpoint step-{run}000", "/home/nlp/sft", "slurm", (7,),
-             _evaluate, age_s=-8, lasts_s=34, pause_s=75, workers=1, last_xid=31),
+             _evaluate, age_s=-8, lasts_s=34, pause_s=144, workers=1, last_xid=31),
     # It fills GPU 4, so that the job that leaks there runs out of memory.
     Workload("intern", _TORCH + " sample.py --batch 512", "/home/intern", "shell", (4,), _sample,
              age_s=-45, lasts_s=34, pause_s=130),
