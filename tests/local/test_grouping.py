@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from gputop.sources.local.proc.identity import describe, job_members
+from gputop.sources.local.proc.nodes import ProcessNodes
 from tests import real_jobs
 from tests.helpers import eventually
 from tests.local.lookalikes import grouped, node
@@ -121,6 +122,39 @@ def test_two_identical_commands_started_from_one_shell_are_two_jobs(machine, sou
     assert [(member.process.pid, member.process.job_key) for member in job_members(one.pid)] == [
         (one.pid, one.job_key)
     ]
+
+
+# Like a container's first process, it is handed the orphans beneath it. It runs a shell in a new session.
+ADOPTER = """
+import ctypes, os, subprocess, sys
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
+batch = {"SLURM_JOB_ID": sys.argv[1], "ENVIRONMENT": "BATCH"}
+subprocess.run(sys.argv[2:], env=batch, start_new_session=True)
+sys.stdin.read()
+"""
+TWO_ORPHANS = "(/bin/sleep 600 &); (/bin/sleep 600 &)"
+
+
+@pytest.mark.parametrize(
+    ("slurm_job", "script", "expected"),
+    [
+        ("", f"set -m; {TWO_ORPHANS}", "abc"),  # job control, as at a prompt
+        ("7", f"set -m; {TWO_ORPHANS}", "abc"),
+        ("7", f"set -m; {TWO_ORPHANS}; read", "abc"),
+        ("7", f"{TWO_ORPHANS}; read", "aaa"),  # a script that still runs
+    ],
+)
+def test_an_orphan_is_of_the_script_that_started_it_and_never_of_what_adopts_it(
+    cleanup, slurm_job, script, expected
+):
+    command = [sys.executable, "-c", ADOPTER, slurm_job, "/bin/bash", "-c", script]
+    adopter = psutil.Process(real_jobs.start(cleanup, command, stdin=subprocess.PIPE).pid)
+
+    def orphans():
+        return [one for one in adopter.children() if one.name() == "sleep"]
+
+    eventually(lambda: len(orphans()) == 2)
+    assert grouped(*(ProcessNodes().get(one.pid) for one in (adopter, *orphans()))) == expected
 
 
 def test_the_cpu_of_children_and_a_stop_are_seen(machine, source, cleanup):

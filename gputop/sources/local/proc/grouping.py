@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gputop.sources.local.proc import procfs
 from gputop.sources.local.proc.nodes import ProcessNode
 from gputop.sources.local.proc.programs import Role
-from gputop.sources.local.proc.slurm import slurm_step
+from gputop.sources.local.proc.slurm import is_step_daemon, slurm_step
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
 _STARTERS = (Role.LAUNCHER, Role.SERVER)
@@ -33,10 +33,10 @@ class JobEvidence(NamedTuple):
 def job_lineage(node: ProcessNode) -> list[ProcessNode]:
     """The process, and those of its ancestors that could be in one job with it, nearest first."""
     lineage = [node]
-    while (parent := node.parent) and parent.uid == node.uid and parent.program.role is not Role.INTERACTIVE:
-        if node.program.role is Role.KERNEL and parent.command != node.command:  # a fork has the same one
+    while (above := node.starter) and above.uid == node.uid and above.program.role is not Role.INTERACTIVE:
+        if node.program.role is Role.KERNEL and above.command != node.command:  # a fork has the same one
             break
-        lineage.append(node := parent)
+        lineage.append(node := above)
     return lineage
 
 
@@ -137,12 +137,18 @@ def _typed_in(lineage: list[ProcessNode]) -> ProcessNode | None:
     top = lineage[-1]
     if top.program.role is Role.KERNEL:
         return top
-    return top.parent if top.parent and top.parent.program.role is Role.INTERACTIVE else None
+    return top.starter if top.starter and top.starter.program.role is Role.INTERACTIVE else None
+
+
+def _orphan(lineage: list[ProcessNode]) -> ProcessNode | None:
+    """The outermost of these, if nothing shows what started it. That may be a shell, since closed."""
+    top = lineage[-1]
+    return top if top.adopted and not top.starter and not is_step_daemon(top) else None
 
 
 def _slurm_key(lineage: list[ProcessNode]) -> str | None:
     """A batch job is one job, and so is a step of `srun`. What a person starts inside either is not."""
-    node, place = lineage[0], _typed_in(lineage)
+    node, place = lineage[0], _typed_in(lineage) or _orphan(lineage)
     found, around = slurm_step(node), place and slurm_step(place)
     if found is None or (around and around.key == found.key) or node.variable("SLURM_PTY_PORT"):
         return None

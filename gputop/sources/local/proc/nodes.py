@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gputop.formatting.text import MAX_LENGTH, clean
 from gputop.sources.local.proc import procfs
-from gputop.sources.local.proc.programs import Program, recognise
+from gputop.sources.local.proc.programs import Program, Role, recognise
 
 _FRESH_S = 2.0  # siblings that start together share one reading of their ancestors
 _MOST_GENERATIONS = 64
@@ -26,6 +26,13 @@ class ProcessNode:
     environment: dict[bytes, bytes] | None  # None if we may not read it
     renamed: bool  # it wrote a title over its environment, so that is its nearest ancestor's
     parent: "ProcessNode | None"
+    adopted: bool = False  # its parent did not start it, or is init, which is no part of what it starts
+    group_leader: "ProcessNode | None" = None  # read only for one that is adopted
+
+    @property
+    def starter(self) -> "ProcessNode | None":
+        """What started it. A script's orphan stays in the script's process group; a typed one has its own."""
+        return self.group_leader if self.adopted else self.parent
 
     def lineage(self) -> Iterator["ProcessNode"]:
         """Itself, and then its ancestors."""
@@ -63,9 +70,8 @@ class ProcessNodes:
             self._recent, self._since = {}, time.monotonic()
         line = (procfs.read(pid, "cmdline") or b"").rstrip(b"\0 ")
         block = procfs.read(pid, "environ")
-        parent = self.get(stat.parent, generation + 1) if stat.parent else None
-        if parent and parent.stat.start_time > stat.start_time:  # it ended, and its PID was given to another
-            parent = None
+        parent = self._elder(stat.parent, stat, generation)
+        adopted = parent is not None and _is_adopted(pid, stat, parent)
         renamed = block is not None and _is_overwritten(block)
         if renamed:
             environment = parent.environment if parent else None
@@ -81,7 +87,23 @@ class ProcessNodes:
             environment,
             renamed,
             parent,
+            adopted,
+            self._elder(stat.group, stat, generation) if adopted and stat.group != pid else None,
         )
+
+    def _elder(self, pid: int, of: procfs.Stat, generation: int) -> ProcessNode | None:
+        """None also if it has ended, and its PID was given to a younger process."""
+        node = self.get(pid, generation + 1) if pid else None
+        return node if node and node.stat.start_time <= of.start_time else None
+
+
+def _is_adopted(pid: int, stat: procfs.Stat, parent: ProcessNode) -> bool:
+    """An orphan goes to a container's first process, whatever that is. A child is in its parent's session."""
+    if stat.session != pid:
+        return stat.session != parent.stat.session
+    # It began a session of its own, as both a daemon and a rank of torchrun do.
+    is_init = parent.pid == 1 and parent.program.role is Role.PLAIN and not parent.program.python
+    return is_init or parent.stat.name == b"systemd"
 
 
 def _arguments(line: bytes) -> list[str]:

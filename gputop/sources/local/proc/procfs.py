@@ -32,6 +32,8 @@ class Stat(NamedTuple):
     kernel: bool
     status: str  # one of model.PROCESS_STATUSES
     reaped_cpu_s: float  # used by the children that it has waited for
+    group: int = 0  # the PID of its process group's leader
+    session: int = 0  # likewise
 
 
 def read(pid: int, name: str) -> bytes | None:
@@ -85,6 +87,8 @@ def stat(pid: int) -> Stat | None:
         bool(int(fields[6]) & _KERNEL_THREAD),
         _STATUSES.get(fields[0], "sleeping"),
         (int(fields[13]) + int(fields[14])) / ticks,
+        int(fields[2]),
+        int(fields[3]),
     )
 
 

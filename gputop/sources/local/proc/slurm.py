@@ -37,6 +37,10 @@ def slurm_step(node: ProcessNode) -> SlurmStep | None:
     return SlurmStep(job, key, title[2] if title else node.variable("SLURM_STEP_ID"))
 
 
+def is_step_daemon(node: ProcessNode) -> bool:
+    return _TITLE.match(node.command or "") is not None
+
+
 def named_by_environment(node: ProcessNode, job: str | None) -> dict[str, str | None]:
     """`slurm_id` and `job_name`, until the controller gives them. A bare number could be a whole array's."""
     number = node.variable("SLURM_JOB_ID") or node.variable("SLURM_JOBID")
