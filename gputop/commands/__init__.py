@@ -12,9 +12,9 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from gputop.commands.shared.options import FLAGS_WITH_VALUES, warn
+from gputop.commands.shared.options import FLAGS_WITH_VALUES
 from gputop.errors import GputopError, NoGpuError, UsageError
-from gputop.formatting.terminal import use_stand_ins
+from gputop.formatting.terminal import use_stand_ins, warn
 from gputop.version import __version__
 
 SUBCOMMANDS = {

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from gputop.commands.shared.on_event import event_hook
-from gputop.commands.shared.options import FLEET_FLAGS, LOOK_FLAGS, SOURCE_FLAGS, add_flags, warn
+from gputop.commands.shared.options import FLEET_FLAGS, LOOK_FLAGS, SOURCE_FLAGS, add_flags
 from gputop.commands.shared.source import for_user, open_source
 from gputop.config import ConfigFile
+from gputop.formatting.terminal import warn
 from gputop.model import Snapshot
 from gputop.sources import FleetSource, HostSource
 from gputop.ui import start

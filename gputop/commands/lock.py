@@ -10,12 +10,13 @@ import time
 
 from gputop.commands.shared.holding import STOPS, HeldGpus
 from gputop.commands.shared.lock_flags import add_lock_flags, asks_for_a_lock, check_lock_flags
-from gputop.commands.shared.options import add_flags, checked, warn
+from gputop.commands.shared.options import add_flags, checked
 from gputop.commands.shared.stopping import on_stop
 from gputop.control import journal
 from gputop.control.client.connection import command_line
 from gputop.errors import UsageError
 from gputop.formatting.locks import describe
+from gputop.formatting.terminal import warn
 from gputop.formatting.units import format_time, parse_time
 from gputop.jobs.launch import RunningCommand
 

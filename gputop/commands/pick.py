@@ -5,11 +5,12 @@ import os
 
 from gputop.analysis.analyser import Analyser
 from gputop.analysis.choice import best_first, could_hold, objection
-from gputop.commands.shared.options import add_flags, checked, warn
+from gputop.commands.shared.options import add_flags, checked
 from gputop.commands.shared.source import open_source, warmed_up
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.jobs import without_slurm
+from gputop.formatting.terminal import warn
 from gputop.formatting.text import count
 from gputop.formatting.units import format_reading, parse_gpu_count, parse_size
 from gputop.jobs.launch import RunningCommand

@@ -4,11 +4,11 @@ import argparse
 import time
 
 from gputop.analysis.analyser import Analyser
-from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, warn
+from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags
 from gputop.commands.shared.source import check_gpus_found, for_user, open_source
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError
-from gputop.formatting.terminal import stdout_width
+from gputop.formatting.terminal import stdout_width, warn
 from gputop.formatting.text import number_ranges
 from gputop.model import Snapshot, error_cause
 from gputop.output.ps import ps_json, ps_lines, unlisted_gpus

@@ -7,17 +7,11 @@ import threading
 from collections.abc import Iterator
 
 from gputop.commands.shared.on_event import event_hook
-from gputop.commands.shared.options import (
-    FLEET_FLAGS,
-    SOURCE_FLAGS,
-    add_flags,
-    checked,
-    warn,
-    with_job_fields,
-)
+from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, add_flags, checked, with_job_fields
 from gputop.commands.shared.source import analysed, open_source
 from gputop.commands.shared.stopping import on_stop
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.terminal import warn
 from gputop.formatting.text import count
 from gputop.formatting.units import parse_time
 from gputop.model import Snapshot

@@ -5,9 +5,10 @@ import contextlib
 import os
 
 from gputop.commands.shared.file_flags import add_file_flags, named_period, open_named_file
-from gputop.commands.shared.options import LOOK_FLAGS, add_flags, warn
+from gputop.commands.shared.options import LOOK_FLAGS, add_flags
 from gputop.config import ConfigFile
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.terminal import warn
 from gputop.formatting.text import clean
 from gputop.output.progress import with_progress
 from gputop.recording.database import is_recording

@@ -16,10 +16,10 @@ from gputop.analysis.summary import Summary, mask_summary
 from gputop.analysis.usage import Usage
 from gputop.commands.shared.budget_flags import add_budget_flags
 from gputop.commands.shared.file_flags import add_file_flags, open_named_file
-from gputop.commands.shared.options import add_flags, warn, with_job_fields
+from gputop.commands.shared.options import add_flags, with_job_fields
 from gputop.commands.shared.source import for_user
 from gputop.errors import GputopError, UsageError
-from gputop.formatting.terminal import say, use_stand_ins, wants_colour
+from gputop.formatting.terminal import say, use_stand_ins, wants_colour, warn
 from gputop.model import Process, Snapshot
 from gputop.output.budgets import budget_lines
 from gputop.output.csv_rows import CsvRows

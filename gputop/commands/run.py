@@ -12,9 +12,9 @@ from gputop.analysis.budgets import budget_status, judged
 from gputop.analysis.summary import Summary, summary_json
 from gputop.commands.shared.budget_flags import add_budget_flags
 from gputop.commands.shared.lock_flags import add_lock_flags, asks_for_a_lock, check_lock_flags
-from gputop.commands.shared.options import add_flags, checked, warn, with_job_fields
+from gputop.commands.shared.options import add_flags, checked, with_job_fields
 from gputop.errors import GputopError, UsageError
-from gputop.formatting.terminal import say, stderr_width
+from gputop.formatting.terminal import say, stderr_width, warn
 from gputop.formatting.units import parse_time
 from gputop.output.budgets import budget_lines
 from gputop.output.summary import run_lines

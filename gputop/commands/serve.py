@@ -6,9 +6,10 @@ import re
 import signal
 import threading
 
-from gputop.commands.shared.options import SOURCE_FLAGS, add_flags, checked, warn
+from gputop.commands.shared.options import SOURCE_FLAGS, add_flags, checked
 from gputop.commands.shared.source import analysed, open_source, warmed_up
 from gputop.errors import UsageError
+from gputop.formatting.terminal import warn
 from gputop.loading.extras import require
 
 EXAMPLES = """\

@@ -13,11 +13,11 @@ from gputop.analysis.analyser import Analyser
 from gputop.analysis.thresholds import STALL_UTILIZATION
 from gputop.codec import to_json
 from gputop.commands.shared.on_event import event_hook
-from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, ListFlag, add_flags, checked, warn
+from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, ListFlag, add_flags, checked
 from gputop.commands.shared.source import check_gpus_found, for_user, open_source, warmed_up
 from gputop.commands.shared.stopping import cleaning_up_on_stop
 from gputop.errors import GputopError, UsageError
-from gputop.formatting.terminal import stdout_width, wants_colour
+from gputop.formatting.terminal import stdout_width, wants_colour, warn
 from gputop.formatting.text import clean
 from gputop.formatting.units import parse_gpu_count
 from gputop.model import Gpu, Snapshot

@@ -8,14 +8,14 @@ import signal
 
 from gputop.analysis.search import Search
 from gputop.commands.shared.consent import confirm_others, with_privilege
-from gputop.commands.shared.options import add_flags, checked, warn, with_job_fields
+from gputop.commands.shared.options import add_flags, checked, with_job_fields
 from gputop.commands.shared.stopping import on_stop
 from gputop.commands.shared.targets import gpus_to_lock
 from gputop.control.client.controller import ControllerClient
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe_lock
 from gputop.formatting.secrets import mask
-from gputop.formatting.terminal import say, wants_colour
+from gputop.formatting.terminal import say, wants_colour, warn
 from gputop.formatting.text import clean
 from gputop.measuring.knobs import TuningKnob, find_knob
 from gputop.measuring.sweep import Sweep
@@ -65,9 +65,9 @@ def run(args: argparse.Namespace) -> int:
     gpus = _choose(args)
     sweep: Sweep | None = None
 
-    def on_lost(story: str) -> None:
+    def on_lost(message: str) -> None:
         if sweep:
-            sweep.spoilt = story
+            sweep.spoilt = message
 
     controller = ControllerClient(on_lost=on_lost)
     on_stop(signal.default_int_handler, _STOPS)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gputop.analysis.neighbours import given_to_another
 from gputop.commands.shared.consent import confirm_others, with_privilege
-from gputop.commands.shared.options import add_flags, warn
+from gputop.commands.shared.options import add_flags
 from gputop.commands.shared.targets import sample_before_change
 from gputop.control import journal
 from gputop.control.client.controller import ControllerClient
@@ -16,6 +16,7 @@ from gputop.control.settings import Refusal
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe, describe_lock
+from gputop.formatting.terminal import warn
 from gputop.jobs.slurm_gpus import ended_jobs_gpus, in_node_script, job_has_gpus, outside_the_job
 from gputop.jobs.terminals import describe_holder
 from gputop.model import Gpu, Lock, changed, is_baseline

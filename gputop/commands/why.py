@@ -13,10 +13,10 @@ from gputop.analysis.analyser import Analyser
 from gputop.analysis.diagnosis import diagnose, workers_of
 from gputop.analysis.jobs import Job, jobs, title
 from gputop.commands.shared.consent import agrees
-from gputop.commands.shared.options import add_flags, checked, warn
+from gputop.commands.shared.options import add_flags, checked
 from gputop.commands.shared.source import open_source, warmed_up
 from gputop.errors import GputopError, NoGpuError, UsageError
-from gputop.formatting.terminal import wants_colour
+from gputop.formatting.terminal import wants_colour, warn
 from gputop.formatting.units import UNKNOWN, whole_number
 from gputop.model import Gpu
 from gputop.output.account import account_json, account_text

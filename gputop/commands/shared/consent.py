@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from gputop.analysis.neighbours import others_affected
-from gputop.commands.shared.options import warn
 from gputop.control.client.interface import Control
 from gputop.control.settings import Refusal
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
+from gputop.formatting.terminal import warn
 from gputop.jobs.slurm_gpus import outside_the_job
 from gputop.model import Gpu
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from gputop.commands.shared.consent import confirm_others, with_privilege
 from gputop.commands.shared.lock_flags import asked_settings
-from gputop.commands.shared.options import warn
 from gputop.commands.shared.stopping import on_stop
 from gputop.commands.shared.targets import gpus_to_lock
 from gputop.control.client.controller import ControllerClient
@@ -19,6 +18,7 @@ from gputop.control.settings import Capabilities, Refusal, Settings, describe_ro
 from gputop.control.users import caller
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.locks import describe
+from gputop.formatting.terminal import warn
 from gputop.measuring.lock_monitor import monitoring
 from gputop.measuring.lock_proof import ENOUGH, LockProof, proving
 
@@ -112,10 +112,10 @@ class HeldGpus:
             raise (UsageError if refusal.cause == "value" else GputopError)(str(refusal)) from None
         return asked
 
-    def _lose(self, story: str) -> None:
-        warn(story)
+    def _lose(self, message: str) -> None:
+        warn(message)
         self.lost.set()
 
-    def _note_cleared(self, story: str) -> None:
+    def _note_cleared(self, message: str) -> None:
         if not self.lost.is_set():  # or we have said why already
-            self._lose(story)
+            self._lose(message)

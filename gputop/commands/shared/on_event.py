@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gputop.commands.shared.options import warn
+from gputop.formatting.terminal import warn
 from gputop.formatting.text import count
 
 if TYPE_CHECKING:

@@ -1,9 +1,7 @@
 """The flags that several commands share, each declared once."""
 
 import argparse
-import contextlib
 import os
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -125,8 +123,3 @@ def add_flags(parser: argparse.ArgumentParser, *flags: str) -> None:
         parser.set_defaults(**{flag[2:].replace("-", "_"): keys.get("default")})
     for flag in flags:
         parser.add_argument(*spellings(flag), **_FLAGS[flag])
-
-
-def warn(message: str) -> None:
-    with contextlib.suppress(OSError):  # the terminal may be gone, and there is nowhere else to say so
-        print(f"gputop: {message}", file=sys.stderr, flush=True)

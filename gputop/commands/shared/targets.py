@@ -3,9 +3,9 @@
 import argparse
 
 from gputop.commands.shared.consent import check_allocation
-from gputop.commands.shared.options import warn
 from gputop.errors import GputopError
 from gputop.formatting.jobs import without_slurm
+from gputop.formatting.terminal import warn
 from gputop.jobs.launch import check_visible
 from gputop.jobs.own_job import own_job
 from gputop.model import Gpu
