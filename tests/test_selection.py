@@ -2,7 +2,8 @@ import pytest
 
 from gputop.errors import UsageError
 from gputop.model import Gpu, MigInstance
-from gputop.selection import cuda_gpus, select_gpus
+from gputop.selection import select_gpus
+from gputop.selection.visible import cuda_gpus
 
 GPUS = [
     Gpu(0, "GPU-aa00"),

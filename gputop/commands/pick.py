@@ -18,7 +18,8 @@ from gputop.jobs.own_job import own_job
 from gputop.jobs.reservations import Reservations
 from gputop.jobs.slurm_gpus import as_seen_by_own_job
 from gputop.model import Gpu, Snapshot, changed, gpu_key
-from gputop.selection import confining_variable, not_offered, runtime_names, select_gpus, visible_gpus
+from gputop.selection import select_gpus
+from gputop.selection.visible import confining_variable, not_offered, runtime_names, visible_gpus
 from gputop.sources import SLURM_LONG_WAIT_S
 from gputop.vendors import by_vendor
 

@@ -18,7 +18,7 @@ from gputop.formatting.terminal import say, stderr_width, warn
 from gputop.formatting.units import parse_time
 from gputop.output.budgets import budget_lines
 from gputop.output.summary import run_lines
-from gputop.selection import visible_gpus
+from gputop.selection.visible import visible_gpus
 
 if TYPE_CHECKING:
     from gputop.analysis.account import Account

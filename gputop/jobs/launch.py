@@ -17,7 +17,7 @@ from gputop.jobs.own_job import own_job
 from gputop.jobs.witness import SignalWitness
 from gputop.jobs.witness_process import may_be_slurm
 from gputop.model import Gpu
-from gputop.selection import runtime_names, visible_gpus
+from gputop.selection.visible import runtime_names, visible_gpus
 from gputop.vendors import vendor_of
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"

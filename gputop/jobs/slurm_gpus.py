@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from gputop.formatting.text import clean
 from gputop.jobs.own_job import own_job
 from gputop.model import Gpu, changed
-from gputop.selection import visible_gpus
+from gputop.selection.visible import visible_gpus
 from gputop.sources.local.proc.identity import describe
 from gputop.sources.local.proc.nodes import ProcessNodes
 from gputop.sources.local.slurm.configuration import device_order, slurm_numbers

@@ -20,7 +20,7 @@ from gputop.formatting.crash import crash_report
 from gputop.formatting.terminal import warn
 from gputop.library.warning import OneWarning
 from gputop.measuring.lock_monitor import LockMonitor
-from gputop.selection import cuda_gpus
+from gputop.selection.visible import cuda_gpus
 from gputop.sources.local import LocalSource, list_gpus
 from gputop.vendors import check_changeable
 

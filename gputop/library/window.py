@@ -10,7 +10,7 @@ from gputop.analysis.summary import Summary
 from gputop.errors import GputopError, NoGpuError, UsageError
 from gputop.measuring.meter import Meter
 from gputop.model import Snapshot
-from gputop.selection import cuda_gpus, visible_gpus, why_none_visible
+from gputop.selection.visible import cuda_gpus, visible_gpus, why_none_visible
 from gputop.sources import SLURM_WAIT_S
 from gputop.sources.local import LocalSource, list_gpus
 
