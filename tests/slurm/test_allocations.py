@@ -8,9 +8,10 @@ import pytest
 from gputop.analysis.analyser import Analyser
 from gputop.control.users import caller
 from gputop.model import Allocation, Gpu, Snapshot
-from gputop.sources.local.slurm import client, configuration
+from gputop.sources.local.slurm import client, configuration, watch
 from gputop.sources.local.slurm.client import SlurmClient, SlurmError
-from tests.helpers import gputop
+from gputop.sources.local.threads import ThreadGroup
+from tests.helpers import PATIENCE_S, gputop
 from tests.rig import GPUTOP
 
 JOB = """\
@@ -212,3 +213,17 @@ def test_in_a_job_file_names_take_its_number_and_the_tasks(machine, tmp_path):
     gputop(rig, "run", "--output", f"{stem}.json", "--", "true")
     names = {path.name for path in stem.parent.iterdir()}
     assert names == {"50-3.json", "50-3.db", "50-3.csv", "50-3.html", "%j-%t.json"}
+
+
+def test_an_answer_that_is_too_old_gives_no_gpu_to_a_job(slurm, monkeypatch):
+    threads = ThreadGroup()
+    allocations = watch.AllocationWatch(threads, first_wait_s=PATIENCE_S)
+    try:
+        allocations.wait()
+        (fresh,), _ = allocations.add_to((Gpu(1),))
+        monkeypatch.setattr(watch, "BELIEVED_S", 0)
+        (old,), _ = allocations.add_to((Gpu(1),))
+    finally:
+        threads.stop()
+        allocations.close()
+    assert (fresh.allocation, old.allocation) == (ANAS, None)
