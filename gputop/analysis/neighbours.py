@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable
 
-from gputop.analysis.availability import is_job
+from gputop.analysis.availability import job_processes
+from gputop.analysis.owners import unexplained_mib
 from gputop.analysis.thresholds import UNLISTED_MIB
 from gputop.formatting.jobs import describe_allocation
 from gputop.formatting.text import clean, count, short_command
@@ -13,14 +14,9 @@ _NAMED = 3
 _COMMAND_LENGTH = 60
 
 
-def affected(gpu: Gpu) -> list[Process]:
-    """The GPU's compute processes. A desktop's drawing does not count, nor does the MPS server."""
-    return list(filter(is_job, gpu.processes))
-
-
 def others_processes(gpu: Gpu, user: str) -> list[Process]:
     """The GPU's compute processes that are not known to be `user`'s, or to be this very process."""
-    return [p for p in affected(gpu) if p.foreign or (p.user != user and p.pid != os.getpid())]
+    return [p for p in job_processes(gpu) if p.foreign or (p.user != user and p.pid != os.getpid())]
 
 
 def unlisted_user(gpu: Gpu) -> str | None:
@@ -32,7 +28,7 @@ def unlisted_user(gpu: Gpu) -> str | None:
         return f"GPU {gpu.index} does not list its processes, so it may run another user's."
     if any(process.memory_mib is None for process in gpu.processes):
         return None  # a process of unknown size explains any amount
-    mib = (gpu.memory_used_mib or 0) - sum(process.memory_mib or 0 for process in gpu.processes)
+    mib = unexplained_mib(gpu) or 0
     if mib <= UNLISTED_MIB:
         return None
     return f"GPU {gpu.index} has {mib:,.0f} MiB in use by an unknown user: no listed process explains it."

@@ -31,7 +31,7 @@ EXAMPLES = """\
 
 
 class _TooFew(GputopError):
-    """For now: waiting may help."""
+    """Too few GPUs fit at this moment, so waiting may help."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

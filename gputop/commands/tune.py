@@ -17,6 +17,7 @@ from gputop.formatting.locks import describe_lock
 from gputop.formatting.secrets import mask
 from gputop.formatting.terminal import say, wants_colour, warn
 from gputop.formatting.text import clean
+from gputop.formatting.units import whole_number
 from gputop.measuring.knobs import TuningKnob, find_knob
 from gputop.measuring.sweep import Sweep
 from gputop.model import Gpu, is_baseline
@@ -152,6 +153,6 @@ def _parse_percent(text: str) -> float:
 
 
 def _parse_repeat(text: str) -> int:
-    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= _MOST_REPEATS):
+    if not 1 <= (whole_number(text) or 0) <= _MOST_REPEATS:
         raise UsageError(f"{text!r} is not a number of runs. Give one from 1 to {_MOST_REPEATS}.")
     return int(text)

@@ -33,6 +33,8 @@ EXAMPLES = """\
 
 
 class _Target(NamedTuple):
+    """A GPU to restore, and the lock that the journal has for it."""
+
     name: str
     uuid: str
     lock: Lock | None

@@ -1,6 +1,7 @@
 """Times, sizes and readings, as people type and read them."""
 
 import re
+import time
 
 from gputop.errors import UsageError
 from gputop.model import FIRST_GROUP_KEY
@@ -52,6 +53,16 @@ def format_time(seconds: float) -> str:
     if hours:
         return f"{hours}h{minute:02}m" if minute else f"{hours}h"
     return f"{minute}m" if minute else f"{second}s"
+
+
+def format_moment(at: float) -> str:
+    """A Unix time in the local zone: `2026-01-31 03:00:00`."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def format_recent_moment(at: float) -> str:
+    """The same without its year: `Jan 31 03:00:00`."""
+    return time.strftime("%b %d %H:%M:%S", time.localtime(at))
 
 
 def format_reading(value: float | None, unit: str = "", decimals: int = 0) -> str:

@@ -1,9 +1,9 @@
 """Which processes belong to a command that we started."""
 
 import os
-import pwd
 import time
 
+from gputop.control.users import user_name
 from gputop.model import Process
 from gputop.sources.local.proc import procfs
 
@@ -65,14 +65,7 @@ class ProcessFamily:
         """A guess, from its age and owner, for a process that ended before we saw its parents."""
         if process.start_time is None or self._is_older(process.start_time):
             return False
-        return process.user in (None, str(os.getuid())) or process.user == _own_name()
+        return process.user in (None, str(os.getuid())) or process.user == user_name(os.getuid())
 
     def _is_older(self, start_time: float) -> bool:
         return self._own is not None and start_time < self._own.start_time
-
-
-def _own_name() -> str | None:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # as in a container
-        return None

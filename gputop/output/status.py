@@ -1,14 +1,13 @@
 """A snapshot as text: a header, a line for each GPU, then what needs explaining."""
 
-import time
 from collections.abc import Callable
 
 from gputop import states
 from gputop.analysis.heuristics import has_slow_clock
 from gputop.formatting.jobs import job_text, jobs_age, without_slurm
 from gputop.formatting.locks import describe_lock, describe_throttle
-from gputop.formatting.text import model_name, short_name
-from gputop.formatting.units import UNKNOWN, format_reading, format_time
+from gputop.formatting.text import aligned, model_name, short_name
+from gputop.formatting.units import UNKNOWN, format_moment, format_reading, format_time
 from gputop.model import ErrorKind, Gpu, Lock, Process, Snapshot, error_cause
 from gputop.vendors import lists_only_some, vendor_of
 
@@ -33,7 +32,7 @@ def _header(snapshot: Snapshot) -> str:
         snapshot.host,
         "DEMO" if snapshot.demo else "",
         f"on {snapshot.read_by}" if snapshot.read_by else "",
-        time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(snapshot.time)),
+        format_moment(snapshot.time),
         f"driver {snapshot.driver or UNKNOWN}",
         f"CUDA {snapshot.cuda or UNKNOWN}" if any(vendor_of(gpu).has_cuda for gpu in snapshot.gpus) else "",
     )
@@ -43,13 +42,8 @@ def _header(snapshot: Snapshot) -> str:
 def _table(gpus: tuple[Gpu, ...], name: Callable[[str], str], colour: bool) -> list[str]:
     has_sm = any(gpu.sm_activity is not None for gpu in gpus)
     rows = [_cells(gpu, name(gpu.name or UNKNOWN), has_sm) for gpu in gpus]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
-    for gpu, row in zip(gpus, rows, strict=True):
-        cells = [
-            cell.ljust(width) if column < _FIRST_FIGURE else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ]
+    for gpu, cells in zip(gpus, aligned(rows, left=range(_FIRST_FIGURE)), strict=True):
         cells[_STATE] = _paint(cells[_STATE], gpu.state, colour)
         lines.append("  ".join([*cells, " ".join(map(_holder, gpu.processes))]).rstrip())
     return lines

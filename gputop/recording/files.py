@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from gputop.analysis.analyser import Analyser
 from gputop.errors import GputopError, UsageError
 from gputop.formatting.text import clean
+from gputop.formatting.units import format_moment
 from gputop.model import Snapshot
 from gputop.recording.database import is_recording
-from gputop.recording.period import EVERYTHING, Period, format_moment, within, without_earlier_peaks
+from gputop.recording.period import EVERYTHING, Period, within, without_earlier_peaks
 from gputop.recording.series import RecordingSeries
 from gputop.sources.logs import Hints, Log
 from gputop.sources.logs.notes import LogError

@@ -59,10 +59,6 @@ def _on(day: date, clock: ClockTime) -> float:
     return datetime.combine(day, clock).timestamp()
 
 
-def format_moment(at: float) -> str:
-    return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}"
-
-
 class Period(NamedTuple):
     """The values of --since and --until, as they were given."""
 

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
-from gputop.analysis.neighbours import affected, given_to_another, others_processes, unlisted_user
+from gputop.analysis.availability import job_processes
+from gputop.analysis.neighbours import given_to_another, others_processes, unlisted_user
 from gputop.control.settings import UNCHANGED, Settings
 from gputop.jobs.own_job import own_job
 from gputop.model import Gpu, Lock, Process, Snapshot, changed, gpu_key
@@ -42,7 +43,7 @@ class Holdings:
 
     def job_gpus(self, gpu: Gpu, selected: Process | None) -> list[Gpu]:
         """The GPUs of the selected process's job, or of the one on `gpu`, or else of our own Slurm job."""
-        gpus, listed = self.node.snapshot.gpus, affected(gpu)
+        gpus, listed = self.node.snapshot.gpus, job_processes(gpu)
         largest = max(listed, key=lambda one: (one.user == self.user, one.memory_mib or 0), default=None)
         if process := selected or largest:
             return [other for other in gpus if any(_same_job(process, one) for one in other.processes)]

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from textual.app import ComposeResult
 
-from gputop.analysis.neighbours import affected, others_processes, unlisted_user
+from gputop.analysis.availability import job_processes
+from gputop.analysis.neighbours import others_processes, unlisted_user
 from gputop.control.settings import Settings
 from gputop.formatting.locks import describe, describe_lock
 from gputop.formatting.text import count, short_name
@@ -51,7 +52,9 @@ def ending_lines(holdings: Holdings, expiry_s: float | None, how_to_expire: str,
 def affected_lines(holdings: Holdings, gpus: Sequence[Gpu], width: int, height: int) -> list[Line]:
     """Other users' processes come first, and every owner is named. The list shrinks to fit `height`."""
     others = {process.pid: process for gpu in gpus for process in others_processes(gpu, holdings.user or "")}
-    processes = list((others | {process.pid: process for gpu in gpus for process in affected(gpu)}).values())
+    processes = list(
+        (others | {process.pid: process for gpu in gpus for process in job_processes(gpu)}).values()
+    )
     lines = wrap(holdings.outside_our_job(gpus) or "", width, theme.WARNING)
     if unlisted := [gpu for gpu in gpus if not gpu.processes_listed]:
         lines += wrap(

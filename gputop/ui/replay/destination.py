@@ -6,8 +6,8 @@ from datetime import date, datetime, timedelta
 from datetime import time as ClockTime
 
 from gputop.errors import GputopError, UsageError
-from gputop.formatting.units import parse_time
-from gputop.recording.period import format_moment, parse_when
+from gputop.formatting.units import format_moment, parse_time
+from gputop.recording.period import parse_when
 from gputop.recording.timeline import Moment, Timeline
 
 EXAMPLES = "03:00, 2026-01-31 03:00, 90m from the start, or 50%"
