@@ -60,7 +60,7 @@ def test_find_a_job_open_its_node_read_only_and_come_back(ssh, terminal):
 
     screen.type("\r")
     screen.see(r"gputop  n2 [\s\S]*1 of 2 processes[\s\S]*bob +7100 .*python train\.py")
-    screen.see(r"busy +90% +[▁-█]")
+    screen.see(r"busy +90% +·*[▁-█]")
     for key in "LcK":
         screen.type(key)
         screen.see("Remote nodes are read-only")

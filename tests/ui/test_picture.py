@@ -137,6 +137,17 @@ async def test_a_short_history_is_led_up_to_by_dots_and_a_gap_stays_blank():
 
 
 @in_event_loop
+async def test_a_remark_loses_its_age_whole_and_never_a_digit_of_it():
+    async with dashboard() as screen:
+        screen.show(*minute(3))
+        seen = set()
+        for width in range(56, 100, 4):
+            await screen.pilot.resize_terminal(width, 24)
+            seen.add((await screen.see(rf"(?m)^(?=.{{{width}}}$).* 1020 .*  (stall.*) │$"))[1])
+        assert {"stalled", "stalled 12m"} <= seen and not any(re.search(r"\d…", text) for text in seen)
+
+
+@in_event_loop
 async def test_borders_go_before_rows_do():
     async with dashboard((80, 12)) as screen:
         screen.show(*minute(8))

@@ -1,6 +1,7 @@
 """The columns of the process table."""
 
 import operator
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from gputop.ui.widgets.columns import BLANK, MISSING, Column, figure
 
 _KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}
 PLACE_MARKS = 2  # cells before a row's GPU
+_AGE_AT_END = re.compile(r" ≥?\d\w*[smhd]$")
 _LEAST_NAME = 20  # cells that a name keeps, however much there is to remark on
 _WAITED_FOR = "idle; others wait"
 
@@ -142,6 +144,7 @@ def _command(row: ProcessRow, width: int) -> Line:
         remarks.pop()
     if line_width(remarks) > spare:
         remark, remark_pen = remarks[0]
+        remark = _AGE_AT_END.sub("", remark)  # cut short, 48s would read as 4
         remarks = [(clip(remark, spare), remark_pen)]
     room = max(width - line_width(remarks), 0)
     if row.shift:
