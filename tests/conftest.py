@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -48,6 +49,19 @@ def no_real_driver(stand_in_library, monkeypatch, tmp_path):
 def cleanup():
     with contextlib.ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def zone():
+    """`zone("UTC")` sets the local time zone until the test ends."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def change(name):
+            patch.setenv("TZ", name)
+            time.tzset()
+
+        yield change
+    time.tzset()
 
 
 @pytest.fixture

@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from gputop.analysis.summariser import Summariser
@@ -34,14 +32,6 @@ def read(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def zone():
-    """Local time is UTC, until a test names another zone."""
-    with pytest.MonkeyPatch.context() as patch:
-
-        def change(name):
-            patch.setenv("TZ", name)
-            time.tzset()
-
-        change("UTC")
-        yield change
-    time.tzset()
+def _in_utc(zone):
+    """Until a test names another zone."""
+    zone("UTC")

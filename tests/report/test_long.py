@@ -15,13 +15,9 @@ from tests.recording.samples import START, record, second
 
 
 @pytest.fixture(autouse=True)
-def _in_berlin():
+def _in_berlin(zone):
     """START is 2023-11-14 23:13:20 there."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
-        time.tzset()
-        yield
-    time.tzset()
+    zone("CET-1CEST,M3.5.0,M10.5.0/3")
 
 
 def moment(text):
