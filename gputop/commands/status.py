@@ -6,11 +6,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from gputop import states
 from gputop.analysis.analyser import Analyser
-from gputop.analysis.thresholds import STALL_UTILIZATION
+from gputop.analysis.health_check import Check, is_in_doubt, shortfalls
 from gputop.codec import to_json
 from gputop.commands.shared.on_event import event_hook
 from gputop.commands.shared.options import FLEET_FLAGS, SOURCE_FLAGS, ListFlag, add_flags, checked
@@ -20,7 +19,7 @@ from gputop.errors import GputopError, UsageError
 from gputop.formatting.terminal import stdout_width, wants_colour, warn
 from gputop.formatting.text import clean
 from gputop.formatting.units import parse_gpu_count
-from gputop.model import Gpu, Snapshot
+from gputop.model import Snapshot
 from gputop.sources import FleetSource, Source
 
 EXAMPLES = """\
@@ -32,13 +31,6 @@ EXAMPLES = """\
 """
 _FIRST_READINGS_S = 10  # how long a check waits for a GPU's readings
 _LONGEST_CHECK_S = 180  # samples that keep being interrupted never settle a suspicion
-
-
-class Check(NamedTuple):
-    """What `--check` demands of each host."""
-
-    failing: frozenset[str]  # states
-    gpus: int | None  # the least number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -106,44 +98,10 @@ def print_status(args: argparse.Namespace, *, as_json: bool = False, check: Chec
     if check is None:
         return int(all(down))
     unwell = any(gpu.state in check.failing for snapshot in snapshots for gpu in snapshot.gpus)
-    shortfalls = [text for snapshot in snapshots for text in _shortfalls(snapshot, check)]
-    for text in shortfalls:
+    causes = [text for snapshot in snapshots for text in shortfalls(snapshot, check)]
+    for text in causes:
         warn(f"{text}, so the check fails.")
-    return int(all(down) or any(down) or unwell or bool(shortfalls))
-
-
-def _shortfalls(snapshot: Snapshot, check: Check) -> Iterator[str]:
-    """What fails the check, and does not show as a state."""
-    if snapshot.error is None and len(snapshot.gpus) < (check.gpus or 0):
-        yield f"{snapshot.host} has {len(snapshot.gpus)} of the {check.gpus} GPUs expected"
-    for gpu in snapshot.gpus:
-        if lacking := _lacking(gpu, check):
-            yield f"GPU {gpu.index} of {snapshot.host} gave {lacking} in time"
-
-
-def _lacking(gpu: Gpu, check: Check) -> str | None:
-    """The readings for want of which it may be in a state that fails the check."""
-    if states.LOST in check.failing and _is_unread(gpu):
-        return "no readings"
-    may_spin = "utilization" in gpu.failed or (gpu.utilization or 0) >= STALL_UTILIZATION
-    if states.STALLED in check.failing and gpu.state == states.UNKNOWN and may_spin:
-        return "no readings that tell work from a hang"
-    if states.HOT in check.failing and "throttle_reasons" in gpu.failed and gpu.temperature_c is None:
-        return "no readings of its heat"
-    return None
-
-
-def _is_unread(gpu: Gpu) -> bool:
-    """Whether it has given neither an error nor any of the readings that its state is judged by."""
-    readings = (gpu.utilization, gpu.sm_activity, gpu.power_w, gpu.temperature_c)
-    is_read = gpu.error is None and not (gpu.asleep or gpu.left_alone)
-    return is_read and all(reading is None for reading in readings)
-
-
-def _is_in_doubt(gpu: Gpu, check: Check, is_early: bool) -> bool:
-    """A suspicion that could not fail the check is not waited for: Slurm gives a health check a minute."""
-    is_unread = _is_unread(gpu) or _lacking(gpu, check) is not None
-    return (gpu.state_unconfirmed and gpu.state in check.failing) or (is_early and is_unread)
+    return int(all(down) or any(down) or unwell or bool(causes))
 
 
 def _look(source: Source, check: Check | None) -> list[Snapshot]:
@@ -158,7 +116,7 @@ def _look(source: Source, check: Check | None) -> list[Snapshot]:
                 continue
             snapshot = hosts[raw.host] = analyser.add(raw)
             is_early = raw.monotonic_s - first_at.setdefault(raw.host, raw.monotonic_s) < _FIRST_READINGS_S
-            if not (check and any(_is_in_doubt(gpu, check, is_early) for gpu in snapshot.gpus)):
+            if not (check and any(is_in_doubt(gpu, check, is_early) for gpu in snapshot.gpus)):
                 settled.add(raw.host)
         if not batch and not hosts and (problem := _problem(source)):
             raise GputopError(problem)
