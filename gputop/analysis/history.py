@@ -121,16 +121,21 @@ class _Tier:
     def columns(self, name: str, edges: Sequence[tuple[int, int]]) -> list[float | None]:
         values = self._values[name]
         first = (self._last or 0) - len(values) + 1
-        peak = name == _KEEPS_PEAK
-        columns: list[float | None] = []
-        for start, stop in edges:
-            part: Sequence[float] = values[max(start - first, 0) : stop - first] if stop > first else ()
-            total = sum(part)
-            if total != total:  # some are missing
-                part = [value for value in part if value == value]
-                total = sum(part)
-            columns.append((max(part) if peak else total / len(part)) if part else None)
-        return columns
+        return [
+            summed_up(values[max(start - first, 0) : stop - first], name) if stop > first else None
+            for start, stop in edges
+        ]
+
+
+def summed_up(values: Sequence[float], quantity: str) -> float | None:
+    """Several readings as one: memory keeps its peak, and the rest are averaged. NaN is a missing one."""
+    total = sum(values)
+    if math.isnan(total):
+        values = [value for value in values if not math.isnan(value)]
+        total = sum(values)
+    if not values:
+        return None
+    return max(values) if quantity == _KEEPS_PEAK else total / len(values)
 
 
 @functools.lru_cache(maxsize=16)

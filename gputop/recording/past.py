@@ -9,11 +9,11 @@ from operator import itemgetter
 from typing import Any
 
 from gputop.analysis.energy import Energy
-from gputop.analysis.history import SPANS_S, History
+from gputop.analysis.history import SPANS_S, History, summed_up
 from gputop.analysis.owners import MemorySplit, SplitChange, fullest_of_runs, memory_split, split_columns
 from gputop.model import Gpu, Process, gpu_key
 from gputop.recording.splits import read_splits
-from gputop.recording.stretch import BUCKET_S, STRETCH_S, Points, Stretch, summed_up
+from gputop.recording.stretch import BUCKET_S, STRETCH_S, Points, Stretch
 from gputop.recording.timeline import SNAPSHOTS, Moment, Timeline
 
 _STRETCHES_KEPT = SPANS_S[-1] // STRETCH_S + 10

@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right
 from typing import Any, NamedTuple
 
 from gputop.analysis.energy import Energy
-from gputop.analysis.history import CHARTED
+from gputop.analysis.history import CHARTED, summed_up
 from gputop.model import Gpu, build, gpu_key
 from gputop.recording.timeline import GPU_SAMPLES, SNAPSHOTS, Timeline
 
@@ -88,16 +88,6 @@ class Stretch:
     def energies(self, last_row: int, before: dict[str, Energy]) -> dict[str, Energy]:
         """The same for every GPU."""
         return {key: self.energy(key, last_row, before.get(key)) for key in {*self._readings, *before}}
-
-
-def known(values: "array[float]") -> "array[float]":
-    return array("f", [value for value in values if value == value]) if math.isnan(sum(values)) else values
-
-
-def summed_up(values: "array[float]", quantity: str) -> float | None:
-    """Memory keeps its peak, and the rest are averaged."""
-    values = known(values)
-    return (max(values) if quantity == "memory_used_mib" else sum(values) / len(values)) if values else None
 
 
 def _in_buckets(points: Points, quantity: str) -> Points:
