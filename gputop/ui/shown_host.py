@@ -11,6 +11,7 @@ from gputop.config import Config, ConfigFile
 from gputop.formatting.units import format_time
 from gputop.model import Gpu, Snapshot, gpu_key
 from gputop.sources import HostSource
+from gputop.ui.lock_text import lock_sentence
 from gputop.ui.node import Node
 from gputop.ui.owner_marks import OwnerMarks
 from gputop.ui.process_list import ProcessList
@@ -92,9 +93,11 @@ class ShownHost:
         """Equal for as long as the GPU table and the charts would look the same."""
         return self.snapshot, self.window, self.node.history_reads, self._gpu_key
 
-    def holds(self, gpu: Gpu) -> bool:
-        """Whether its lock is this dashboard's."""
-        return bool(self.locking and self.locking.holdings.held(gpu).given())
+    def lock_sentence(self, gpu: Gpu) -> str:
+        """Its lock in words, with when it ends if it is this dashboard's."""
+        if self.locking and self.locking.holdings.held(gpu).given():
+            return lock_sentence(gpu, ours=True, left_s=self.locking.time_left(gpu))
+        return lock_sentence(gpu)
 
     def list_processes(self) -> None:
         """Filters and sorts again, if anything that bears on the list has changed."""

@@ -59,6 +59,20 @@ def test_sets_of_gpus_presets_the_coarse_step_and_an_expiry(rig, terminal):
     assert sorted(write.gpu for write in rig.writes() if write.what == "unlock") == [1, 3]
 
 
+def test_this_job_is_the_selected_one_and_the_dashboard_says_when_its_lock_expires(rig, terminal):
+    smallest = rig.spawn("job-c")
+    rig.process(1, smallest, 500)
+    rig.process(3, smallest, 600)
+    screen = opened(terminal, rig)
+    screen.see("(?s)job-c.*job-c")
+    screen.type(f"{'j' * 5}c")
+    screen.see("GPU clock")
+    screen.type("j")
+    screen.see("GPUs 1,3")
+    screen.type(f"900{UP}{UP}2h\r")
+    screen.see(r"GPU 1 locked at 900 MHz.*It unlocks in 1h5\dm")
+
+
 def test_a_lock_that_is_held_back_shows_why_and_is_not_suggested_again(rig, terminal):
     rig.env["STY"] = "1.pts-0.host"
     screen = opened(terminal, rig)

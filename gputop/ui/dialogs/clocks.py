@@ -21,7 +21,8 @@ from gputop.ui.dialogs.choice_row import ChoiceRow, Choices, choice_line, name_o
 from gputop.ui.dialogs.dialog import Dialog, Paragraphs
 from gputop.ui.dialogs.knobs import KnobRow, knobs_of, numbers_in, parse
 from gputop.ui.lines import Line, wrap
-from gputop.ui.locking import Locking, lock_sentence
+from gputop.ui.lock_text import lock_sentence
+from gputop.ui.locking import Locking
 from gputop.ui.widgets.panel import TextPanel
 
 _THIS, _JOB, _ALL = "this one", "this job's (j)", "all (a)"
@@ -38,7 +39,7 @@ class ClockDialog(Dialog):
         keys.QUIT._replace(footer="", priority=True),
     )
 
-    def __init__(self, locking: Locking, gpu: Gpu, process: Process | None = None) -> None:
+    def __init__(self, locking: Locking, gpu: Gpu, process: Process | None) -> None:
         super().__init__()
         self._locking, self._holdings, self._gpu = locking, locking.holdings, gpu
         self._job = self._holdings.job_gpus(gpu, process)

@@ -11,7 +11,6 @@ from gputop.analysis.jobs import jobs, title
 from gputop.model import Gpu
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, clip
-from gputop.ui.locking import lock_sentence
 from gputop.ui.process_list import processes_of
 from gputop.ui.screens.host_page import HostPage
 from gputop.ui.shown_host import ShownHost
@@ -102,7 +101,7 @@ class Dashboard(HostPage):
             return [(" " + clip(problem, width - 1), theme.ALARM)]
         for gpu in (selected, *snapshot.gpus):
             if gpu and gpu.lock:
-                text = f"GPU {gpu.index} {lock_sentence(gpu, host.holds(gpu))}"
+                text = f"GPU {gpu.index} {host.lock_sentence(gpu)}"
                 return [(" " + clip(text, width - 1), theme.WARNING if gpu.lock.problem else theme.LOCKED)]
         others = [gpu for gpu in snapshot.gpus if gpu is not selected and not gpu.error]
         worst = max(others, key=lambda gpu: states.named(gpu.state).severity, default=None)
@@ -229,7 +228,8 @@ class Dashboard(HostPage):
         from gputop.ui.dialogs.clocks import ClockDialog
 
         if self.may_change() and self.host.locking and self.host.gpu:
-            self.app.push_screen(ClockDialog(self.host.locking, self.host.gpu))
+            selected = self.host.processes.selected
+            self.app.push_screen(ClockDialog(self.host.locking, self.host.gpu, selected and selected.process))
 
     def action_tag(self) -> None:
         if self.may_change():

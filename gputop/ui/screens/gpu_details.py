@@ -11,7 +11,6 @@ from gputop.model import THROTTLE_REASONS, Gpu, gpu_key, quantities
 from gputop.output.status import state_age
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, entry, side_by_side
-from gputop.ui.locking import lock_sentence
 from gputop.ui.process_list import fitted_name, name_of
 from gputop.ui.screens.host_page import HostPage
 from gputop.ui.screens.page import Scroller
@@ -116,7 +115,7 @@ class GpuPage(HostPage):
             lines += entry("Allocated to", ", ".join(filter(None, about)), width)
         lines += entry("Clock held back", _throttling(gpu), width)
         if gpu.lock:
-            lines += entry("Lock", lock_sentence(gpu, self.host.holds(gpu)), width, theme.LOCKED)
+            lines += entry("Lock", self.host.lock_sentence(gpu), width, theme.LOCKED)
         if gpu.memory_shared:
             lines += entry("Memory", _how_shared(gpu), width)
         return lines + entry("UUID", gpu.uuid or UNKNOWN, width)
