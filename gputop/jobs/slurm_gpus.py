@@ -20,6 +20,12 @@ def outside_the_job(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu]) -> str | None:
         return None
     allocated = _allocated(all_gpus)
     if outside := [gpu for gpu in gpus if gpu.index not in allocated]:
+        given = [] if any(gpu.mig for gpu in all_gpus) else _with_numbers(all_gpus, _listed())
+        if given and not allocated:
+            return (
+                f"Slurm gave GPU {','.join(str(gpu.index) for gpu in given)} to job {clean(job)}, but "
+                f"{_VISIBLE} names others, so GPU {outside[0].index} is not known to be the job's."
+            )
         return (
             f"GPU {outside[0].index} is not known to belong to Slurm job {clean(job)}, whose GPUs here are: "
             f"{', '.join(map(str, sorted(allocated))) or 'none'}."

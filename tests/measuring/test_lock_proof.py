@@ -94,7 +94,7 @@ def test_run_locks_a_shared_gpu_only_by_force_and_its_recording_tells_of_the_loc
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("run --clock 900 -- true", "Add --gpu"),
+        ("run --clock 900 -- true", "say which GPUs to lock"),
         ("run --gpu 0 --strict -- true", "Add --clock"),
         ("lock --gpu 0 --clock 900 --for 1m -- true", "Choose one"),
         ("lock --gpu 0 --power 300 --strict -- true", "Give --clock"),

@@ -221,10 +221,17 @@ def test_each_task_writes_its_own_summary(cluster):
 
 def test_a_job_locks_its_own_gpu_and_unlocks_no_other(cluster):
     cluster.run("ln -sf /bin/true benchmark")
-    (own,) = re.findall(r"GPU (\d) is held at 1410", cluster.run(snippet("--gpu visible"), "ana").stderr)
+    # Here Slurm's CUDA_VISIBLE_DEVICES names another GPU than the one that it gave, until a prolog mends it.
+    at_odds = cluster.run(snippet("--gpu visible"), "ana", check=False).stderr
+    assert "Slurm gave GPU 3 to job" in at_odds and "--gpu visible" not in at_odds
+    cluster.wait_until_empty()
+    (cluster.home / "prolog").write_text("#!/bin/sh\necho export CUDA_VISIBLE_DEVICES=3\n")
+    (cluster.home / "prolog").chmod(0o755)
+    mended = cluster.run(f"SLURM_TASK_PROLOG=$PWD/prolog {snippet('--gpu visible')}", "ana")
+    assert "GPU 3 is held at 1410" in mended.stderr
     cluster.wait_until_empty()
     line = "srun --gres=gpu:1 env -u CUDA_VISIBLE_DEVICES gputop unlock --sudo --gpu all"
-    assert cluster.run(line, "ana").stdout == f"GPU {own}: its clocks are unlocked.\n"
+    assert cluster.run(line, "ana").stdout == "GPU 3: its clocks are unlocked.\n"
 
 
 def test_the_epilog_undoes_the_jobs_locks_and_leaves_roots_cap(cluster, cleanup):

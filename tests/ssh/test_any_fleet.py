@@ -73,3 +73,13 @@ def test_the_time_that_a_node_was_down_is_a_gap_in_its_charts():
     for row in (at("a", 0), *down, at("a", 50)):
         history.add(row)
     assert history.series(gpu(0), "utilization", 60, 6) == [90, None, None, None, None, 90]
+
+
+@in_event_loop
+async def test_a_node_whose_slurm_does_not_answer_says_so():
+    with Server() as server:
+        async with running(
+            GputopApp(FleetScreen(server, server.rounds()), ConfigFile()), (120, 24)
+        ) as screen:
+            server.batches.put([snapshot(gpu(0), host="n1", slurm_error="slurmctld has not answered")])
+            await screen.see(r"n1 .*\[no answer from Slurm\]")

@@ -13,6 +13,7 @@ from gputop.errors import GputopError, UsageError
 from gputop.formatting.terminal import warn
 from gputop.jobs.slurm_gpus import outside_the_job
 from gputop.model import Gpu
+from gputop.selection import visible_gpus
 
 _Result = TypeVar("_Result")
 
@@ -20,7 +21,9 @@ _Result = TypeVar("_Result")
 def check_allocation(gpus: Iterable[Gpu], all_gpus: Sequence[Gpu], *, force: bool) -> None:
     """Inside a Slurm job, refuses a GPU that is not known to be the job's."""
     if not force and (objection := outside_the_job(gpus, all_gpus)):
-        own = " The job's own are --gpu visible." if "CUDA_VISIBLE_DEVICES" in os.environ else ""
+        visible = visible_gpus(all_gpus)
+        is_a_way = visible and not outside_the_job(visible, all_gpus)
+        own = " For the job's own, use --gpu visible." if is_a_way else ""
         raise UsageError(f"{objection} To change it all the same, add --force.{own}")
 
 

@@ -12,7 +12,7 @@ from gputop.formatting.text import model_name
 from gputop.model import Gpu, Snapshot, is_baseline, quantities
 from gputop.output.status import state_age
 from gputop.ui import theme
-from gputop.ui.lines import Line, Run
+from gputop.ui.lines import Line, Run, text_width
 from gputop.ui.owner_marks import OwnerMarks
 from gputop.ui.widgets import traces
 from gputop.ui.widgets.columns import BLANK, MISSING, Column, figure
@@ -127,7 +127,8 @@ def bar_or_allocation(row: GpuRow, width: int) -> Run | Line:
     if not (given := row.gpu.allocation) or row.gpu.state != states.ALLOCATED:
         return _memory_bar(row, width)
     text = allocation_text(given)
-    return text if len(text) <= width else given.user or text, theme.PLAIN  # half an ID names another job
+    fits = text_width(text) <= width
+    return text if fits else given.user or text, theme.PLAIN  # half an ID would name another job
 
 
 def _has(quantity: str) -> Callable[[Snapshot], bool]:
@@ -176,8 +177,8 @@ GPU_COLUMNS: list[Column[GpuRow]] = [
     Column("gpu", "#", 3, 0, _number, "nvidia-smi's number; ▸ marks the selected one", gap=0),
     Column("state", "STATE", 11, 1, _state, "What it is doing. ≥ means that it began before we looked",
            left=True, gap=2, most=13),
-    Column("allocation", "GIVEN TO", 12, 9, _allocation, "The user and the job that Slurm has given it to",
-           left=True, most=24, needs=_has_idle_allocation),
+    Column("allocation", "GIVEN TO", 8, 9, _allocation, "The user and the job that Slurm has given it to",
+           left=True, needs=_has_idle_allocation),
     Column("card", "CARD", 9, 9, _name, "The model, where they differ", left=True, most=16, needs=_is_mixed),
     _reading("util", "UTIL", "utilization", 4, 2, ". 100% is no proof of work"),
     _reading("sm", "SM", "sm_activity", 4, 10, " (Hopper and later)"),
