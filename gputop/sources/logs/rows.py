@@ -61,7 +61,7 @@ class RowReader:
         self._stamp = ""
         self._stamp_shape = b""  # of a line that is only a time, since telling that afresh is slow
         self._stamped = False  # rows start with a script's time, outside their cells
-        self._open_quote = (0, "")
+        self._open_quote: LogLine | None = None  # it may be the first half of a row
         self._last: list[str] = []
         self.header_count = 0
 
@@ -89,8 +89,8 @@ class RowReader:
                     yield LogRow(self._header, number, found, self._stamp, self.header_count)
                 header = self._header if self._last and not self._stamped else None
                 width = len(self._header.columns)
-        if self._open_quote[1]:
-            self._notes.skip(*self._open_quote)
+        if half := self._open_quote:
+            self._notes.skip(half.number, half.text)
         if self._header is None:
             raise self._no_header()
 
@@ -132,12 +132,12 @@ class RowReader:
 
     def _join_quote(self, number: int, line: str) -> str:
         """Both halves of a row in which a quoted cell holds a line break. Blank for the first half."""
-        (start, before), self._open_quote = self._open_quote, (number, line)
-        if before and start == number - 1:
-            self._open_quote = (0, "")
-            return f"{before} {line}"
-        if before:
-            self._notes.skip(start, before)
+        half, self._open_quote = self._open_quote, LogLine(number, line)
+        if half and half.number == number - 1:
+            self._open_quote = None
+            return f"{half.text} {line}"
+        if half:
+            self._notes.skip(half.number, half.text)
         return ""
 
     def _take_header(self, line: str) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
+from gputop.formatting.units import whole_number
 from gputop.sources.local.proc import procfs
 from gputop.sources.local.proc.nodes import ProcessNode
 from gputop.sources.local.proc.programs import Role
@@ -80,9 +81,9 @@ def rank(node: ProcessNode) -> int | None:
         return _rank_in_the_command(lineage)  # a launcher's RANK is its node's
     if source is not node and source.program.role is Role.SERVER:
         return None
-    in_a_step = (_number(node.variable("SLURM_STEP_NUM_TASKS")) or 0) > 1
+    in_a_step = (whole_number(node.variable("SLURM_STEP_NUM_TASKS")) or 0) > 1
     names = (*_RANK_VARIABLES, "SLURM_PROCID") if in_a_step else _RANK_VARIABLES
-    return _number(next(filter(None, map(node.variable, names)), None))
+    return whole_number(next(filter(None, map(node.variable, names)), None))
 
 
 def local_ranks(node: ProcessNode) -> dict[str, int | None]:
@@ -92,7 +93,7 @@ def local_ranks(node: ProcessNode) -> dict[str, int | None]:
     """
     is_launched = any(one.program.role is Role.LAUNCHER for one in job_lineage(node)[1:])
     for prefix, size_name in (("", "LOCAL_WORLD_SIZE"), ("OMPI_COMM_WORLD_", "LOCAL_SIZE")):
-        place, size = (_number(node.variable(prefix + name)) for name in ("LOCAL_RANK", size_name))
+        place, size = (whole_number(node.variable(prefix + name)) for name in ("LOCAL_RANK", size_name))
         if is_launched and place is not None and size and place < size and rank(node) is not None:
             return {"local_rank": place, "local_world_size": size}
     return {"local_rank": None, "local_world_size": None}
@@ -105,11 +106,7 @@ def _rank_in_the_command(lineage: list[ProcessNode]) -> int | None:
         return None
     node_rank = launcher.flag("--node-rank")
     is_first = node_rank == "0" or (node_rank is None and launcher.flag("--nnodes") in (None, "1"))
-    return _number(lineage[0].program.flag("--local-rank")) if is_first else None
-
-
-def _number(text: str | None) -> int | None:
-    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
+    return whole_number(lineage[0].program.flag("--local-rank")) if is_first else None
 
 
 def _own_key(node: ProcessNode) -> str:
@@ -156,14 +153,14 @@ def _slurm_key(lineage: list[ProcessNode]) -> str | None:
     if step in (None, "batch") or node.variable("ENVIRONMENT") == "BATCH":
         return f"{job}/{node.uid}"
     # Other steps have names, or numbers of ten digits: an interactive allocation, or a login by SSH.
-    return None if _number(step) is None else f"{job}.{step}/{node.uid}"
+    return None if whole_number(step) is None else f"{job}.{step}/{node.uid}"
 
 
 def _rendezvous(lineage: list[ProcessNode]) -> str | None:
     """Where its ranks meet, if some may have been started by hand or by another launcher."""
     node, place = lineage[0], _typed_in(lineage)
     address, port, size = (node.variable(name) for name in ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE"))
-    if not (address and port and node.variable("RANK") and (_number(size) or 0) > 1):
+    if not (address and port and node.variable("RANK") and (whole_number(size) or 0) > 1):
         return None
     if any(one.program.role is Role.LAUNCHER for one in lineage):
         if node.variable("LOCAL_WORLD_SIZE") in (None, size):

@@ -35,7 +35,7 @@ def job_and_container(
 
 
 def slurm_job(cgroups: bytes, environment: Mapping[bytes, bytes]) -> str | None:
-    """The cgroup wins: anyone can set a variable."""
+    """Its job, as `slurm:NUMBER`. The cgroup wins over the environment, which anyone can set."""
     found = _SLURM.search(cgroups)
     number = found[1] if found else environment.get(b"SLURM_JOB_ID") or environment.get(b"SLURM_JOBID", b"")
     return f"slurm:{number.decode()}" if number.isdigit() and len(number) <= 20 else None

@@ -5,7 +5,7 @@ import os
 import time
 from typing import NamedTuple
 
-from gputop.formatting.text import MAX_LENGTH, clean
+from gputop.formatting.text import clean
 
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _KERNEL_THREAD = 0x200000
@@ -105,8 +105,8 @@ def leader_and_uid(pid: int) -> tuple[int, int] | None:
     return (int(leader[0]), int(uid[0])) if leader and uid else None
 
 
-def command(pid: int, limit: int = MAX_LENGTH) -> str | None:
-    return clean((read(pid, "cmdline") or b"").rstrip(b"\0 ").replace(b"\0", b" "), limit) or None
+def command(pid: int) -> str | None:
+    return clean((read(pid, "cmdline") or b"").rstrip(b"\0 ").replace(b"\0", b" ")) or None
 
 
 def environment(pid: int) -> dict[bytes, bytes] | None:

@@ -47,6 +47,13 @@ class ProcReaders(NamedTuple):
     device_files: tuple[str, ...]
 
 
+class _CpuReading(NamedTuple):
+    """The CPU seconds that a process had used at one moment."""
+
+    at: float
+    used_s: float
+
+
 class TrackedProcess:
     """One listed PID. `update` runs on the /proc thread; others read `facts`, which is only ever replaced."""
 
@@ -64,7 +71,7 @@ class TrackedProcess:
         self.measured = False  # its CPU use is known, or cannot be
         self._readers = readers
         self._identity: tuple[float, bytes] | None = None
-        self._cpu: tuple[float, float] | None = None  # when, and the seconds used by then
+        self._cpu: _CpuReading | None = None
         self._times_gone = 0
 
     def update(self) -> None:
@@ -112,7 +119,8 @@ class TrackedProcess:
         self.uid = uid
         if self.facts.get("start_time") != stat.start_time:
             # Published first, because the next reads block while the process is stuck in the driver.
-            self.evidence, self.children, self._cpu = None, TreeMeter(stat), (self.updated_at, stat.cpu_s)
+            self.evidence, self.children = None, TreeMeter(stat)
+            self._cpu = _CpuReading(self.updated_at, stat.cpu_s)
             self.measured = False
             self.facts = {"start_time": stat.start_time, "command": clean(stat.name)}
         self._set({"ram_mib": stat.ram_mib, "status": stat.status, "parent_pid": stat.parent})
@@ -135,9 +143,9 @@ class TrackedProcess:
 
     def _measure(self, stat: procfs.Stat) -> None:
         facts: dict[str, Any] = {"status": stat.status, "parent_pid": stat.parent}
-        if self._cpu and (span := self.updated_at - self._cpu[0]) >= _SHORTEST_CPU_SPAN_S:
-            percent = round(100 * (stat.cpu_s - self._cpu[1]) / span, 1)
-            self._cpu = (self.updated_at, stat.cpu_s)
+        if self._cpu and (span := self.updated_at - self._cpu.at) >= _SHORTEST_CPU_SPAN_S:
+            percent = round(100 * (stat.cpu_s - self._cpu.used_s) / span, 1)
+            self._cpu = _CpuReading(self.updated_at, stat.cpu_s)
             children_s, loaders = self.children.measure(self.pid, stat, self._readers.tree, span)
             known = percent >= 0 and children_s is not None
             self.measured = known or "cpu_percent" in self.facts  # children may need a second look
