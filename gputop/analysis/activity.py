@@ -76,7 +76,10 @@ class Activity:
         return self._pass_over(now)
 
     def _add_reading_of_idle(self, gpu: Gpu, now: float, utilization: float) -> bool:
-        """Utilisation covers only the end of the interval, so there may have been work before that."""
+        """Takes a sample whose utilisation reads idle.
+
+        Utilisation covers only the end of the interval, so there may have been work before that.
+        """
         has_just_stopped, self._was_reading_work = self._was_reading_work, False
         rest = resting_state(gpu, self.state)
         unseen = 0 if rest == states.FREE else min(work_since_last_sample(gpu), limits.UNSEEN_UTILIZATION)
@@ -114,7 +117,7 @@ class Activity:
         return self.state in states.WORKING
 
     def _pass_over(self, now: float) -> bool:
-        """A reading that came late, or failed once, is no evidence: nor of the end of a stall."""
+        """Skips a sample. A reading that came late, or failed once, neither starts a stall nor ends one."""
         if self.spin.count:
             self.spin.last_at = now
         return False

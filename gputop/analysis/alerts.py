@@ -71,7 +71,7 @@ class _JobWatch:
 
 
 def _is_known(gpu: Gpu) -> bool:
-    """Whether a process that is not in its list is not on it."""
+    """Whether its list of processes can be trusted to show that one has left."""
     return gpu.processes_listed or gpu.error_kind == ErrorKind.LOST
 
 

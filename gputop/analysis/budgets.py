@@ -80,7 +80,10 @@ def budget_status(verdicts: Sequence[BudgetVerdict]) -> int:
 
 
 def _verdict(budget: Budget, gpu: GpuSummary, incomplete: bool) -> BudgetVerdict:
-    """What was seen is enough to fail a budget. To pass it, nothing that matters may have gone unseen."""
+    """The verdict on one budget.
+
+    What was seen is enough to fail a budget. To pass it, nothing that matters may have gone unseen.
+    """
     name, _, part = budget.key.partition(".")
     value = getattr(gpu, name)
     if part and value is not None:

@@ -88,7 +88,10 @@ class CrossCheck:
         self._most_w = limits.POWER_OVER_LIMIT * full_w
 
     def _can_pass_limit(self, gpu: Gpu, now: float, power: float) -> bool:
-        """A lowered limit takes a moment to bite, and can be lower than the card is able to go."""
+        """Whether a reading above the limit can be true.
+
+        A lowered limit takes a moment to bite, and can be lower than the card is able to go.
+        """
         is_new = 0 <= now - self._limit_changed_at <= limits.CLEAR_S
         if is_new and power <= limits.POWER_OVER_LIMIT * self._earlier_limit_w:
             return True

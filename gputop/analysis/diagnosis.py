@@ -102,7 +102,10 @@ def diagnose(job: Job, gpus: Sequence[Gpu]) -> Diagnosis:
 
 
 def gone_ranks_of(job: Job, gpus: Sequence[Gpu]) -> tuple[int, ...]:
-    """A rank that has ended leaves a GPU behind. Without one, it is only on a GPU that we were not shown."""
+    """The job's ranks that have ended, which is shown by an unused GPU for each.
+
+    A missing rank without one may only be on a GPU that we were not shown.
+    """
     ranked = [member for member in job.members if member.process.rank is not None]
     absent = absent_ranks([member.process for member in ranked])
     if len(absent) > len(gpus) - len(job.gpu_indices):
@@ -149,7 +152,10 @@ def _ranks_started_here(processes: Sequence[Process]) -> range | None:
 
 
 def diagnose_workers(workers: Sequence[Worker], gone_ranks: Sequence[int] = ()) -> Diagnosis:
-    """`gone_ranks` count only if the others wait, since ranks start and end at different times."""
+    """The diagnosis from their conditions.
+
+    `gone_ranks` count only if the others wait, since ranks start and end at different times.
+    """
     groups: dict[Condition, list[Process]] = {condition: [] for condition in Condition}
     for worker in workers:
         groups[worker.condition].append(worker.process)

@@ -1,6 +1,6 @@
 """The one place where readings become joules: for summaries, the dashboard and replay.
 
-A card has two witnesses to its energy, the counter and the power samples, and each checks the other.
+A card's energy is measured in two ways, by its counter and from power samples, and each checks the other.
 """
 
 import dataclasses

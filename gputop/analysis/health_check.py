@@ -44,6 +44,9 @@ def _is_unread(gpu: Gpu) -> bool:
 
 
 def is_in_doubt(gpu: Gpu, check: Check, is_early: bool) -> bool:
-    """A suspicion that could not fail the check is not waited for: Slurm gives a health check a minute."""
+    """Whether the check should keep watching this GPU.
+
+    A suspicion that could not fail the check is not waited for: Slurm gives a health check a minute.
+    """
     is_unread = _is_unread(gpu) or _lacking(gpu, check) is not None
     return (gpu.state_unconfirmed and gpu.state in check.failing) or (is_early and is_unread)

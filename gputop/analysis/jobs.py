@@ -70,7 +70,10 @@ class Job(NamedTuple):
 
 
 def job_key(process: Process) -> str:
-    """Where the source gives no key, as a log or an older gputop does, each process is a job."""
+    """What groups a process with the rest of its job.
+
+    Where the source gives no key, as a log or an older gputop does, each process is a job.
+    """
     return process.job_key or f"pid:{process.pid}"
 
 

@@ -159,7 +159,7 @@ class _FillWatch:
 
 
 def _age_s(owner: Owner, listing: _Listing) -> float:
-    """A job has grown for no longer than it has lived. Infinite where its start is unknown."""
+    """How long the job has lived, which bounds how long it has grown. Infinite where that is unknown."""
     starts = [
         process.start_time or -math.inf for process in listing.processes if job_key(process) == owner.key
     ]

@@ -52,7 +52,10 @@ class SplitChange(NamedTuple):
 
 
 def memory_split(processes: Iterable[Process], most: int = _MOST_KEPT) -> MemorySplit:
-    """A process whose memory is unknown holds none of it here, so that its part stays unexplained."""
+    """The memory that each job holds.
+
+    A process whose memory is unknown holds none of it here, so that its part stays unexplained.
+    """
     held: dict[str, float] = {}
     first: dict[str, Process] = {}
     for process in processes:

@@ -92,7 +92,10 @@ class JobStall:
         return evidence
 
     def _so_far(self, evidence: dict["_JobGpu", _Evidence], now: float) -> float:
-        """A stall is recognised some seconds after it began, and those seconds count too."""
+        """How long the stall has lasted when it is first seen.
+
+        A stall is recognised some seconds after it began, and those seconds count too.
+        """
         since = max(watch.quiet_since() for watch in evidence)
         return (
             now - since - sum(skip.end - max(skip.start, since) for skip in self._skips if skip.end > since)
@@ -155,7 +158,10 @@ class _JobGpu:
             self._is_shared = not all(map(self._owns, processes))
 
     def _has_readings(self, gpu: Gpu) -> bool:
-        """Without its power or its SM activity, a GPU that spins would look as if it worked."""
+        """Whether the sample can be judged.
+
+        Without its power or its SM activity, a GPU that spins would look as if it worked.
+        """
         lacks_power = gpu.power_w is None and gpu.sm_activity is None and self._scale.peak_w > 0
         return gpu.utilization is not None and not lacks_power
 
@@ -176,7 +182,7 @@ class _JobGpu:
         return ours_idle and any((process.sm_percent or 0) > IDLE_UTILIZATION for process in gpu.processes)
 
     def _others_are_idle(self, gpu: Gpu) -> bool:
-        """On a shared GPU, the driver must show that the others are not the ones that spin."""
+        """Whether the driver shows that no other job on the GPU is the one that spins."""
         others = (one for one in gpu.processes if not self._owns(one) and one.kind != "graphics")
         return all(_is_idle(process.sm_percent) for process in others)
 

@@ -73,7 +73,10 @@ class Usage:
         return gpu
 
     def account_of(self, host: str, process: Process, so_far: _UsageTotals | None) -> _UsageTotals:
-        """`so_far` is the account that the process had a sample ago."""
+        """The account that a process is charged to.
+
+        `so_far` is the account that the process had a sample ago.
+        """
         if process.user is None and so_far and so_far.held:  # one that is ending loses its name first
             return so_far
         if process.user is None and not (self._by_job and (process.job or process.command)):
@@ -199,7 +202,7 @@ class GpuUsage:
         return self._usage.unknown if is_held_unseen(gpu) else self._usage.nobody
 
     def _is_named_late(self, before: dict[int, _UsageTotals]) -> bool:
-        """A process is listed a moment before its owner has been read."""
+        """Whether all that changed is that owners became known. They are read after the PIDs."""
         return all(before[pid] in (account, self._usage.unknown) for pid, account in self._by_pid.items())
 
     def _read_processes(self) -> None:

@@ -109,7 +109,10 @@ def _recorder(path: str | None) -> Iterator["Recorder | None"]:
 def _preparer(
     recorder: "Recorder | None", hook: "Hook | None", user: str | None
 ) -> Callable[[Snapshot], Snapshot]:
-    """With every user's processes, whatever --user says: a lock has to know whom it slows."""
+    """A function that analyses a snapshot, and hands it to the recorder and the hook.
+
+    It keeps every user's processes, whatever --user says: a lock has to know whom it slows.
+    """
     from gputop.analysis.analyser import Analyser
 
     analyser = Analyser()

@@ -106,7 +106,7 @@ def _choose(host: Snapshot, args: argparse.Namespace, reservations: Reservations
 
 
 def _candidates(host: Snapshot, args: argparse.Namespace) -> list[Gpu]:
-    """Raises if no amount of waiting could help."""
+    """The GPUs to choose among. Raises if no amount of waiting could help."""
     gpus = visible_gpus(host.gpus)
     where = f"within {name}" if (name := confining_variable(host.gpus)) else "on this host"
     if args.gpu:

@@ -113,7 +113,7 @@ def _record(snapshots: Iterator[Snapshot], recorder: Recorder, source: Source, h
 
 @contextlib.contextmanager
 def _until_stopped(source: Source, duration: float | None) -> Iterator[None]:
-    """A signal is the normal way to end a recording."""
+    """Ends the body at a signal, or after `duration`. A signal is the normal way to end a recording."""
     stops = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
     on_stop(signal.default_int_handler, stops)
     if duration:

@@ -100,7 +100,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _write_so_far(args: argparse.Namespace, outcome: "Outcome") -> None:
-    """KILL may follow TERM, and leave no time for the summary."""
+    """Gives the figures so far. KILL may follow TERM, and leave no time for the summary."""
     summary = outcome.summary if args.gpu else _of_the_command(outcome)
     if args.output is not None:
         from gputop.output.report_files import can_be_rewritten
@@ -143,7 +143,10 @@ def _open_recorder(path: str) -> "Recorder":
 
 
 def _ignore_signals() -> None:
-    """What is left is short, and a second Ctrl-C must not lose the summary."""
+    """Ignores the signals that would end us.
+
+    What is left is short, and a second Ctrl-C must not lose the summary.
+    """
     for number in (
         signal.SIGINT,
         signal.SIGTERM,
@@ -164,7 +167,7 @@ def _of_the_command(outcome: "Outcome") -> Summary:
 
 
 def _write(path: str, summary: Summary, why: "Account | None") -> None:
-    """The command's own failure is the more important news."""
+    """Writes --output. If the command failed, a failure here only warns, so that its status stands."""
     from gputop.output.account import account_json
     from gputop.output.report_files import write_result_file
 

@@ -157,7 +157,7 @@ def _watch(args: argparse.Namespace) -> int:
 
 
 def _close_with_stdout(source: Source) -> None:
-    """When the reader goes, as when an SSH session drops, we do not wait for the next write to fail."""
+    """Closes the source once stdout's reader has gone, without waiting for the next write to fail."""
     if sys.platform == "linux":
         poll = select.poll()
         poll.register(sys.stdout, select.POLLERR | select.POLLHUP)

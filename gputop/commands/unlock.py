@@ -94,7 +94,7 @@ def _abandoned() -> list[_Target]:
 
 
 def _job_user(args: argparse.Namespace) -> str:
-    """Outside Slurm it is empty, so that nothing which was kept is restored."""
+    """The ended job's user. Outside Slurm it is empty, so that nothing which was kept is restored."""
     if args.force:
         raise UsageError("--after-job never ends another user's lock. Leave out --force.")
     user = os.environ.get("SLURM_JOB_USER", "")

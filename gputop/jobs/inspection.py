@@ -142,7 +142,7 @@ class Inspection:
 
 
 def _members(pid: int, listed: Process | None, on_gpus: Sequence[int]) -> dict[int, JobMember]:
-    """The processes of the job, by PID. None if the PID is no longer that of the process that was listed."""
+    """The processes of the job, by PID. Empty if the PID is no longer that of the process that was listed."""
     if listed and listed.foreign:
         return {}
     members = {one.process.pid: one for one in job_members(pid, on_gpus) if one.process.pid != os.getpid()}
@@ -152,7 +152,7 @@ def _members(pid: int, listed: Process | None, on_gpus: Sequence[int]) -> dict[i
 
 
 def _roots(wanted: set[int], members: dict[int, JobMember]) -> list[int]:
-    """Those that are beneath none of the others."""
+    """Those of `wanted` that are beneath none of the others."""
 
     def is_beneath(pid: int) -> bool:
         parent = members[pid].process.parent_pid

@@ -60,7 +60,10 @@ def _name(members: Sequence[JobMember]) -> str:
 
 
 def _is_barred(process: Process) -> bool:
-    """Opening its memory takes the permission that py-spy needs. Nothing is read."""
+    """Whether py-spy would be refused.
+
+    Opening its memory takes the permission that py-spy needs. Nothing is read.
+    """
     try:
         os.close(os.open(f"/proc/{process.pid}/mem", os.O_RDONLY))
     except OSError as error:

@@ -140,7 +140,7 @@ def _beside(line: StyledLine, piece: tuple[str, str], width: int, indent: int) -
 
 
 def _stack_lines(group: StackGroup, width: int) -> list[StyledLine]:
-    """The user's frames, and then the innermost of the libraries' that they called."""
+    """The lines of a stack: the user's frames, and then the innermost library frames that they called."""
     if not group.stack:
         return [[("  running, and never seen twice in one place", "dim")]]
     own = [frame for frame in group.stack if frame.is_own]

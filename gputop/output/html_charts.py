@@ -15,7 +15,7 @@ from gputop.output.report_track import CHARTED, Point, Track
 
 
 def chart_data(report: Report) -> dict[str, Any]:
-    """Times are seconds from the start. plotly reads its own kind of HTML in labels, hence more escaping."""
+    """The charts' data, in seconds from the start. Labels are escaped, as plotly reads HTML in them."""
     start = report.overview.start
     moment = datetime.datetime.fromtimestamp(start).astimezone() if report.file.dated else None
     return {

@@ -143,7 +143,7 @@ def _states(seconds: dict[str, float]) -> str:
 
 
 def _known(state: str) -> str:
-    """A newer release may have recorded a word that has no colour here."""
+    """The state's CSS class. A newer release may have recorded a word that has no colour here."""
     return states.named(state).name
 
 

@@ -22,7 +22,10 @@ def table(
     numbers: Sequence[str],
     note: str = "",
 ) -> str:
-    """All of it is markup. A column that is unknown throughout is left out, and so is an empty table."""
+    """A section with a table, from cells that are markup.
+
+    A column that is unknown throughout is left out, and so is an empty table.
+    """
     cells = list(rows)
     shown = [position for position in range(len(headings)) if any(row[position] != UNKNOWN for row in cells)]
 

@@ -30,7 +30,7 @@ def check_output(flag: str, path: str) -> None:
 
 
 def check_outputs(sources: list[str], outputs: dict[str, str]) -> None:
-    """`outputs` has the path that each flag was given."""
+    """Checks all of a report's outputs. `outputs` has the path that each flag was given."""
     for flag, path in outputs.items():
         if path != "-" and os.path.isfile(path) and any(_is_source(path, source) for source in sources):
             raise UsageError(

@@ -78,7 +78,7 @@ def open_to_write(path: StrPath, cleanup: contextlib.ExitStack) -> tuple[sqlite3
 
 
 def open_to_read(path: StrPath, cleanup: contextlib.ExitStack) -> sqlite3.Connection:
-    """Changes nothing in the file, even one that a crash left in the middle of a write."""
+    """Opens it to read. Changes nothing in the file, even one that a crash left in the middle of a write."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise GputopError(f"{shown(path)} is not a file. Name one that `gputop record` wrote.")
     with open(path, "rb") as file:
@@ -143,7 +143,10 @@ def _claim(path: StrPath, cleanup: contextlib.ExitStack) -> int:
 
 
 def _use_wal(connection: sqlite3.Connection, cleanup: contextlib.ExitStack) -> None:
-    """With WAL no reader can hold up the writer. At rest the recording goes back to being one file."""
+    """Turns WAL on until `cleanup` closes.
+
+    With WAL no reader can hold up the writer. At rest the recording goes back to being one file.
+    """
 
     def switch(mode: str) -> None:
         with contextlib.suppress(sqlite3.Error):  # a reader is in the way, and either mode is safe here
@@ -163,7 +166,7 @@ def _version(header: bytes) -> int | None:
 
 
 def _is_ours(header: bytes, path: StrPath) -> bool:
-    """Raises if it is ours but too new."""
+    """Whether the header is a recording's. Raises if it is ours but too new."""
     version = _version(header)
     if version and version > schema.VERSION:
         raise GputopError(

@@ -105,7 +105,7 @@ class Encoder:
         self._hosts: dict[str, _WrittenHost] = {}
 
     def write(self, snapshots: Iterable[Stamped]) -> None:
-        """All of them, or none."""
+        """Writes the snapshots in one commit."""
         for stamped in snapshots:
             self._add(stamped)
         with self._connection:
@@ -167,7 +167,7 @@ def _essentials(process: Process) -> tuple[Any, ...]:
 
 
 def write_all(connection: sqlite3.Connection, snapshots: Iterable[Snapshot]) -> None:
-    """For snapshots that can wait for the disk."""
+    """Writes the snapshots on the caller's thread, in batches."""
     encoder, stamped = Encoder(connection), map(Clock(connection).stamp, snapshots)
     while batch := list(itertools.islice(stamped, SNAPSHOTS_A_COMMIT)):
         encoder.write(batch)

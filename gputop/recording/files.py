@@ -81,7 +81,10 @@ class SnapshotFile:
         return without_earlier_peaks(snapshots) if since > start else snapshots
 
     def _of_log(self, log: Log) -> Iterator[Snapshot]:
-        """A log's end is unknown until it has been read, so a time of day is taken within its first day."""
+        """The log's analysed snapshots in the period.
+
+        A log's end is unknown until it has been read, so a time of day is taken within its first day.
+        """
         analyse = Analyser().complete
         span: tuple[float, float] | None = None
         is_empty = True
@@ -129,6 +132,9 @@ def open_file(
 
 
 def without_side_files(paths: Sequence[str]) -> list[str]:
-    """A pattern such as `node*` also matches the files that SQLite keeps beside a growing recording."""
+    """The paths, less SQLite's side files.
+
+    A pattern such as `node*` also matches the files that SQLite keeps beside a growing recording.
+    """
     beside = {path + suffix for path in paths for suffix in ("-wal", "-shm", "-journal")}
     return [path for path in paths if path not in beside]

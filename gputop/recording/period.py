@@ -104,7 +104,7 @@ def within(snapshots: Iterable[Snapshot], since: float, until: float) -> Iterato
 
 
 def without_earlier_peaks(snapshots: Iterable[Snapshot]) -> Iterator[Snapshot]:
-    """For snapshots from the middle of a file, where a process's peak may date from before them."""
+    """The snapshots without the peaks that their processes had reached before the first of them."""
     peaks: dict[tuple[str, int], _EarlierPeaks] = {}
     for snapshot in snapshots:
         gpus = []

@@ -58,7 +58,10 @@ class ProblemIndex:
                     self._events.setdefault(row, event)
 
     def _read_start(self, host: str) -> None:
-        """A problem that began before the file has no event in it."""
+        """Notes the problems that a host had from the start.
+
+        A problem that began before the file has no event in it.
+        """
         timeline, watch = self._timeline, ProblemWatch()
         if (first := timeline.after(timeline.first - 1, host)) is None:
             return

@@ -49,7 +49,7 @@ class Recorder:
         self._thread.start()
 
     def add(self, snapshot: Snapshot) -> None:
-        """Never waits for the disk, and never raises."""
+        """Queues a snapshot. Never waits for the disk, and never raises."""
         with self._lock:
             if self._closing.is_set():
                 return
@@ -116,7 +116,10 @@ class Recorder:
             self.problem = str(error).rstrip(".")
 
     def _rotate_if_due(self) -> None:
-        """If the file cannot be rotated it grows on, until the end of the next period."""
+        """Rotates at the end of a period.
+
+        If the file cannot be rotated it grows on, until the end of the next period.
+        """
         rotation, written_at, self._written_at = self._rotation, self._written_at, time.time()
         if rotation is None or written_at is None or not rotation.is_due(written_at, self._written_at):
             return

@@ -85,7 +85,10 @@ class HeldGpus:
             )
 
     def _apply(self) -> None:
-        """A bad value is refused before any question is asked."""
+        """Checks the values, asks for consent, and sets them.
+
+        A bad value is refused before any question is asked.
+        """
         controller, args = self._controller, self._args
         readings = {uuid: controller.capabilities(uuid) for uuid in self._indexes}
         self.cards = {uuid: reading.result() for uuid, reading in readings.items()}

@@ -17,7 +17,7 @@ _SEED = 17
 
 
 class DemoNode:
-    """Safe to use from any thread."""
+    """The demo's cards and jobs. Any thread may use it."""
 
     def __init__(self, start_time: float) -> None:
         self.cards = [

@@ -28,7 +28,7 @@ def _open_first_found(threads: ThreadGroup, options: ReadOptions) -> list[Backen
 
 
 def _instead_of_nvidia(error: NoGpuError, threads: ThreadGroup, options: ReadOptions) -> list[Backend]:
-    """Not while an NVIDIA GPU is on the bus, or a broken driver would pass unnoticed."""
+    """AMD's back end, unless an NVIDIA GPU is on the bus: its broken driver must not pass unnoticed."""
     if pci.count_gpus(NVIDIA.pci_id):
         raise error
     try:
@@ -48,7 +48,7 @@ def _open_all(threads: ThreadGroup, options: ReadOptions) -> list[Backend]:
 
 
 def _open_amd(threads: ThreadGroup, options: ReadOptions) -> list[Backend]:
-    """Its GPUs have the same numbers as when NVIDIA's are shown too."""
+    """AMD's back end alone. Its GPUs have the same numbers as when NVIDIA's are shown too."""
     backend, briefly = _amd_backend(threads, options), ThreadGroup()
     try:
         backend.first_index = len(

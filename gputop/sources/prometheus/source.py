@@ -128,7 +128,10 @@ class PrometheusSource(FleetSource):
         ]
 
     def _list_nodes(self, frames: Frames, known: ServerOutline) -> _Nodes:
-        """Each anchor costs the server as much again, so only nodes that lack the usual one are asked all."""
+        """Finds each node's target.
+
+        Each anchor costs the server as much again, so only nodes that lack the usual one are asked all.
+        """
         commonest = known.commonest
         queries = [commonest.identity_query(anchor=known.anchor), *commonest.overview_queries()]
         queries += [exporter.identity_query() for exporter in self._exporters if exporter is not commonest]

@@ -79,7 +79,10 @@ class Host:
         return snapshots
 
     def _adopt(self, arrived: float, snapshot: Snapshot) -> Snapshot:
-        """The host's own spacing is the true one, but its clock starts anew when it reboots."""
+        """The snapshot under our name for the host, and on our clock.
+
+        The host's own spacing is the true one, but its clock starts anew when it reboots.
+        """
         clock = snapshot.monotonic_s + (self._offset or 0)
         if self._offset is None or clock <= self._clock or clock > arrived + _MOST_DRIFT_S:
             clock = max(arrived, self._clock)

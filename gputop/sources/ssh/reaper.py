@@ -20,8 +20,10 @@ class Reaper:
         self._lock = threading.RLock()  # a signal handler may close us in the middle of `start`
 
     def start(self, command: list[str]) -> subprocess.Popen[bytes]:
-        """With no terminal and no askpass nothing can prompt, not even a jump host's ssh, which BatchMode
-        does not reach."""
+        """Starts a client with no terminal and no askpass.
+
+        So nothing can prompt, not even a jump host's ssh, which BatchMode does not reach.
+        """
         env = os.environ | {"SSH_ASKPASS_REQUIRE": "never", "SSH_ASKPASS": "false"}
         pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
         with self._lock:

@@ -190,7 +190,10 @@ class NvidiaDevice(Device):
         return DeviceReading(values | {"memory_used_mib": used_mib, "processes_listed": complete}, listing)
 
     def _may_hide_processes(self, listing: Listing) -> bool:
-        """Jetsons on the nvgpu driver give an empty list, whatever runs, and refuse even utilisation."""
+        """Whether an empty list may be false.
+
+        Jetsons on the nvgpu driver give an empty list, whatever runs, and refuse even utilisation.
+        """
         if _ON_NVGPU.search(self._identity.get("name", "")):
             return True
         says_nothing = not listing and not self._calls.supports(UTILIZATION.read)

@@ -79,7 +79,10 @@ class FigureReader:
             self._gpm.close()
 
     def _power_needs_checking(self, raw: dict[str, Any]) -> bool:
-        """Only the costly energy counter can tell whether an idle GPU's steady, high power is true."""
+        """Whether to read the energy counter this once.
+
+        Only the costly energy counter can tell whether an idle GPU's steady, high power is true.
+        """
         earlier_w, power_w, limit_w = self._power_w, raw.get("power_w") or 0, raw.get("power_limit_w")
         self._power_w = power_w
         is_possible = power_w <= POWER_OVER_LIMIT * (limit_w or 0)
@@ -129,7 +132,7 @@ class FigureReader:
         ]
 
     def _drop_counters_that_fell(self, figures: dict[str, Any]) -> None:
-        """Drops only this reading, because a counter also falls when the GPU is reset."""
+        """Drops a reading that is below the last. Only that one, since a reset lowers a counter too."""
         for name in _COUNTERS:
             if (value := figures.get(name)) is not None:
                 if value < self._counters.get(name, 0):
