@@ -13,7 +13,7 @@ from gputop.errors import GputopError, UsageError
 from gputop.formatting.terminal import warn
 from gputop.jobs.slurm_gpus import outside_the_job
 from gputop.model import Gpu
-from gputop.selection import visible_gpus
+from gputop.selection.visible import visible_gpus
 
 _Result = TypeVar("_Result")
 
