@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import gc
 import threading
@@ -194,7 +195,9 @@ class GputopApp(App[None], inherit_bindings=False):
                 future.set_exception(error)
 
         self.when_done(future, done, failed)
-        threading.Thread(target=run, name="gputop-work", daemon=True).start()
+        # Without Textual's context, `self.app` fails in work that outlives its screen.
+        context = contextvars.copy_context()
+        threading.Thread(target=context.run, args=(run,), name="gputop-work", daemon=True).start()
 
     def when_done(
         self,

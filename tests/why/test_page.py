@@ -7,6 +7,8 @@ import psutil
 import pytest
 
 from gputop.analysis.analyser import Analyser
+from gputop.errors import GputopError
+from gputop.jobs.inspection import Inspection
 from gputop.jobs.py_spy import PySpy
 from gputop.model import Gpu, Process, Snapshot
 from gputop.sources.demo import DemoSource
@@ -101,6 +103,33 @@ async def test_the_look_waits_for_the_key_holds_up_nothing_and_ends_with_the_pag
         ((thread, stop),) = looks
         await screen.see("True", lambda: str(stop.is_set()))
         assert thread is not threading.current_thread()
+
+
+@in_event_loop
+async def test_leaving_the_page_while_it_looks_leaves_the_dashboard_running(monkeypatch):
+    page_is_gone, waiters = threading.Event(), []
+
+    def late_result(inspection, on_progress):
+        waiters.append(threading.current_thread())
+        page_is_gone.wait()
+        on_progress(0.5)
+        raise GputopError("cancelled")
+
+    monkeypatch.setattr(Inspection, "_look", lambda _: None)
+    monkeypatch.setattr(Inspection, "result", late_result)
+    monkeypatch.setattr(DemoSource, "simulated_account", lambda *_: None)
+    async with dashboard() as screen:
+        screen.show(Snapshot("node", 1e9, gpus=hung_gpus()))
+        await screen.press("w")
+        await screen.see("1", lambda: str(len(waiters)))
+        page = screen.app.screen
+        await screen.press("escape")
+        await screen.see("None", lambda: str(page.parent))
+        page_is_gone.set()
+        waiters[0].join()
+        await screen.press("question_mark")
+        assert screen.app.failure is None
+        await screen.see("Help")
 
 
 @needs_permission
