@@ -209,7 +209,7 @@ class Activity:
             if now - self._paused_at <= self._paused_at - self._resumed_at:
                 self._crossed_at = None  # it had worked for longer than it paused
             self._resumed_at, self._paused_at = now, None
-        is_starting = now - self._woke_at < limits.START_S
+        is_starting = now - self._woke_at < limits.START_S or state in _RESTING
         if is_starting and momentary == states.BUSY and self.momentary == states.LIGHT:
             self._samples = 0  # the samples so far were only its ramp
         self._show(momentary, now)

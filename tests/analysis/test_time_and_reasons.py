@@ -203,3 +203,13 @@ def test_work_that_only_a_share_shows_blames_no_idle_clock():
 )
 def test_the_software_thermal_flag_on_a_cool_card_is_not_heat(readings, state):
     assert Feed().add(readings | dict(throttle_reasons=("software_thermal",)), 5).state == state
+
+
+@SOURCES
+@pytest.mark.parametrize("loading_s", [1, 2, 3, 4])
+def test_a_job_that_was_never_shown_as_light_goes_straight_to_busy(loading_s, hidden):
+    feed = Feed(hidden=hidden)
+    feed.add(EMPTY, 12)
+    feed.add(load(9, 3, 7, 0, 2, 120), loading_s)
+    feed.add(TRAINING, 12)
+    assert feed.states == ["free", "parked", "busy"]
