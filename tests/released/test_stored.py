@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from gputop.codec import to_plain
 from gputop.recording.reader import Recording
 from tests.helpers import gputop
 from tests.released import DATA
+from tests.ssh.stand_in import FOR_EVER, StandInSsh
 
 SNAPSHOTS = [json.loads(line) for line in (DATA / "snapshots.jsonl").read_text().splitlines()]
 JOURNAL = json.loads((DATA / "journal.json").read_text())
@@ -52,6 +54,15 @@ def test_the_report_of_the_recording_has_the_same_figures(recording, tmp_path):
 
 def test_the_recording_replays(recording, terminal):
     terminal(None, "replay", recording, size=(160, 50)).see(r"train\.py")
+
+
+def test_a_host_that_runs_that_release_is_shown_whole(tmp_path, monkeypatch):
+    ssh = StandInSsh(tmp_path / "ssh")
+    monkeypatch.setenv("PATH", str(ssh.folder), prepend=":")
+    sent = SNAPSHOTS[0]
+    ssh.host("old", f"printf '%s\\n' {shlex.quote(json.dumps({'version': 1} | sent))}; {FOR_EVER}")
+    shown = json.loads(gputop(None, "status", "--json", "--ssh", "old").stdout)
+    assert cut_to(sent["gpus"], shown["gpus"]) == sent["gpus"]
 
 
 def test_the_kept_lock_is_shown_and_put_back(machine):
