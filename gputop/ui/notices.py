@@ -1,11 +1,13 @@
 """Tells the user when a job of theirs ends or stalls, or a GPU fails: a toast, the bell and the title."""
 
 import time
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from gputop import states
 from gputop.analysis.alerts import Alerts
-from gputop.formatting.text import clean
+from gputop.analysis.jobs import job_key, jobs
+from gputop.formatting.text import clean, number_ranges
 from gputop.model import Gpu, Process, Snapshot
 from gputop.ui.lines import clip
 from gputop.ui.process_list import name_of
@@ -48,11 +50,21 @@ class NoticeFinder:
             mine = [process for process in before[gpu.index].processes if _is_job_of(user, process, snapshot)]
             if event.state in _FAILED:
                 notices.append(Notice(f"GPU {gpu.index} {event.state}: {gpu.reason or gpu.error}", True))
-            elif event.state == states.STALLED and mine:
-                notices.append(Notice(f"Stalled on GPU {gpu.index}: {name_of(mine[0])}", True))
+            elif event.state == states.STALLED:
+                notices += _stall_notices(mine, before.values())
             elif event.kind == "process_end":
                 notices += [Notice(f"Ended: {name_of(one)}", False) for one in mine if one.pid == event.pid]
         return notices
+
+
+def _stall_notices(on_the_gpu: Sequence[Process], gpus: Iterable[Gpu]) -> list[Notice]:
+    """Each GPU of a job gives the same words, so they are said once. An idle neighbour is not stalled."""
+    keys = {job_key(process) for process in on_the_gpu if process.idle_since is None}
+    return [
+        Notice(f"Stalled on GPU {number_ranges(job.gpu_indices)}: {name_of(job.first)}", True)
+        for job in jobs(gpus)
+        if job.key in keys
+    ]
 
 
 def _is_job_of(user: str | None, process: Process, host: Snapshot) -> bool:

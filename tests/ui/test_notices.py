@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from gputop.analysis.analyser import Analyser
+from gputop.sources.demo import DemoSource
 from gputop.ui.notices import NoticeFinder
 from tests.analysis.feed import EMPTY, EPOCH, HUNG, JOB, TRAINING, Feed
 from tests.rig.machine import GPU_IS_LOST
@@ -32,6 +34,28 @@ def test_only_my_jobs_of_a_minute_or_more_and_failures_are_told_once(process, th
         feed.add(readings if "error" in readings else dict(processes=(process,)) | readings)
         texts += [notice.text for notice in finder.add(feed.snapshot, "ml")]
     assert texts == told
+
+
+@pytest.mark.parametrize(("user", "told"), [("nlp", {"GPU 2-3,5: accelerate finetune.py"}), ("ml", set())])
+def test_a_job_that_stalls_on_several_gpus_is_one_notice_and_its_idle_neighbour_none(user, told):
+    source, analyser, finder, texts = DemoSource(), Analyser(), NoticeFinder(), set()
+    for second in range(15):
+        snapshot = source.sample_at(second)
+        gpus, notebook = list(snapshot.gpus), snapshot.gpus[0].processes[-1]
+        gpus[2] = replace(gpus[2], processes=(*gpus[2].processes, notebook))
+        texts |= {one.text for one in finder.add(analyser.add(replace(snapshot, gpus=tuple(gpus))), user)}
+    assert {text.removeprefix("Stalled on ").partition(" --")[0] for text in texts} == told
+
+
+@in_event_loop
+async def test_a_toast_does_not_cover_a_question():
+    async with dashboard((80, 24)) as screen:
+        screen.add(processes=(JOB,))
+        screen.app.notify("Ended: something")
+        await screen.see("Ended: something")
+        await screen.press("down", "K")
+        await screen.see("Send TERM")
+        await screen.see_no("Ended: something")
 
 
 @pytest.mark.parametrize("wanted", [True, False])

@@ -48,6 +48,7 @@ class Box(ModalScreen[None], inherit_bindings=False):
         width: {_WIDEST}; max-width: 100%; max-height: 100%; padding: 0 1; background: $background;
         border: round $pen-accent; border-title-color: $foreground; border-title-style: bold;
     }}
+    Box Toast {{ display: none; }}  /* it would cover what the box asks */
     Box #foot {{ dock: bottom; }}
     Box KeyFooter.-compact {{ dock: none; margin-top: 1; padding: 0; }}
     Box > #page-footer {{ dock: bottom; height: 1; background: $background; }}
