@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 _LEAST_SIGHTINGS = 2
+_LEAST_SHARE = 0.01  # less is noise, and would read 0%
 _LIBRARY = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/(?:python|pypy)3[\d.]*t?)/")
 _DATA_LOADER = "torch/utils/data/dataloader.py"
 _FETCHES = ("__next__", "__iter__")  # the second starts the workers, at each epoch
@@ -62,7 +63,8 @@ def own_frame(stack: Stack) -> StackFrame:
 def top_lines(samples: Sequence[Stack], most: int) -> tuple[LineShare, ...]:
     """The user's lines that take most of the time, longest first."""
     counts = Counter(map(own_frame, samples)).most_common(most)
-    return tuple(LineShare(frame, n / len(samples)) for frame, n in counts if n >= _LEAST_SIGHTINGS)
+    least = max(_LEAST_SIGHTINGS, _LEAST_SHARE * len(samples))
+    return tuple(LineShare(frame, n / len(samples)) for frame, n in counts if n >= least)
 
 
 def data_share(samples: Sequence[Stack]) -> float:

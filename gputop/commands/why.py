@@ -37,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "pid", nargs="?", metavar="PID", type=checked(_parse_pid), help="any process of the job"
     )
-    add_flags(parser, "--gpu", "--user", "--demo", "--no-gpm")
+    add_flags(parser, "--gpu", "--user", "--demo", "--no-gpm", "--vendor")
+    parser.add_argument("--ssh", help=argparse.SUPPRESS)  # only to say what to run instead
     parser.add_argument("--sudo", action="store_true", help="run py-spy, and nothing else, through sudo")
     parser.add_argument("--json", action="store_true", help="print one line of JSON")
 
@@ -49,6 +50,8 @@ def _parse_pid(text: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.ssh is not None:
+        raise UsageError("stacks can be read only on the job's host. Run: ssh -t HOST gputop why")
     if args.pid and (args.gpu or args.user):
         raise UsageError(
             "a PID names one job, and --gpu and --user choose among several. Give one or the other."

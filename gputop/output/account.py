@@ -66,7 +66,9 @@ def account_text(account: Account, width: int, *, colour: bool = False) -> str:
 def account_title(account: Account) -> str:
     seen = account.observation
     first = f"PID {format_pid(seen.workers[0].process.pid)}"
-    size = f", {count(len(seen.pids), 'process')}" if len(seen.pids) > 1 else ""
+    # It counts what the verdict counts, so not the launcher or the loaders.
+    noun = "process" if seen.workers[0].process.rank is None else "rank"
+    size = f", {count(len(seen.workers) + len(seen.gone_ranks), noun)}" if len(seen.workers) > 1 else ""
     return f"{seen.label} ({first}{size})" if seen.label else first + size
 
 

@@ -1,5 +1,6 @@
 """Processes and jobs in words, for `gputop ps` and the dashboard."""
 
+import re
 from collections.abc import Sequence
 
 from gputop import states
@@ -11,6 +12,7 @@ from gputop.formatting.units import format_reading, format_time
 from gputop.model import GROUP, Process, Snapshot
 
 _HALTED = {"stopped": "stopped", "disk_sleep": "blocked on disk", "zombie": "zombie", "ended": "ended"}
+_WORKER_CODE = re.compile(r" -c .*from multiprocessing\.")  # the same for every program
 
 
 def unnamed(process: Process) -> str:
@@ -24,6 +26,8 @@ def member_name(process: Process, job: Job) -> str:
     """Beneath its job's row, a process shows what that row does not: its own command, or another label."""
     if process.label and process.label != job.first.label:
         return process.label
+    if process.label and _WORKER_CODE.search(process.command or ""):
+        return f"{process.label} worker"
     return without_python(process.command) if process.command else unnamed(process)
 
 

@@ -3,7 +3,10 @@
 import json
 import re
 
+from gputop.analysis.jobs import jobs
 from gputop.commands import main
+from gputop.model import Gpu, Process
+from gputop.output.process_text import member_name
 from tests.helpers import gputop
 from tests.rig.machine import UNKNOWN
 
@@ -15,6 +18,13 @@ def test_the_tree_has_a_row_for_each_job_with_its_totals(capsys):
     assert re.match(r"0-1 +– +ml .* 117070 .* torchrun pretrain.py", job)
     assert re.match(r"1,0 +20038 .* 1 +58670 .*└ pretrain.py .*\+8 loaders, stray on GPU 0: 520 MiB", rank)
     assert len(others) == 2
+
+
+def test_a_multiprocessing_worker_goes_by_its_program():
+    code = "python -B -c from multiprocessing.spawn import spawn_main; spawn_main(pipe_handle=12)"
+    workers = tuple(Process(pid, command=code, label="sweep.py", job_key="1") for pid in (2, 3))
+    (job,) = jobs([Gpu(0, processes=workers)])
+    assert member_name(workers[1], job) == "sweep.py worker"
 
 
 def test_the_flat_list_says_what_is_stopped_or_stray(capsys):

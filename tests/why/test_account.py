@@ -4,7 +4,7 @@ import pytest
 
 from gputop.analysis.account import Observation, explain, needs_a_longer_look
 from gputop.analysis.diagnosis import Worker
-from gputop.analysis.stacks import StackFrame
+from gputop.analysis.stacks import StackFrame, top_lines
 from gputop.formatting.secrets import mask_source
 from gputop.model import Gpu, Process
 from gputop.output.account import account_json, account_text
@@ -98,6 +98,10 @@ def test_a_stack_seen_once_is_never_shown():
     assert found.diagnosis.text.endswith("; no stack from rank 2")
     assert [stack["ranks"] for stack in account_json(found)["stacks"]] == [[0, 1]]
     assert "train.py:22" not in account_text(account([FORWARD, FETCH] * 9 + [SAVE]), 80)
+
+
+def test_a_line_that_would_read_0_percent_is_left_out():
+    assert [share.frame for share in top_lines([(own(1),)] * 498 + [(own(2),)] * 2, 5)] == [own(1)]
 
 
 def test_a_rank_that_loops_while_the_others_wait_differs():

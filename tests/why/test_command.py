@@ -75,6 +75,8 @@ def test_with_nothing_to_explain_it_says_so(machine):
         (["0"], 2, "is not a PID"),
         (["4194303"], 1, "no process has the PID 4194303"),
         (["1", "--gpu", "0"], 2, "Give one or the other"),
+        (["--ssh", "node1"], 2, "ssh -t HOST gputop why"),
+        (["--vendor", "nvidia"], 3, "give its PID"),
     ],
 )
 def test_what_cannot_be_explained_gets_the_next_step(arguments, status, words):
@@ -152,7 +154,7 @@ def test_a_pid_that_was_given_to_another_process_is_not_read():
 def test_the_demo_has_a_story(capsys):
     assert main(["why", "--demo", "--user", "nlp"]) == 0
     said = capsys.readouterr().out
-    assert "2 of 3 ranks wait in train" in said
+    assert "(PID 23147, 3 ranks)\n2 of 3 ranks wait in train" in said
     assert "Rank 2 differs: it is in put, called at checkpoint.py:58." in said
     assert "majority" not in said
 
