@@ -26,6 +26,8 @@ class MetricsServer(socketserver.ThreadingTCPServer):
 
     def __init__(self, host: str, port: int, collector: Collector) -> None:
         class Handler(MetricsHandler):
+            """The handler of one scrape, with a registry of its own."""
+
             registry = CollectorRegistry()
             timeout = 30
 

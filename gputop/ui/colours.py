@@ -114,6 +114,8 @@ def _textual_style(pen: str) -> str:
 
 
 class _AsciiOnly(LineFilter):
+    """A filter that puts an ASCII stand-in in place of every other character."""
+
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [Segment(to_ascii(text), style) for text, style, _ in segments]
 

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class _Expiry(NamedTuple):
+    """When a lock is to be put back, and the timer that will do it."""
+
     at: float  # monotonic
     timer: Timer
 

@@ -27,7 +27,7 @@ _NEXT_DIGIT_S = 1.0
 
 
 class ShownHost:
-    """The dashboard and the pages that open from it share one of these. Its owner fills `live`."""
+    """One host's readings and the user's choices, shared by all its pages. Its owner fills `live`."""
 
     def __init__(
         self, live: Node, config_file: ConfigFile, only_user: str | None, read_only: str | None

@@ -36,6 +36,8 @@ _SIGNALS = [
 
 
 class SignalQuestion(Question):
+    """The dialog that chooses a signal, and sends it to the listed processes or their whole job."""
+
     BINDINGS = keys.bindings(*keys.SIGNAL_QUESTION, *(key._replace(footer="") for key in keys.MOVES))
     DEFAULT_CSS = "SignalQuestion Scroller { height: auto; margin-bottom: 1; }"
 

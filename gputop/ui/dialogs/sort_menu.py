@@ -13,6 +13,8 @@ from gputop.ui.widgets.process_columns import SORTABLE
 
 
 class SortMenu(Box):
+    """A list of the process table's columns. Choosing one sorts by it."""
+
     DEFAULT_CSS = """
     SortMenu > #box { width: 60; }
     SortMenu OptionList {

@@ -15,6 +15,8 @@ _READ_ONLY = "Remote nodes are read-only. To change something, run gputop on the
 
 
 class NodeDashboard(Dashboard):
+    """The read-only dashboard of one node. Its charts begin with what the source kept of its past."""
+
     BINDINGS = keys.bindings(keys.BACK)
 
     def __init__(

@@ -75,6 +75,8 @@ def _has_all(text: str, words: Sequence[str]) -> bool:
 
 @dataclass(frozen=True)
 class FleetOverview:
+    """All that the fleet's screen shows at one moment: its rows, and their totals."""
+
     rows: Sequence[Row] = ()  # problems first
     now: float = 0
     odd: dict[str, list[OddMember]] = field(default_factory=dict)  # by host
@@ -95,7 +97,7 @@ class FleetOverview:
 
 
 class Survey:
-    """Keeps each host's latest snapshot. Times are this machine's monotonic seconds."""
+    """The maker of overviews, from each host's latest snapshot. Times are our own monotonic seconds."""
 
     def __init__(self, expected: Iterable[str], only_user: str | None) -> None:
         self._only_user = only_user

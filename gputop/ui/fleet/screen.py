@@ -26,7 +26,7 @@ _MOST_CHARTED = 128  # a day's history of a node takes under half a MiB
 
 
 class FleetScreen(Page):
-    """Shows `batches`, which are the source's rounds with their states filled in."""
+    """The page of a fleet. `batches` are the source's rounds, with their states filled in."""
 
     BINDINGS = keys.bindings(*keys.MOVES, keys.OPEN_NODE, keys.FIND, keys.CLEAR, keys.SETTINGS, keys.HELP)
     VERTICAL_BREAKPOINTS = [(0, "-tiny"), (16, "-roomy")]  # noqa: RUF012

@@ -14,6 +14,8 @@ from gputop.ui.widgets.panel import Panel, scrolled
 
 
 class FleetTable(Panel):
+    """The table with a row for each node that the search finds, and a cursor."""
+
     DEFAULT_CSS = "FleetTable { height: 1fr; border: round $pen-frame; padding-right: 1; }"
 
     def __init__(self, overview: FleetOverview) -> None:

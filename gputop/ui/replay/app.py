@@ -25,6 +25,8 @@ _READ_ONLY = "This is a replay: nothing can be locked or signalled."
 
 
 class ReplayApp(GputopApp):
+    """The app that plays a recording, and has the keys that move in time."""
+
     BINDINGS = keys.bindings(*keys.TIMELINE)
     bar_rows = 1
 

@@ -20,7 +20,7 @@ _LEAST_CELLS = 8
 
 
 class Bar:
-    """Lays the timeline out. All pages share one, since its track is slow to work out."""
+    """The layout of the timeline. All pages share one, since its track is slow to work out."""
 
     def __init__(self, player: Player, *, timed: bool, dated: bool) -> None:
         self._player, self._timed, self._dated = player, timed, dated
@@ -69,6 +69,8 @@ class Bar:
 
 
 class TimelinePanel(Panel):
+    """The row that shows the timeline on one page. A click on it seeks."""
+
     DEFAULT_CSS = "TimelinePanel { height: 1; }"
 
     def __init__(self, bar: Bar, player: Player) -> None:

@@ -14,7 +14,7 @@ _SHORTEST_WAIT_S, _LONGEST_WAIT_S = 0.1, 1.0
 
 
 class Player:
-    """Keeps `node` as the dashboard would have had it at `moment`."""
+    """The position in a recording. It keeps `node` as the dashboard would have had it at `moment`."""
 
     def __init__(self, timeline: Timeline, on_backlog: Callable[[], object]) -> None:
         self.timeline, self._on_backlog = timeline, on_backlog

@@ -18,6 +18,8 @@ _KEYS_OF_THE_TIMELINE = ("tag", "toggle_pause", "step_lock")  # turned off here,
 
 
 class ReplayDashboard(Dashboard):
+    """The dashboard of a recording, with a prompt for a time to go to, and keys to change host."""
+
     BINDINGS = keys.bindings(*keys.REPLAY)
     app: "ReplayApp"
 

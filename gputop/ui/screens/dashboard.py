@@ -40,6 +40,8 @@ def _odd_rank_in_a_stall(gpus: Sequence[Gpu]) -> str | None:
 
 
 class Dashboard(HostPage):
+    """The page with one host's GPUs, charts and processes. A subclass says where snapshots come from."""
+
     BINDINGS = keys.bindings(
         *keys.CHOOSE_GPU,
         *(keys.DETAILS, keys.GPU_DETAILS, keys.EVENTS, *keys.LOCKS, keys.TAG, keys.SIGNAL, keys.FIND),

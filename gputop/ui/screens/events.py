@@ -18,6 +18,8 @@ _PENS = {"xid": theme.ALARM, "memory_full": theme.WARNING, "lock": theme.LOCKED,
 
 
 class EventsPage(HostPage):
+    """The page that lists a host's events, newest first."""
+
     BINDINGS = keys.bindings(keys.BACK, keys.closing(keys.EVENTS))
     _newest: Event | None = None  # when it was last drawn
 

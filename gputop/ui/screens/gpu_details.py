@@ -64,6 +64,8 @@ class DetailChart(Panel):
 
 
 class GpuPage(HostPage):
+    """The page of the selected GPU: its state, its memory by owner, charts, and every reading."""
+
     BINDINGS = keys.bindings(*keys.CHOOSE_GPU, *keys.SPAN, keys.BACK, keys.closing(keys.GPU_DETAILS))
     DEFAULT_CSS = """
     GpuPage #history { height: 1fr; min-height: 11; }

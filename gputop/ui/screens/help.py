@@ -20,7 +20,7 @@ _LEAST_COLUMN_WIDTH, _GUTTER = 54, 2
 
 
 class HelpPage(Page):
-    """Explains `subject`, the page that it was opened from."""
+    """The page that explains `subject`, the page that it was opened from."""
 
     BINDINGS = keys.bindings(*keys.MOVES, keys.BACK, keys.closing(keys.HELP))
 

@@ -13,6 +13,8 @@ from gputop.ui.widgets.header import header
 
 
 class HostPage(Page):
+    """The base of the pages about one host. It has their header, and the keys that they share."""
+
     BINDINGS = keys.bindings(*keys.MOVES, keys.HELP)
 
     def __init__(self, host: ShownHost) -> None:

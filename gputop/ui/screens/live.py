@@ -22,6 +22,8 @@ _READ_ONLY = "This dashboard was started with --read-only."
 
 
 class LiveDashboard(Dashboard):
+    """The dashboard of a running source, and the only one that can lock and signal."""
+
     def __init__(
         self,
         source: HostSource,

@@ -61,6 +61,8 @@ class ProcessChart(Panel):
 
 
 class ProcessPage(HostPage):
+    """The page of one process. Once the process has gone, its last figures stay."""
+
     BINDINGS = keys.bindings(keys.SIGNAL, keys.WHY, keys.BACK, keys.closing(keys.DETAILS))
 
     def __init__(self, host: ShownHost, chosen: Placement) -> None:

@@ -79,6 +79,8 @@ class ColumnList(OptionList):
 
 
 class SettingsPage(Page):
+    """The page with a control for each setting, and the lists of the two tables' columns."""
+
     AUTO_FOCUS = "Select"
     BINDINGS = keys.bindings(*keys.SETTINGS_FORM, keys.BACK, keys.closing(keys.SETTINGS))
     DEFAULT_CSS = """

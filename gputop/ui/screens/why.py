@@ -50,7 +50,7 @@ def _job_with_key(key: str, gpus: Sequence[Gpu]) -> Job | None:
 
 
 class WhyPage(HostPage):
-    """It shows what the readings say at once, and adds the stacks when the look is over.
+    """The page of one job's account: what the readings say at once, and the stacks once they are read.
 
     Another host and a replay have no stacks to give, so there it follows the readings.
     """

@@ -47,6 +47,8 @@ def _in_background() -> bool:
 
 
 class TerminalDriver(Driver):
+    """Textual's driver for a Unix terminal. It sends only changed cells, and hands the terminal back."""
+
     def __init__(self, app: "GputopApp", **options: Any) -> None:
         super().__init__(app, **options)
         self._gputop = app

@@ -20,6 +20,8 @@ _PATIENCE_S = 0.5  # a widget that is being removed may never answer
 
 
 class InputQueue:
+    """A queue of input, which posts each key only once the app has handled the one before."""
+
     def __init__(self, app: App[Any]) -> None:
         self._app = app
         self._waiting: asyncio.Queue[Message] = asyncio.Queue()

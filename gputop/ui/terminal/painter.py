@@ -90,7 +90,7 @@ def _switch(old_code: str, new_code: str) -> str:
 
 
 class Painter:
-    """Remembers what the terminal shows."""
+    """What the terminal shows now, from which it works out the bytes for the next picture."""
 
     def __init__(self) -> None:
         self._size = (0, 0)

@@ -10,6 +10,8 @@ from gputop.ui import keys
 
 
 class KeyFooter(Footer):
+    """The footer of keys. Where they do not all fit, those of the highest rank go first."""
+
     DEFAULT_CSS = """
     KeyFooter.-compact { padding-left: 1; background: $background; }
     KeyFooter.-compact FooterKey {

@@ -49,6 +49,8 @@ def _layout(
 
 
 class GpuTable(Panel):
+    """The table of GPUs. Where it would be too tall, it is drawn as two halves side by side."""
+
     DEFAULT_CSS = "GpuTable { height: 4; border: round $pen-frame; padding-right: 1; }"
 
     def __init__(self, host: ShownHost) -> None:

@@ -127,7 +127,7 @@ VIEWS: dict[str, Callable[[ShownHost], Iterable[Widget]]] = {
 
 
 class Middle(Horizontal):
-    """Holds the panels of the view that is chosen."""
+    """The area between the two tables, which holds the charts of the chosen view."""
 
     def __init__(self, host: ShownHost) -> None:
         super().__init__()

@@ -66,6 +66,8 @@ def _layout(
 
 
 class ProcessTable(Panel):
+    """The table of processes, or of jobs as a tree. `ProcessList` decides its rows."""
+
     DEFAULT_CSS = "ProcessTable { height: 1fr; border: round $pen-frame; padding-right: 1; }"
 
     def __init__(self, host: ShownHost) -> None:

@@ -9,6 +9,8 @@ def tick(on: bool) -> str:
 
 
 class TickBox(Checkbox):
+    """A checkbox drawn as `[x]` or `[ ]`."""
+
     DEFAULT_CSS = """
     TickBox.-textual-compact { background: $background; }
     TickBox.-textual-compact:focus { text-style: reverse; }
