@@ -81,6 +81,10 @@ def jobs(gpus: Iterable[Gpu]) -> list[Job]:
     return group(Placement(gpu, process) for gpu in gpus for process in gpu.processes)
 
 
+def job_with_key(key: str, gpus: Sequence[Gpu]) -> Job | None:
+    return next((job for job in jobs(gpus) if job.key == key), None)
+
+
 def group(placements: Iterable[Placement]) -> list[Job]:
     """The jobs, in the order in which they first appear."""
     found: dict[str, dict[int, list[Placement]]] = {}

@@ -22,6 +22,7 @@ from textual.widget import Widget
 
 from gputop.config import Config, ConfigFile
 from gputop.errors import GputopError
+from gputop.formatting.text import capitalised
 from gputop.ui import colours, keys
 from gputop.ui.choices import check_file
 from gputop.ui.dialogs.dialog import Dialog
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
 
 _Value = TypeVar("_Value")
 _MESSAGE_S, _ALARM_S = 6, 30
-_CANCELLING = ("escape", "ctrl+c", "f10")
 
 
 class Sampled(Message, bubble=False):
@@ -157,7 +157,7 @@ class GputopApp(App[None], inherit_bindings=False):
 
     def complain(self, error: GputopError) -> None:
         text = str(error)
-        self.say(text if text.startswith("gputop") else text[:1].upper() + text[1:], ALARM)
+        self.say(text if text.startswith("gputop") else capitalised(text), ALARM)
 
     # ---- Other threads. They are daemons: Textual's workers are joined at exit, and these may be stuck ----
 
@@ -230,8 +230,7 @@ class GputopApp(App[None], inherit_bindings=False):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.InputEvent | events.Paste) and not event.is_forwarded:
             self.notifier.seen()
-            cancels = getattr(event, "key", None) in _CANCELLING
-            if not cancels and isinstance(self.screen, Dialog) and not self.screen.takes(event):
+            if isinstance(self.screen, Dialog) and not self.screen.takes(event):
                 return
         await super().on_event(event)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from gputop.analysis.availability import job_processes
 from gputop.analysis.neighbours import given_to_another, others_processes, unlisted_user
@@ -14,6 +15,13 @@ _UNLISTED = -1  # stands for the processes that a GPU may run and does not list
 _OUTSIDE = -2  # and for whomever Slurm gives a GPU that is not our job's
 
 
+class _Confirmed(NamedTuple):
+    """What the controller has said of a GPU, and until when that overrules the snapshots."""
+
+    lock: Lock | None
+    until_s: float
+
+
 class Holdings:
     """One dashboard's locks and requests, and the other users' processes that it may slow."""
 
@@ -24,7 +32,7 @@ class Holdings:
         self._held: dict[str, Settings] = {}
         self._asked: dict[str, Settings] = {}
         self._accepted: dict[str, set[int]] = {}
-        self._confirmed: dict[str, tuple[Lock | None, float]] = {}
+        self._confirmed: dict[str, _Confirmed] = {}
 
     def current(self, gpus: Sequence[Gpu]) -> list[Gpu]:
         """The same GPUs as they are now, even while the picture is paused."""
@@ -97,7 +105,7 @@ class Holdings:
         trust_until = snapshot.monotonic_s + 1.5 * (snapshot.interval_s or 1)
         for uuid, settings in held.items():
             lock = Lock("held", self.user, os.getpid(), **settings.given()) if settings.given() else None
-            self._held[uuid], self._confirmed[uuid] = settings, (lock, trust_until)
+            self._held[uuid], self._confirmed[uuid] = settings, _Confirmed(lock, trust_until)
         self.node.snapshot = self.with_confirmed(snapshot)
 
     def lose(self, uuids: Iterable[str] | None = None) -> None:
@@ -109,11 +117,11 @@ class Holdings:
     def with_confirmed(self, snapshot: Snapshot) -> Snapshot:
         """A snapshot taken before the controller answered gets its answer."""
         news = self._confirmed = {
-            u: said for u, said in self._confirmed.items() if snapshot.monotonic_s < said[1]
+            u: said for u, said in self._confirmed.items() if snapshot.monotonic_s < said.until_s
         }
         if not news:
             return snapshot
-        gpus = (changed(gpu, lock=news[gpu.uuid][0]) if gpu.uuid in news else gpu for gpu in snapshot.gpus)
+        gpus = (changed(gpu, lock=news[gpu.uuid].lock) if gpu.uuid in news else gpu for gpu in snapshot.gpus)
         return changed(snapshot, gpus=tuple(gpus))
 
 

@@ -86,12 +86,13 @@ def crop(line: Line, start: int, stop: int) -> Line:
 def merged(line: Line) -> Line:
     """The same line in fewer runs, since each costs as much to render as the next, however short."""
     runs: Line = []
+    joined, joined_pen = "", PLAIN
     for text, pen in line:
-        if runs and (pen == runs[-1][1] or not text):
-            runs[-1] = (runs[-1][0] + text, runs[-1][1])
-        else:
-            runs.append((text, pen))
-    return runs
+        if text and pen != joined_pen:
+            runs.append((joined, joined_pen))
+            joined, joined_pen = "", pen
+        joined += text
+    return [*runs, (joined, joined_pen)]
 
 
 def spread(left: Line, right: Line, width: int) -> Line:

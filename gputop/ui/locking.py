@@ -183,12 +183,12 @@ class Locking:
         self._app.say(f"Putting {name_gpus(ours)} back…")
         return self._app.when_done(self._control().restore(list(request)), done, failed)
 
-    def lost(self, story: str) -> None:
+    def lost(self, message: str) -> None:
         """The controller died, so nothing is held."""
         self.holdings.lose()
         while self._expiries:
             self._expiries.popitem()[1].timer.stop()
-        self._app.complain(GputopError(story))
+        self._app.complain(GputopError(message))
 
     # ---- Expiry ----
 

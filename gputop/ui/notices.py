@@ -9,6 +9,7 @@ from gputop.analysis.alerts import Alerts
 from gputop.analysis.jobs import job_key, jobs
 from gputop.formatting.text import clean, number_ranges
 from gputop.model import Gpu, Process, Snapshot
+from gputop.output.process_text import age_s
 from gputop.ui.lines import clip
 from gputop.ui.process_list import name_of
 
@@ -68,9 +69,9 @@ def _stall_notices(on_the_gpu: Sequence[Process], gpus: Iterable[Gpu]) -> list[N
 
 
 def _is_job_of(user: str | None, process: Process, host: Snapshot) -> bool:
-    if user is None or process.user != user or process.kind == "graphics" or process.start_time is None:
+    if user is None or process.user != user or process.kind == "graphics":
         return False
-    return host.time - host.clock_jump_s - process.start_time >= _JOB_S
+    return (age_s(process, host) or 0) >= _JOB_S
 
 
 class Notifier:

@@ -8,7 +8,7 @@ from gputop.errors import GputopError
 from gputop.model import Snapshot
 from gputop.sources import FleetSource
 from gputop.ui.app import GputopApp
-from gputop.ui.fleet.overview import Survey
+from gputop.ui.fleet.overview import OverviewBuilder
 from gputop.ui.fleet.screen import FleetScreen
 from tests.ssh.stand_in import gpu, snapshot
 from tests.ui.harness import in_event_loop, running
@@ -60,7 +60,7 @@ async def test_a_thousand_nodes_scroll_and_one_opens_with_its_past():
 
 
 def test_a_node_that_the_source_stops_mentioning_goes_stale_and_is_later_forgotten():
-    survey = Survey((), None)
+    survey = OverviewBuilder((), None)
     assert survey.add([at("a", 0, state="free"), at("b", 0)], now=0).counts["free"] == 1
     later = survey.add([at("b", 60)], now=60)
     assert (later.counts["free"], later.counts["stale"], later.watts) == (0, 1, 300)

@@ -12,11 +12,10 @@ from gputop.formatting.text import count, short_name
 from gputop.formatting.units import format_time
 from gputop.model import Gpu
 from gputop.ui import theme
-from gputop.ui.dialogs.dialog import Paragraphs, Question
+from gputop.ui.dialogs.dialog import Paragraphs, Question, process_line
 from gputop.ui.dialogs.sudo import sudo_is_at_hand
 from gputop.ui.holdings import Holdings
 from gputop.ui.lines import Line, wrap
-from gputop.ui.process_list import fitted_name, name_of
 
 _MOST_ROWS_OF_PROCESSES = 5
 _QUESTIONS_OWN_ROWS = 8  # its border, answer and keys, and the two lines at the foot of the page
@@ -68,9 +67,9 @@ def affected_lines(holdings: Holdings, gpus: Sequence[Gpu], width: int, height: 
     rows = max(min(height - len(lines), _MOST_ROWS_OF_PROCESSES), 2)
     named = rows if len(processes) <= rows else rows - 1
     for process in processes[:named]:
-        start = f"  {process.pid:>7}  {process.user or 'unknown user'}  "
-        pen = theme.WARNING if process.pid in others else theme.PLAIN
-        lines.append([(start, pen), (fitted_name(name_of(process), max(width - len(start), 1)), theme.PLAIN)])
+        lines.append(
+            [("  ", theme.PLAIN), *process_line(process, width - 2, is_anothers=process.pid in others)]
+        )
     if rest := processes[named:]:
         owners = ", ".join(sorted({process.user or "an unknown user" for process in rest}))
         lines += wrap(f"and {len(rest)} more, of {owners}", width, indent="  ")

@@ -12,9 +12,11 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Label, Static
 
-from gputop.ui import keys
+from gputop.model import Process
+from gputop.ui import keys, theme
 from gputop.ui.colours import content
 from gputop.ui.lines import Line
+from gputop.ui.process_list import fitted_name, name_of
 from gputop.ui.widgets.footer import KeyFooter
 from gputop.ui.widgets.prompt import text_field
 
@@ -204,3 +206,10 @@ class Question(Dialog):
         elif not self.closed:
             self.action_close()
             self.agreed()
+
+
+def process_line(process: Process, width: int, *, is_anothers: bool) -> Line:
+    """A process's row in a question that affects it."""
+    start = f"{process.pid:>7}  {process.user or 'unknown user'}  "
+    name = fitted_name(name_of(process), max(width - len(start), 1))
+    return [(start, theme.WARNING if is_anothers else theme.PLAIN), (name, theme.PLAIN)]

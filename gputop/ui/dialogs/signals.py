@@ -12,9 +12,8 @@ from gputop.formatting.text import count
 from gputop.model import Gpu, Process
 from gputop.sources import HostSource
 from gputop.ui import keys, theme
-from gputop.ui.dialogs.dialog import Paragraphs, Question
+from gputop.ui.dialogs.dialog import Paragraphs, Question, process_line
 from gputop.ui.lines import Line, clip
-from gputop.ui.process_list import fitted_name, name_of
 from gputop.ui.screens.page import Scroller
 from gputop.ui.widgets.tick_box import TickBox
 
@@ -81,9 +80,7 @@ class SignalQuestion(Question):
         return action != "toggle_job" or bool(self._mates)
 
     def _row(self, process: Process, width: int) -> Line:
-        start = f"{process.pid:>7}  {process.user or 'unknown user'}  "
-        pen = theme.WARNING if self._is_anothers(process) else theme.PLAIN
-        return [(start, pen), (fitted_name(name_of(process), max(width - len(start), 1)), theme.PLAIN)]
+        return process_line(process, width, is_anothers=self._is_anothers(process))
 
     def _is_anothers(self, process: Process) -> bool:
         return process.user is None or process.user != self._user

@@ -11,6 +11,7 @@ from textual.app import ComposeResult
 from gputop.control.client.interface import Control
 from gputop.control.settings import Refusal
 from gputop.errors import GputopError
+from gputop.formatting.text import capitalised
 from gputop.ui import theme
 from gputop.ui.dialogs.dialog import Paragraphs, Question
 from gputop.ui.lines import wrap
@@ -52,7 +53,7 @@ class SudoQuestion(Question):
         why, width = str(self._refusal), self.text_width
         self._text.show(
             [
-                *wrap(why[:1].upper() + why[1:], width),
+                *wrap(capitalised(why), width),
                 [],
                 *wrap("Start the controller, and nothing else, through sudo?", width, theme.STRONG),
                 *wrap("sudo wants your password, and asks for it itself.", width, theme.FAINT),

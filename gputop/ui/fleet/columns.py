@@ -75,7 +75,7 @@ def work(row: Row, gpus: Sequence[Gpu] | None = None) -> str:
 def _first_words(process: Process) -> str:
     """Three words of its command, or two where the third is a flag that would lose its value."""
     words = short_command(process.command or "").split()[:3]
-    return " ".join(words[:2] if words[2:] and words[2].startswith("-") else words)
+    return " ".join(words[:2] if len(words) > 2 and words[2].startswith("-") else words)
 
 
 def _idleness(gpus: Sequence[Gpu], now: float) -> str:

@@ -96,7 +96,7 @@ class FleetOverview:
         return [row for row in self.rows if row.matches(words) or row.snapshot.host in odd]
 
 
-class Survey:
+class OverviewBuilder:
     """The maker of overviews, from each host's latest snapshot. Times are our own monotonic seconds."""
 
     def __init__(self, expected: Iterable[str], only_user: str | None) -> None:

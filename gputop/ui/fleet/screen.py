@@ -13,7 +13,7 @@ from gputop.ui.app import Sampled
 from gputop.ui.fleet import columns
 from gputop.ui.fleet.banner import banner
 from gputop.ui.fleet.node_dashboard import NodeDashboard
-from gputop.ui.fleet.overview import FleetOverview, Row, Survey
+from gputop.ui.fleet.overview import FleetOverview, OverviewBuilder, Row
 from gputop.ui.fleet.table import FleetTable, NodeSummary
 from gputop.ui.lines import Line
 from gputop.ui.node import Node
@@ -39,10 +39,10 @@ class FleetScreen(Page):
         self.standing_problem: Callable[[], str | None] = lambda: None  # besides the source's own
         self._source, self._batches, self._only_user = source, batches, only_user
         self._user = login_name()
-        self._survey = Survey(source.expected_hosts, only_user)
+        self._builder = OverviewBuilder(source.expected_hosts, only_user)
         self._problem: str | None = None
         self._charted: dict[str, Node] = {}
-        self._table = FleetTable(self._survey.add((), time.monotonic()))
+        self._table = FleetTable(self._builder.add((), time.monotonic()))
         self._search = Prompt("Find:", changed=self._find)
 
     def heading(self, width: int) -> Sequence[Line]:
@@ -65,11 +65,11 @@ class FleetScreen(Page):
     # ---- Snapshots ----
 
     def on_mount(self) -> None:
-        self.app.follow(self._surveyed(), self)
+        self.app.follow(self._overviews(), self)
 
-    def _surveyed(self) -> Iterator[tuple[list[Snapshot], FleetOverview, str | None]]:
+    def _overviews(self) -> Iterator[tuple[list[Snapshot], FleetOverview, str | None]]:
         for batch in self._batches:
-            yield batch, self._survey.add(batch, time.monotonic()), self._source.problem
+            yield batch, self._builder.add(batch, time.monotonic()), self._source.problem
 
     def on_sampled(self, message: Sampled) -> None:
         batch, overview, self._problem = message.item

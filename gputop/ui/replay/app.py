@@ -112,8 +112,9 @@ class ReplayApp(GputopApp):
         if found is None:
             self.say(f"There is no {'later' if direction > 0 else 'earlier'} problem.")
             return
-        self._jump(found[0])
-        self._show_event(found[1])
+        moment, event = found
+        self._jump(moment)
+        self._show_event(event)
 
     def _show_event(self, event: Event) -> None:
         self._host.select_number(event.gpu_index)

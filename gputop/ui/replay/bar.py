@@ -1,10 +1,10 @@
 """The timeline: one line that says where we are, with the problems, the events and the gaps along it."""
 
 import itertools
-import time
 
 from textual import events
 
+from gputop.formatting.units import format_recent_moment
 from gputop.recording.problems import ProblemIndex
 from gputop.recording.timeline import Timeline
 from gputop.ui import theme
@@ -24,7 +24,8 @@ class Bar:
 
     def __init__(self, player: Player, *, timed: bool, dated: bool) -> None:
         self._player, self._timed, self._dated = player, timed, dated
-        self._track: tuple[object, list[Run]] = (None, [])
+        self._track: list[Run] = []
+        self._track_for: tuple[int, int] | None = None  # its width, and the last row that it covers
         self._left = 0
 
     def line(self, width: int) -> Line:
@@ -32,7 +33,7 @@ class Bar:
         state = "paused" if not player.playing else "playing" if player.following() else "end"
         left = [(f" {state:<7}", theme.ACCENT), (f"{player.speed:>5g}× ", theme.PLAIN)]
         if self._dated:
-            when = time.strftime("%b %d %H:%M:%S", time.localtime(player.node.snapshot.time))
+            when = format_recent_moment(player.node.snapshot.time)
             left.append((f" {when} ", theme.STRONG))
         right = [
             (f" {self._name(player.moment.position_s)} of {self._figure(timeline.length_s)} ", theme.PLAIN)
@@ -40,18 +41,18 @@ class Bar:
         self._left = line_width(left)
         cells = width - self._left - line_width(right)
         if cells < _LEAST_CELLS:
-            self._track = (None, [])
+            self._track, self._track_for = [], None
             return left + right
-        if self._track[0] != (cells, timeline.last):
-            self._track = ((cells, timeline.last), _track(timeline, player.problems, cells))
-        track = self._track[1]
+        if self._track_for != (cells, timeline.last):
+            self._track, self._track_for = _track(timeline, player.problems, cells), (cells, timeline.last)
+        track = self._track
         at = min(int(player.moment.position_s / (timeline.length_s or 1) * cells), cells - 1)
         behind = [("━", theme.ACCENT) if run is _WATCHED else run for run in track[:at]]
         return [*left, *behind, ("●", theme.STRONG), *track[at + 1 :], *right]
 
     def position_at(self, x: int) -> float | None:
         """What a click at that column points to."""
-        cell, cells = x - self._left, len(self._track[1])
+        cell, cells = x - self._left, len(self._track)
         return self._player.timeline.length_s * cell / (cells - 1) if 0 <= cell < cells else None
 
     def undated(self, ago_s: float) -> str | None:

@@ -1,12 +1,12 @@
 """The page of events, newest first."""
 
 import functools
-import time
 
 from textual.app import ComposeResult
 
 from gputop import states
 from gputop.formatting.text import count
+from gputop.formatting.units import format_recent_moment
 from gputop.model import Event
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, wrap
@@ -31,9 +31,8 @@ class EventsPage(HostPage):
         events, scroller = self.host.node.events, self.query_one(Scroller)
         if scroller.border_title != (title := f"{count(len(events), 'event')}, newest first"):
             scroller.border_title = title
-        if (
-            scroller.scroll_y and self._newest and self._newest in events
-        ):  # a reader who has scrolled keeps their place
+        # A reader who has scrolled keeps their place.
+        if scroller.scroll_y and self._newest and self._newest in events:
             width = self.query_one("#events").size.width
             newer = list(events)[events.index(self._newest) + 1 :]
             scroller.move(sum(len(self._event_lines(event, width)) for event in newer))
@@ -51,9 +50,7 @@ class EventsPage(HostPage):
         return _event_lines(event, when, width)
 
 
-@functools.lru_cache(maxsize=2048)
-def _date(seconds: float) -> str:
-    return time.strftime("%b %d %H:%M:%S", time.localtime(seconds))
+_date = functools.lru_cache(maxsize=2048)(format_recent_moment)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,9 +5,10 @@ from textual.containers import Horizontal, Vertical
 
 from gputop.analysis.owners import unexplained_mib
 from gputop.formatting.jobs import describe_allocation, jobs_age
+from gputop.formatting.locks import describe_throttle
 from gputop.formatting.text import short_name
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading
-from gputop.model import THROTTLE_REASONS, Gpu, gpu_key, quantities
+from gputop.model import Gpu, gpu_key, quantities
 from gputop.output.status import state_age
 from gputop.ui import keys, theme
 from gputop.ui.lines import Line, entry, side_by_side
@@ -36,7 +37,8 @@ class DetailChart(Panel):
     def __init__(self, host: ShownHost, trace: traces.Trace) -> None:
         super().__init__()
         self._host, self.trace = host, trace
-        self._plotted: tuple[object, list[Line]] = (None, [])
+        self._chart: list[Line] = []
+        self._plotted_for: object = None
 
     def draw(self, width: int, height: int) -> list[Line]:
         host, trace, window = self._host, self.trace, self._host.window
@@ -50,7 +52,7 @@ class DetailChart(Panel):
             self.size,
             host.snapshot.monotonic_s // period,
         )
-        if moment != self._plotted[0]:
+        if moment != self._plotted_for:
             values, top = window.read(gpu, trace, max(width, 2))
             unit, step = 1024 if trace is traces.MEMORY else 1, window.span_s / (len(values) - 1)
             points = tuple(
@@ -59,8 +61,8 @@ class DetailChart(Panel):
             chart = time_chart(
                 points, window.span_s, (top or 1) / unit, trace.pen, width, odd_inside(height - 1)
             )
-            self._plotted = (moment, chart)
-        return [[(f"      {trace.name} ", trace.pen), (trace.now(gpu), theme.STRONG)], *self._plotted[1]]
+            self._chart, self._plotted_for = chart, moment
+        return [[(f"      {trace.name} ", trace.pen), (trace.now(gpu), theme.STRONG)], *self._chart]
 
 
 class GpuPage(HostPage):
@@ -91,9 +93,8 @@ class GpuPage(HostPage):
             self._about.set_titles(
                 [(f"GPU {gpu.index}  {short_name(gpu.name or '')}".rstrip(), theme.ACCENT)]
             )
-            for chart in self.query(
-                DetailChart
-            ):  # the rest of its row takes the place of one with no readings
+            # The rest of its row takes the place of a chart with no readings.
+            for chart in self.query(DetailChart):
                 if chart.display != (reported := bool(self.host.window.reported(gpu, [chart.trace]))):
                     chart.display = reported
         super().redraw()
@@ -180,10 +181,7 @@ def _how_shared(gpu: Gpu) -> str:
 def _throttling(gpu: Gpu) -> str:
     if gpu.throttle_reasons is None:
         return UNKNOWN
-    reasons = [
-        THROTTLE_REASONS[name].meaning if name in THROTTLE_REASONS else name for name in gpu.throttle_reasons
-    ]
-    return ", ".join(reasons) or "no"
+    return ", ".join(map(describe_throttle, gpu.throttle_reasons)) or "no"
 
 
 def _yes_no(flag: bool | None) -> str:

@@ -53,7 +53,7 @@ class LiveDashboard(Dashboard):
     def _started_control(self) -> "Control":
         if self._control is None:
             app = self.app
-            self._control = self._source.control(lambda story: app.post(self._locking.lost, story))
+            self._control = self._source.control(lambda message: app.post(self._locking.lost, message))
         return self._control
 
     def _know_user(self, user: str) -> None:

@@ -6,11 +6,11 @@ import time
 from textual.app import ComposeResult
 
 from gputop.analysis.choice import room_mib
-from gputop.analysis.jobs import Job, Placement, job_key, jobs
+from gputop.analysis.jobs import Job, Placement, job_key, job_with_key
 from gputop.errors import GputopError
 from gputop.formatting.jobs import describe_job
 from gputop.formatting.text import count, number_ranges
-from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_time
+from gputop.formatting.units import UNKNOWN, format_pid, format_reading, format_recent_moment, format_time
 from gputop.model import Process, Snapshot
 from gputop.output import process_text as words
 from gputop.sources import ProcessDetails
@@ -48,7 +48,8 @@ class ProcessChart(Panel):
         if not changes:
             self.set_titles([title])
             return [[(" not reported", theme.FAINT)]]
-        span = next((span for span in _CHART_SPANS_S if span >= changes[0][0]), changes[0][0])
+        oldest_s, _ = changes[0]
+        span = next((span for span in _CHART_SPANS_S if span >= oldest_s), oldest_s)
         step = span / width  # ages are rounded to a column, so a chart that has not moved is not drawn again
         peak = max(mib for _, mib in changes)
         unit, scale = ("GiB", 1024) if peak >= 4096 else ("MiB", 1)
@@ -99,8 +100,7 @@ class ProcessPage(HostPage):
         self._everywhere = everywhere or [self._entry]
         self._entry = next((one for one in everywhere if is_same(one, self._entry)), self._everywhere[0])
         if self._listed:
-            key = job_key(self._entry.process)
-            self._job = next(job for job in jobs(self.host.snapshot.gpus) if job.key == key)
+            self._job = job_with_key(job_key(self._entry.process), self.host.snapshot.gpus)
             self._look()
             self._chart.follow(self._entry)
         process = self._entry.process
@@ -192,7 +192,7 @@ def _started(process: Process, host: Snapshot) -> str | None:
     if process.start_time is None:
         return None
     at = process.start_time + host.clock_jump_s
-    return f"{time.strftime('%b %d %H:%M:%S', time.localtime(at))}, {format_time(host.time - at)} ago"
+    return f"{format_recent_moment(at)}, {format_time(host.time - at)} ago"
 
 
 def _usage(cpu_percent: float | None, ram_mib: float | None) -> str:

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Sequence
 
 from textual.app import ComposeResult
 from textual.widgets import ProgressBar
@@ -10,12 +9,12 @@ from textual.widgets import ProgressBar
 from gputop import states
 from gputop.analysis.account import Account, explain, living_pid, observe_readings
 from gputop.analysis.diagnosis import diagnose
-from gputop.analysis.jobs import Job, job_key, jobs
+from gputop.analysis.jobs import Job, job_key, job_with_key, jobs
 from gputop.errors import GputopError
 from gputop.formatting.units import format_time
 from gputop.jobs.inspection import Inspection
 from gputop.jobs.py_spy import PySpy, ask_for_sudo
-from gputop.model import GROUP, Gpu, gpu_key
+from gputop.model import GROUP, gpu_key
 from gputop.output.account import account_lines, account_title, obstacle_sentence
 from gputop.ui import keys, theme
 from gputop.ui.dialogs.sudo import sudo_is_at_hand
@@ -31,7 +30,7 @@ def job_in_question(host: ShownHost) -> Job | None:
     gpus, chosen = host.snapshot.gpus, host.gpu
     candidates = jobs(gpus)
     if selected := host.processes.selected:
-        return _job_with_key(job_key(selected.process), gpus)
+        return job_with_key(job_key(selected.process), gpus)
     if chosen and host.has_chosen_gpu:
         candidates = [
             job for job in candidates if gpu_key(chosen) in (gpu_key(p.gpu) for p in job.placements)
@@ -43,10 +42,6 @@ def job_in_question(host: ShownHost) -> Job | None:
         return is_stuck, is_trouble, job.first.user == host.user, job.gpu_total("memory_mib") or 0
 
     return max(candidates, key=urgency, default=None)
-
-
-def _job_with_key(key: str, gpus: Sequence[Gpu]) -> Job | None:
-    return next((job for job in jobs(gpus) if job.key == key), None)
 
 
 class WhyPage(HostPage):
@@ -90,7 +85,7 @@ class WhyPage(HostPage):
 
     def _follow_readings(self) -> None:
         gpus = self.host.snapshot.gpus
-        if job := _job_with_key(self._job.key, gpus):
+        if job := job_with_key(self._job.key, gpus):
             command = "gputop why" if job.first.kind == GROUP else f"gputop why {living_pid(job)}"
             remedy = f"stacks are read from the running job. On its host, run: {command}"
             self._account = explain(observe_readings(job, gpus)).with_obstacle(remedy)
@@ -128,7 +123,7 @@ class WhyPage(HostPage):
         source, gpus = self.host.source, self.host.live.snapshot.gpus
         if source is None:
             return
-        pid = living_pid(_job_with_key(self._job.key, gpus) or self._job)
+        pid = living_pid(job_with_key(self._job.key, gpus) or self._job)
         try:
             if simulated := source.simulated_account(pid, gpus):
                 self._show(simulated)

@@ -20,7 +20,7 @@ class Frame(NamedTuple):
 
 
 class Writer:
-    """The thread that writes to the terminal. While the link is stalled, a new frame replaces the waiting one."""
+    """The thread that writes to the terminal. On a stalled link, a new frame replaces the waiting one."""
 
     def __init__(self, descriptor: int, on_error: Callable[[Exception], None]) -> None:
         self._descriptor, self._on_error = descriptor, on_error

@@ -148,7 +148,7 @@ class CurveChart(Chart):
     def plot(self, gpu: Gpu, width: int, height: int) -> Plot:
         drawn = self._curves(gpu, width)
         tops = [
-            trace.reading(gpu, curve.top)
+            trace.reading(curve.top)
             for (trace, _), curve in zip(self._marked(gpu), drawn, strict=True)
             if curve.top and curve.top != 100
         ]

@@ -1,6 +1,7 @@
 """One GPU's memory as a bar and a list: each process, what none of them explains, and what is free."""
 
 from gputop.analysis.choice import room_mib
+from gputop.analysis.jobs import total
 from gputop.analysis.owners import bands, unexplained_mib
 from gputop.formatting.text import count
 from gputop.formatting.units import UNKNOWN, format_pid, format_reading
@@ -26,7 +27,7 @@ def owner_lines(gpu: Gpu, marks: OwnerMarks, host: Snapshot, width: int, lettere
     for process in processes[:_LISTED]:
         lines.append(_process_line(process, marks.of_process(process).run(1, lettered), width))
     if rest := processes[_LISTED:]:
-        mib = None if any(p.memory_mib is None for p in rest) else sum(p.memory_mib or 0 for p in rest)
+        mib = total(process.memory_mib for process in rest)
         lines.append(
             _line(OTHERS.run(1, lettered), mib, f"{count(len(rest), 'smaller process')}; f lists them")
         )

@@ -23,13 +23,13 @@ class Trace(NamedTuple):
     def unit(self) -> str:
         return quantities(Gpu)[self.quantity].unit
 
-    def reading(self, gpu: Gpu, value: float | None) -> str:
+    def reading(self, value: float | None) -> str:
         if value is not None and (self.unit == "MiB" or (self.unit == "MiB/s" and value >= 1000)):
             return format_reading(value / 1024, self.unit.replace("M", "G"), 1)
         return format_reading(value, self.unit)
 
     def now(self, gpu: Gpu) -> str:
-        return self.reading(gpu, getattr(gpu, self.quantity))
+        return self.reading(getattr(gpu, self.quantity))
 
 
 UTILISATION = Trace("utilization", "util", theme.ACTIVITY, lambda _: 100, filled=True)
