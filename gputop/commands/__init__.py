@@ -25,7 +25,7 @@ SUBCOMMANDS = {
     "lock": "hold clocks or a power limit, and put them back",
     "unlock": "restore settings that were kept or left behind",
     "run": "measure a command's GPU memory, power and energy",
-    "tune": "find the clock or power limit at which a command uses least energy",
+    "tune": "find the clock or power limit that saves a command most energy",
     "record": "record to a file, for as long as you like",
     "replay": "open a recording or an nvidia-smi log in the dashboard",
     "report": "summarise a recording or a log as text, JSON, CSV or HTML",
@@ -131,15 +131,13 @@ def _take_once(flags: list[str]) -> bool:
 def _run(name: str | None, flags: list[str], command: list[str]) -> int:
     module = importlib.import_module(f"{__name__}.{name or 'dashboard'}")
     program = f"gputop {name}" if name else "gputop"
-    parser = _Parser(
-        prog=program,
-        description=module.__doc__,
-        epilog=("" if name else _list_subcommands()) + "examples:\n" + module.EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    parser = _Parser(prog=program, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
     module.add_arguments(parser)
-    if name is None:
+    if name:
+        parser.description, parser.epilog = module.__doc__, f"examples:\n{module.EXAMPLES}"
+    else:  # a newcomer's first page, so the flags come last
+        parser.usage = "gputop [COMMAND] [options]"
+        parser.description = f"{module.__doc__}\n{module.EXAMPLES}\n{_list_subcommands()}"
         parser.add_argument("--version", action="version", version=f"gputop {__version__}")
     args, strays = parser.parse_known_args(flags, None if name else _default_flags(parser))
     if strays and name in _TAKE_A_COMMAND and not strays[0].startswith("-"):
@@ -162,4 +160,4 @@ def _default_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
 
 def _list_subcommands() -> str:
     lines = "".join(f"  {name:12}{summary}\n" for name, summary in SUBCOMMANDS.items())
-    return f"commands (each has its own --help; -1 is short for status):\n{lines}\n"
+    return f"commands (each has its own --help; -1 is short for status):\n{lines}"

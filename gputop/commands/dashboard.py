@@ -1,6 +1,6 @@
-"""A terminal dashboard for NVIDIA GPUs: who holds the memory, and whether each GPU is really working.
-
-Press ? inside it for the keys. GPUTOP_OPTIONS gives default flags.
+"""A terminal dashboard for NVIDIA GPUs: who holds the memory, and whether each
+GPU is really working. Inside it, w says why a job is stuck, L locks a clock,
+? lists the keys and q quits.
 """
 
 import argparse
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from gputop.recording.writer import Recorder
 
 EXAMPLES = """\
-  gputop                       this host's GPUs
-  gputop --demo                a simulated node, on any machine
-  gputop --ssh 'node[01-16]'   many nodes on one screen
+  gputop                       open the dashboard on this host's GPUs
+  gputop --demo                look around a simulated node, with no GPU
+  gputop --ssh 'node[01-16]'   watch many nodes on one screen
 """
 
 

@@ -74,12 +74,12 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--vendor": {
         "metavar": "NAME",
         "choices": vendors.CHOICES,
-        "help": "whose GPUs: nvidia, amd or all (default: NVIDIA's, or AMD's where there are none)",
+        "help": "nvidia, amd or all (default: NVIDIA's, or else AMD's)",
     },
     "--ssh": {
         "metavar": "HOST,...",
         "action": ListFlag,
-        "help": "watch these hosts over SSH, such as node[01-16],other, or those in @FILE",
+        "help": "watch hosts over SSH: node[01-16],other, or @FILE",
     },
     "--remote-command": {"metavar": "TEXT", "help": "how to start gputop on those hosts (default: gputop)"},
     "--prometheus": {"metavar": "URL", "help": "watch the nodes that this Prometheus server scrapes"},
@@ -96,8 +96,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--read-only": _switch("turn off every key that changes anything"),
     "--mouse": _switch("select and scroll with the mouse"),
     "--ascii": _switch("draw with ASCII only"),
-    "--theme": {"metavar": "NAME", "help": "the colours, such as terminal, nord or solarized-light"},
-    "--sort": {"metavar": "COLUMN", "help": "order the processes by memory, sm, cpu, time, user, pid..."},
+    "--theme": {"metavar": "NAME", "help": "the colours, such as terminal or nord"},
+    "--sort": {"metavar": "COLUMN", "help": "order the processes by memory, sm, cpu, time, user..."},
     "--sudo": _switch("start the controller, and nothing else, through sudo"),
     "--force": _switch("go ahead even where another user is affected"),
 }
