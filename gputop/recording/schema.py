@@ -1,4 +1,4 @@
-"""The tables of a recording, which docs/recordings.md describes.
+"""The tables of a recording, which docs/recording-format.md describes.
 
 Their columns come from the model. A field that a file lacks is added when it is next written to, and a
 column that the model lacks is left alone, so neither needs a new VERSION. The file, not this module, has

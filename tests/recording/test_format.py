@@ -182,7 +182,7 @@ def test_a_file_from_before_a_quantity_gains_it_and_one_from_after_keeps_its_own
 
 
 def test_the_manual_names_every_table_and_view(tmp_path):
-    manual = (HERE.parents[1] / "docs" / "recordings.md").read_text()
+    manual = (HERE.parents[1] / "docs" / "recording-format.md").read_text()
     names = sql(record(tmp_path / "a.db", []), "SELECT name FROM sqlite_master WHERE type != 'index'")
     assert [name for (name,) in names if f"`{name}`" not in manual] == []
 
