@@ -48,6 +48,15 @@ def test_a_plain_hold_ends_when_one_gpus_limit_is_reset(machine):
         assert (owner.wait(), state(rig, 0)) == (1, IDLE)
 
 
+def test_a_limit_that_another_tool_set_later_outlasts_the_unlock(machine):
+    rig = machine("h100")
+    gputop(rig, "lock", "--gpu", 0, "--power", 300, "--keep")
+    rig.set(0, limit_w=450)
+    unlock = gputop(rig, "unlock", "--gpu", 0)
+    assert "something else has set the power limit of GPU 0 to 450 W" in unlock.stderr
+    assert (unlock.returncode, state(rig), locks(rig)) == (0, (0, 0, 0, 450), {})
+
+
 def test_the_library_warns_once_and_a_repeat_sets_it_again(machine):
     rig = machine("h100")
     text = """
