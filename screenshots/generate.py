@@ -80,7 +80,7 @@ def dashboard():
 
 def why():
     with demo(100, 20) as terminal:
-        press(terminal, "w", "Rank 1 differs")
+        press(terminal, "w", "Rank 2 differs")
         save(terminal, "why")
 
 
