@@ -11,7 +11,7 @@ from gputop.sources.local.worker import GpuWorker
 
 SILENT_S = 2.0  # one call that takes this long is a hang
 _LONGEST_ROUND_S = 3.0
-_RELAY_S = 0.01
+_RELAY_S = 0.004  # for each GPU; a healthy H200 takes half as long
 _SECOND_CHANCE_S = 0.3
 _INTERRUPTED_ROUND_S = _LONGEST_ROUND_S + _SECOND_CHANCE_S + 1
 _STARVED_S = 5  # without figures, from a GPU whose calls each return too soon to count as a hang
@@ -76,7 +76,7 @@ def _ask_all(readers: Sequence[GpuReader], patience_s: float) -> tuple[float, fl
     for worker, successor in zip(workers, [*workers[1:], None], strict=True):
         worker.ask(successor)
     workers[0].wake()
-    workers[-1].wait(began + _RELAY_S, patience_s)
+    workers[-1].wait(began + _RELAY_S * len(workers), patience_s)
     for worker in workers:
         worker.wake()
     for worker in workers:
