@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from gputop.ui.terminal.driver import TerminalDriver
 
 _Value = TypeVar("_Value")
+# By default a host with a thousand processes has its new rows searched for garbage twice in each snapshot.
+_OBJECTS_A_COLLECTION = 5000
 _MESSAGE_S, _ALARM_S = 6, 30
 
 
@@ -80,6 +82,7 @@ class GputopApp(App[None], inherit_bindings=False):
     def on_ready(self) -> None:
         if not gc.isenabled():
             gc.freeze()
+            gc.set_threshold(_OBJECTS_A_COLLECTION)
             gc.enable()
         self.theme_changed_signal.subscribe(self, lambda _: self._theme_changed())
 
