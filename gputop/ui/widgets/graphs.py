@@ -49,16 +49,11 @@ class Curve(NamedTuple):
 def curves(drawn: Sequence[Curve], width: int, height: int) -> list[Line]:
     """Rows from the top down. Where curves cross, the first gives the cell its colour."""
     rows: list[dict[int, tuple[int, Curve]]] = [{} for _ in range(height)]
-    highest = 4 * height - 1
     for curve in reversed(drawn):
         before = None
-        for x, value in enumerate(curve.values if curve.top else ()):
-            level = (
-                None if value is None else max(0, min(int(value / (curve.top or 1) * 4 * height), highest))
-            )
+        for x, level in enumerate(_levels(curve, height)):
             if level is not None:
-                start = level if before is None else before + (level > before) - (level < before)
-                for y in range(min(start, level), max(start, level) + 1):
+                for y in (level,) if before is None or before == level else _step(before, level):
                     row = rows[y >> 2]
                     row[x >> 1] = (row.get(x >> 1, (0,))[0] | _BITS[x & 1][y & 3], curve)
             before = level
@@ -66,6 +61,19 @@ def curves(drawn: Sequence[Curve], width: int, height: int) -> list[Line]:
         if curve.filled and not curve.mark and height >= _LEAST_SHADED_HEIGHT:
             _shade(rows, curve)
     return [_curve_row(row, width) for row in reversed(rows)]
+
+
+def _levels(curve: Curve, height: int) -> list[int | None]:
+    """The row of dots that each value lies in, from the bottom."""
+    top, highest = curve.top, 4 * height - 1
+    if not top:
+        return []
+    return [None if v is None else max(0, min(int(v / top * 4 * height), highest)) for v in curve.values]
+
+
+def _step(before: int, level: int) -> range:
+    """The rows of dots that join a level to the one before it."""
+    return range(before + 1, level + 1) if level > before else range(level, before)
 
 
 def _shade(rows: list[dict[int, tuple[int, Curve]]], curve: Curve) -> None:

@@ -1,5 +1,7 @@
 """The chart of a GPU's memory, stacked by owner."""
 
+import itertools
+
 from gputop.analysis.choice import room_mib
 from gputop.analysis.owners import Owner, bands
 from gputop.formatting.units import format_reading
@@ -54,9 +56,11 @@ class MemoryChart(Chart):
         window, keys = self.host.window, self.host.marks.of_gpu(gpu).keys
         values, top = window.read(gpu, traces.MEMORY, width)
         pairs = zip(window.history.splits(gpu, window.span_s, width), values, strict=True)
-        return [
-            None if used is None or split is None else bands(split, keys, used) for split, used in pairs
-        ], top
+        columns: list[list[float] | None] = []
+        for (split, used), alike in itertools.groupby(pairs):  # memory seldom changes
+            parts = None if used is None or split is None else bands(split, keys, used)
+            columns += [parts for _ in alike]
+        return columns, top
 
 
 def _short(owner: Owner) -> str:

@@ -16,7 +16,7 @@ from gputop.output.status import state_age
 from gputop.ui import theme
 from gputop.ui.job_tree import TreeRow
 from gputop.ui.lines import Line, Run, clip, cut, line_width, text_width
-from gputop.ui.process_list import fitted_name, is_job, name_of, place_of, placements_of
+from gputop.ui.process_list import fitted_name, is_job, name_of, placements_of
 from gputop.ui.widgets.columns import BLANK, MISSING, Column, figure
 
 _KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}
@@ -31,6 +31,8 @@ class ProcessRow(NamedTuple):
 
     entry: Placement
     host: Snapshot
+    place: str  # its GPUs
+    idle: str | None  # from `idle_for`
     mine: bool
     on_selected_gpu: bool
     tagged: bool
@@ -47,17 +49,19 @@ class ProcessRow(NamedTuple):
     def process(self) -> Process:
         return self.entry.process
 
-    @property
-    def idle(self) -> str | None:
-        """For how long, or "" if that is unknown. None unless it is idle. A desktop at rest is no news."""
-        if self.process.kind == "graphics" or (self.stray and not isinstance(self.entry, TreeRow)):
-            return None
-        if self.process.idle_since is None and all(
-            g.state == states.PARKED for g, _ in placements_of(self.entry)
-        ):
-            return state_age(self.gpu, self.host.time)  # a source that knows nothing of each process's work
-        idle = words.idle_time([self.process], self.host.time)
-        return "" if idle is None and self.gpu.state == states.PARKED and not is_job(self.entry) else idle
+
+def idle_for(entry: Placement, host: Snapshot, stray: str | None) -> str | None:
+    """For how long, or "" if that is unknown. None unless it is idle. A desktop at rest is no news."""
+    gpu, process = entry
+    if process.kind == "graphics" or (stray and not isinstance(entry, TreeRow)):
+        return None
+    if process.idle_since is not None:
+        idle = words.idle_time([process], host.time)
+    elif all(one.gpu.state == states.PARKED for one in placements_of(entry)):
+        return state_age(gpu, host.time)  # a source that knows nothing of each process's work
+    else:
+        idle = None
+    return "" if idle is None and gpu.state == states.PARKED and not is_job(entry) else idle
 
 
 def _text(value: str | None, pen: str = theme.PLAIN) -> Run:
@@ -68,7 +72,7 @@ def _place(row: ProcessRow, width: int) -> Line:
     return [
         ("▌" if row.on_selected_gpu else " ", theme.ACCENT),
         ("●" if row.tagged else " ", theme.WARNING),
-        (clip(place_of(row.entry), width - PLACE_MARKS).rjust(width - PLACE_MARKS), theme.PLAIN),
+        (clip(row.place, width - PLACE_MARKS).rjust(width - PLACE_MARKS), theme.PLAIN),
     ]
 
 

@@ -29,7 +29,7 @@ from gputop.ui.widgets.columns import (
     row_line,
 )
 from gputop.ui.widgets.panel import TITLE_MARGIN, Panel, scrolled
-from gputop.ui.widgets.process_columns import PLACE_MARKS, PROCESS_COLUMNS, SORTABLE, ProcessRow
+from gputop.ui.widgets.process_columns import PLACE_MARKS, PROCESS_COLUMNS, SORTABLE, ProcessRow, idle_for
 
 _SCROLL_STEP = 16
 _TREE_WIDTH = 72  # of the command, which there has more remarks beside it
@@ -108,6 +108,7 @@ class ProcessTable(Panel):
         snapshot, selected = host.snapshot, host.gpu
         self._top = scrolled(self._top, processes.cursor, self.rows, len(processes.entries))
         visible = self._visible()
+        places = list(map(place_of, visible))
         if host.source:
             host.source.prefer([process.pid for entry in visible for _, process in placements_of(entry)])
         self._reported.look_at(PROCESS_COLUMNS, visible)
@@ -118,23 +119,26 @@ class ProcessTable(Panel):
             host.descending,
             width,
             processes.tree,
-            self._place_width(visible),
+            self._place_width(places),
         )
         self._set_titles(snapshot)
         lines = [headings(columns, config.sort)]
         has_idle = any(column.name == "idle" for column in columns)
-        stray = self._strays(visible)
-        for number, entry in enumerate(visible, self._top):
+        marks, lettered = host.marks, theme.uses_letters(self.app)
+        rows = zip(visible, places, self._strays(visible), strict=True)
+        for number, (entry, place, stray) in enumerate(rows, self._top):
             placements = placements_of(entry)
             row = ProcessRow(
                 entry,
                 snapshot,
+                place,
+                idle_for(entry, snapshot, stray),
                 mine=host.user is not None and entry.process.user == host.user,
                 on_selected_gpu=len(snapshot.gpus) > 1 and any(gpu is selected for gpu, _ in placements),
                 tagged=all(process.pid in processes.tagged for _, process in placements),
                 shift=self._shift,
-                mark=host.marks.of_process(entry.process).run(1, theme.uses_letters(self.app)),
-                stray=stray[number - self._top],
+                mark=marks.of_process(entry.process).run(1, lettered),
+                stray=stray,
                 has_idle_column=has_idle,
             )
             line = row_line(columns, row)
@@ -145,10 +149,10 @@ class ProcessTable(Panel):
             lines.append(line)
         return lines if visible else [*lines, [(f"  {self._why_empty(snapshot)}", theme.FAINT)]]
 
-    def _place_width(self, visible: Sequence[Placement]) -> int:
+    def _place_width(self, places: Sequence[str]) -> int:
         """It only grows, so that the columns stay put as rows scroll by. The flat list has its own."""
         tree, widths = self._processes.tree, self._place_widths
-        widths[tree] = min(max([widths[tree], *(len(place_of(entry)) for entry in visible)]), _WIDEST_PLACE)
+        widths[tree] = min(max([widths[tree], *map(len, places)]), _WIDEST_PLACE)
         return widths[tree]
 
     def _strays(self, visible: Sequence[Placement]) -> list[str | None]:

@@ -34,13 +34,13 @@ def stacked_area(
     lettered: bool,
 ) -> list[Line]:
     """Rows from the top down. A column that is None is a gap, and a known zero is a thin line."""
-    drawn: dict[tuple[int, ...], list[Run]] = {}  # most columns are like the one before
+    drawn: dict[tuple[int, ...], list[Run]] = {}
     cells = []
-    for parts in columns:
+    for parts, alike in itertools.groupby(columns):  # most columns are like the one before
         levels = tuple(round(min(mib / top, 1) * 8 * height) for mib in itertools.accumulate(parts or ()))
         if levels not in drawn:
             drawn[levels] = _column(levels, marks, height, lettered)
-        cells.append(drawn[levels])
+        cells += [drawn[levels] for _ in alike]
     rows = [_joined(row) for row in zip(*cells, strict=True)]
     return rows[::-1]
 
