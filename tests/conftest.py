@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import time
@@ -11,11 +12,27 @@ from hypothesis import HealthCheck, settings
 
 from tests.rig import GPUTOP, SCENES, Rig, Terminal
 from tests.rig.machine import build
+from tests.starts import ForkServer
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fresh-starts", action="store_true", help="start a new interpreter for every command")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is made now lives to the end, so searching it for garbage would only cost each worker seconds."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,6 +60,19 @@ def no_real_driver(stand_in_library, monkeypatch, tmp_path):
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "no-slurm.conf"))  # nor may a test ask a real Slurm
     for name in ("CUDA_VISIBLE_DEVICES", "GPUTOP_OPTIONS", "NVRIG_STATE", "SLURM_JOB_ID", "SLURM_JOBID"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def fork_server(stand_in_library):
+    with contextlib.closing(ForkServer(os.environ | {"LD_LIBRARY_PATH": str(stand_in_library)})) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def _forked_starts(request, fork_server):
+    is_fresh = request.config.getoption("--fresh-starts") or request.node.get_closest_marker("system")
+    with contextlib.nullcontext() if is_fresh else fork_server.in_use():
+        yield
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import sys
 import textwrap
 import time
 
+from tests import starts
 from tests.rig import GPUTOP
 
 # Far longer than anything takes, so that a slow machine fails no test.
@@ -14,12 +15,15 @@ PATIENCE_S = 40
 
 def gputop(rig, *arguments, input=None, **variables):
     """Runs the installed command to its end: on `rig`, or with no driver if that is None."""
-    return _run([GPUTOP, *map(str, arguments)], rig, input, variables)
+    return starts.run([GPUTOP, *arguments], _env(rig, variables), input or "", 3 * PATIENCE_S)
 
 
 def python(rig, script, **variables):
-    """Runs a script in a fresh interpreter, which is the only way for it to load the stand-in driver."""
-    return _run([sys.executable, "-c", textwrap.dedent(script)], rig, None, variables)
+    """Runs a script in a fresh interpreter, which has imported nothing yet."""
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    return subprocess.run(
+        command, env=_env(rig, variables), input="", capture_output=True, text=True, timeout=3 * PATIENCE_S
+    )
 
 
 def eventually(condition, seconds=PATIENCE_S):
@@ -31,8 +35,5 @@ def eventually(condition, seconds=PATIENCE_S):
     return value
 
 
-def _run(command, rig, input, variables):
-    env = (rig.env if rig else dict(os.environ)) | variables
-    return subprocess.run(
-        command, env=env, input=input or "", capture_output=True, text=True, timeout=3 * PATIENCE_S
-    )
+def _env(rig, variables):
+    return (rig.env if rig else dict(os.environ)) | variables

@@ -10,6 +10,7 @@ import pytest
 from gputop.sources.local import LocalSource, pci
 from gputop.sources.local.amd import search
 from gputop.sources.local.proc import procfs
+from tests import starts
 from tests.helpers import PATIENCE_S
 
 MIB = 2**20
@@ -96,9 +97,7 @@ class Sysfs:
 
     def gputop(self, *words, rig=None, **variables):
         env = (rig.env if rig else dict(os.environ)) | variables
-        return subprocess.run(
-            self.command(*words), env=env, capture_output=True, text=True, timeout=PATIENCE_S
-        )
+        return starts.run(self.command(*words), env)
 
 
 @pytest.fixture

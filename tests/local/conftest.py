@@ -2,11 +2,11 @@
 
 import base64
 import pickle
-import subprocess
 import sys
 
 import pytest
 
+from tests import starts
 from tests.helpers import eventually
 
 _SERVER = """
@@ -31,7 +31,9 @@ class Child:
     def run(self, code, **names):
         """Gives what the code leaves in `result`, and raises its GputopError here."""
         print(base64.b64encode(pickle.dumps((code, names))).decode(), file=self._process.stdin, flush=True)
-        result = pickle.loads(base64.b64decode(self._process.stdout.readline()))
+        line = self._process.stdout.readline()
+        assert line, self._process.stderr.read()
+        result = pickle.loads(base64.b64decode(line))
         if isinstance(result, Exception):
             raise result
         return result
@@ -66,11 +68,7 @@ class Child:
 @pytest.fixture
 def child(cleanup):
     def start(rig, wrapper=()):
-        command = [*wrapper, sys.executable, "-c", _SERVER]
-        pipe = subprocess.PIPE
-        process = cleanup.enter_context(
-            subprocess.Popen(command, env=rig.env, stdin=pipe, stdout=pipe, text=True)
-        )
+        process = cleanup.enter_context(starts.start([*wrapper, sys.executable, "-c", _SERVER], rig.env))
         cleanup.callback(process.kill)
         return Child(process)
 

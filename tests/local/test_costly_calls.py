@@ -95,7 +95,7 @@ def test_a_pcie_rate_from_an_earlier_failure_of_gpm_does_not_come_back(machine, 
     local = stepped(rig)
     for rate in (420, 7):
         rig.set(0, pcie_mibs=rate)
-        rig.fault(0, "nvmlGpmMetricsGet", UNKNOWN)
+        rig.fault(calls="nvmlGpmMetricsGet", code=UNKNOWN)
         assert local.get("step()").gpus[0].pcie_rx_mib_s == rate
         rig.heal()
         time.sleep(0.15)  # the driver computes nothing from samples that are closer, by the real clock
@@ -128,8 +128,9 @@ def test_every_state_is_named_in_the_same_second_as_with_every_reading(machine, 
     assert {"busy", "parked", "light", "stalled"} <= set(named[0])
 
 
-def test_the_hosts_figures_can_wait_until_after_the_first_snapshot(machine, source):
-    local = source(machine("h100"), interval=0.1, host="later")
+def test_the_hosts_figures_can_wait_until_after_the_first_snapshot(machine, child):
+    fresh = child(machine("h100"), wrapper=["env"])  # a forked one has psutil already
+    local = fresh.start(interval=0.1, host="later")
     local.run("stream = iter(source); next(stream)")
     assert not local.get("'psutil' in sys.modules")
     assert eventually(lambda: local.get("next(stream)").ram_total_mib)

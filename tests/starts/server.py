@@ -1,0 +1,78 @@
+"""A script that imports gputop's commands once, and forks itself for each program that a test asks for.
+
+Its stdin is a socket. A request is a JSON message with four descriptors: the program's three streams, and
+one on which its PID and then its exit status are written.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import runpy
+import socket
+import sys
+
+from gputop.commands import SUBCOMMANDS
+
+MODULES = (
+    *(f"gputop.commands.{name}" for name in SUBCOMMANDS if name != "serve"),
+    "gputop.control.client.controller",
+    "gputop.measuring.command",
+    "gputop.sources.local.nvidia.driver",
+    "gputop.sources.local.source",
+    "pkgutil",  # for runpy
+)
+
+
+def serve():
+    """Returns only in a forked program, with its request."""
+    with socket.socket(fileno=os.dup(0)) as requests:
+        while (received := socket.recv_fds(requests, 2**20, 4))[0]:
+            message, descriptors, *_ = received
+            if not os.fork():
+                fork_and_report(*descriptors)
+                return json.loads(message)
+            for descriptor in descriptors:
+                os.close(descriptor)
+            with contextlib.suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
+    os._exit(0)
+
+
+def fork_and_report(stdin, stdout, stderr, report):
+    """Returns only in the child. The parent stands in for the test, which cannot wait for a grandchild."""
+    pid = os.fork()
+    for number, stream in enumerate((stdin, stdout, stderr)):
+        if not pid:
+            os.dup2(stream, number)
+        os.close(stream)
+    if not pid:
+        os.close(report)
+        return
+    try:
+        os.write(report, b"%d\n" % pid)
+        os.write(report, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    finally:
+        os._exit(0)
+
+
+def become(arguments, env, cwd):
+    """Does what `python ARGUMENTS` would, for a script's path or for -c."""
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    if arguments[0] == "-c":
+        sys.argv, sys.path[0] = ["-c", *arguments[2:]], ""
+        exec(arguments[1], {"__name__": "__main__"})
+    else:
+        sys.argv, sys.path[0] = arguments, os.path.dirname(arguments[0])
+        runpy.run_path(arguments[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    for name in MODULES:
+        importlib.import_module(name)
+    gc.freeze()
+    become(**serve())
