@@ -7,6 +7,7 @@ value. The same tests run on every server, which keeps the mock honest.
 import collections
 import functools
 import gzip
+import itertools
 import json
 import re
 import subprocess
@@ -23,6 +24,7 @@ from tests.prometheus.servers import Prometheus, VictoriaMetrics, Web
 SCRAPE_S = 15
 _FIRST_S, _LAST_S = -1200, 300
 _LOOKBACK_S = 300
+_fullmatch = functools.lru_cache(4096)(re.fullmatch)  # a range query is evaluated anew at each step
 
 
 def own_page(*snapshots):
@@ -89,7 +91,8 @@ class Mock(Web):
     def __init__(self, story, tls=None):
         self.began, self.now_s = int(time.time()), 1
         self.requests, self.extra = [], {}
-        self._scrape = functools.cache(lambda moment: _by_name(story(moment)))
+        self._scrape = functools.cache(lambda moment: list(story(moment)))
+        self._stored = functools.cache(self._store)
         self._matching = functools.cache(self._match)
         super().__init__(self.query, tls)
 
@@ -113,11 +116,11 @@ class Mock(Web):
 
         if query == "vector(time())":
             return [({}, self.began + now)]
-        if match := re.fullmatch(r"(.*) (/|==|>) (\d+)", query):
+        if match := _fullmatch(r"(.*) (/|==|>) (\d+)", query):
             sign, number = match[2], int(match[3])
             kept = [s for s in inner(match[1]) if {"/": True, "==": s[1] == number, ">": s[1] > number}[sign]]
             return [(labels, value / number if sign == "/" else value) for labels, value in kept]
-        if match := re.fullmatch(r"(max|count) by \((.*?)\) \((.*)\)", query):
+        if match := _fullmatch(r"(max|count) by \((.*?)\) \((.*)\)", query):
             groups = collections.defaultdict(list)
             for labels, value in inner(match[3]):
                 groups[tuple((k, labels[k]) for k in match[2].split(",") if labels.get(k))].append(value)
@@ -129,12 +132,12 @@ class Mock(Web):
             for labels, value in (series for part in query.split(" or ") for series in inner(part)):
                 first.setdefault(frozenset((labels | {"__name__": ""}).items()), (labels, value))
             return list(first.values())
-        if match := re.fullmatch(r"(.*) unless (.*)", query):
+        if match := _fullmatch(r"(.*) unless (.*)", query):
             present = [labels for labels, _ in inner(match[2])]
             return [(labels, value) for labels, value in inner(match[1]) if labels not in present]
-        if match := re.fullmatch(r"(.*) offset (\d+)s", query):
+        if match := _fullmatch(r"(.*) offset (\d+)s", query):
             return self._evaluate(match[1], now - int(match[2]))
-        function, selector, window = re.fullmatch(r"(?:(\w+)\()?(.*?)(?:\[(\d+)s\])?\)?", query).groups()
+        function, selector, window = _fullmatch(r"(?:(\w+)\()?(.*?)(?:\[(\d+)s\])?\)?", query).groups()
         return [
             (
                 labels,
@@ -157,17 +160,18 @@ class Mock(Web):
         name, _, matchers = selector.partition("{")
         patterns = {key: json.loads(text) for key, text in re.findall(r'(\w+)=~?(".*?")', matchers)}
         names = patterns.pop("__name__", name).split("|")
-        found = collections.defaultdict(list)
-        for moment in range(_FIRST_S, until + 1, SCRAPE_S):
-            for name in names:
-                for key, value in self._scrape(moment).get(name, ()):
-                    found[key].append((moment, value))
-        series = ((dict(key), points) for key, points in found.items())
-        return [s for s in series if all(re.fullmatch(text, s[0].get(k, "")) for k, text in patterns.items())]
+        series = (one for name in names for one in self._stored(until).get(name, ()))
+        return [s for s in series if all(_fullmatch(text, s[0].get(k, "")) for k, text in patterns.items())]
 
-
-def _by_name(series):
-    named = collections.defaultdict(list)
-    for labels, value in series:
-        named[labels["__name__"]].append((frozenset(labels.items()), value))
-    return named
+    def _store(self, until):
+        """Each name's series, as their labels and their points."""
+        found, named = collections.defaultdict(list), collections.defaultdict(list)
+        moments = range(_FIRST_S, until + 1, SCRAPE_S)
+        for scrape, alike in itertools.groupby(moments, self._scrape):
+            alike = list(alike)
+            for labels, value in scrape:
+                found[frozenset(labels.items())] += zip(alike, itertools.repeat(value))
+        for key, points in found.items():
+            labels = dict(key)
+            named[labels["__name__"]].append((labels, points))
+        return named
