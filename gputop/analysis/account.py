@@ -150,11 +150,12 @@ def _is_surely_stalled(worker: Worker) -> bool:
 
 
 def _groups(seen: Observation, read: Sequence[Worker]) -> list[StackGroup]:
-    found: dict[tuple[Stack, bool], list[Worker]] = {}
+    found: dict[tuple[Stack, bool, bool], list[Worker]] = {}
     for worker in read:
         stack, share = stacks.usual_stack(seen.samples_of(worker))
-        found.setdefault((stack, not _is_still(worker, share)), []).append(worker)
-    return [StackGroup(tuple(workers), *place) for place, workers in found.items()]
+        is_stopped = worker.condition is Condition.STOPPED  # it differs, even on the line where others wait
+        found.setdefault((stack, not _is_still(worker, share), is_stopped), []).append(worker)
+    return [StackGroup(tuple(workers), stack, running) for (stack, running, _), workers in found.items()]
 
 
 def _is_still(worker: Worker, share: float) -> bool:

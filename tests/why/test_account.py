@@ -104,6 +104,14 @@ def test_a_line_that_would_read_0_percent_is_left_out():
     assert [share.frame for share in top_lines([(own(1),)] * 498 + [(own(2),)] * 2, 5)] == [own(1)]
 
 
+def test_a_rank_stopped_on_the_others_line_stands_alone():
+    statuses = enumerate(["sleeping", "stopped", "sleeping"])
+    workers = tuple(Worker(Process(10 + n, rank=n, status=status)) for n, status in statuses)
+    samples = {worker.process.pid: [(own(1),)] * 25 for worker in workers}
+    found = explain(Observation("1", "train.py", tuple(samples), workers, samples=samples))
+    assert [stack["ranks"] for stack in account_json(found)["stacks"]] == [[1], [0, 2]]
+
+
 def test_a_rank_that_loops_while_the_others_wait_differs():
     found = account([REDUCE] * 9, [SAVE, FORWARD] * 5, [REDUCE] * 9)
     assert summary(found) == ("ranks_differ", [1])
