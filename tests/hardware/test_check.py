@@ -86,7 +86,7 @@ def test_two_unknowns_never_agree():
 @pytest.mark.system
 def test_wrong_energy_a_wrong_state_and_a_missing_pytorch_each_fail(hardware, machine):
     rig = machine("h100")
-    lies = dict(SMI_SAYS={"power.draw.instant": 200}, LOADS_READ_AS={"train": "starved"})
+    lies = dict(SMI_SAYS={"power.draw.instant": 20}, LOADS_READ_AS={"train": "starved"})
     run, counter, *states = wrong(hardware(rig, "energy", "states", "--load", "train", **lies))
     assert run.startswith("run, by counter") and counter.startswith("the counter")
     assert ["light" in line and "not busy" in line for line in states] == [True, True]

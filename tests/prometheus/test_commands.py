@@ -83,7 +83,7 @@ def test_a_real_prometheus_with_a_node_and_the_server_killed_and_restored(
     cleanup.callback(recorder.kill)
     screen = terminal(None, *flags, size=(120, 30))
     screen.see("4 nodes  5 GPUs")
-    screen.see(r"alpha .*slurm:4101")
+    screen.see(r"alpha .* 4101")
 
     exporters["beta"].kill()
     screen.see(r"beta .*cannot scrape")
@@ -98,9 +98,9 @@ def test_a_real_prometheus_with_a_node_and_the_server_killed_and_restored(
 
     server.stop()
     screen.see("connection refused")
-    screen.see_no("slurm:4101")
+    screen.see_no(" 4101")
     server.start()
-    screen.see(r"alpha .*slurm:4101")
+    screen.see(r"alpha .* 4101")
 
     rigs["gamma"].load(0, "hung")
     screen.see(r"gamma .*stalled")

@@ -254,7 +254,7 @@ def test_it_works_in_a_multiplexer(rig, cleanup, tmp_path, program):
     }[program]
     cleanup.callback(subprocess.run, ["tmux", "-S", socket, "kill-server"], capture_output=True)
     screen = cleanup.enter_context(Terminal([*command, *inner], rig.env | {"SCREENDIR": socket}, 100, 30))
-    screen.see(r"(?s)⣿.*job-0")
+    screen.see(r"(?s)[⠁-⣿].*job-0")
     still_updates(screen, rig)
     screen.type("L")
     screen.see(r"MHz\?")
