@@ -11,7 +11,7 @@ from gputop.sources.local.worker import GpuWorker
 
 SILENT_S = 2.0  # one call that takes this long is a hang
 _LONGEST_ROUND_S = 3.0
-_RELAY_S = 0.004  # for each GPU; a healthy H200 takes half as long
+_RELAY_S = 0.0025  # for each GPU: enough for the dashboard's reading of an H200
 _SECOND_CHANCE_S = 0.3
 _INTERRUPTED_ROUND_S = _LONGEST_ROUND_S + _SECOND_CHANCE_S + 1
 _STARVED_S = 5  # without figures, from a GPU whose calls each return too soon to count as a hang
