@@ -27,9 +27,8 @@ lint: .venv/has-dev
 faults: .venv/has-test
 	$(BIN)/python -m tests.rig.faults $(CURDIR)/$(BIN)/gputop
 
-bench: .venv/has-test
-	$(BIN)/pip install -q nvitop gpustat
-	$(BIN)/python -m benchmarks.dashboard
+bench: .venv/has-test .venv-peers/ready
+	PATH='$(CURDIR)/.venv-peers/bin':"$$PATH" $(BIN)/python -m benchmarks.dashboard $(ARGS)
 
 # On a real GPU, for example: make hardware ARGS='figures --python /opt/torch/bin/python'
 SAVE ?= build/hardware
@@ -54,6 +53,12 @@ $(BIN)/pip:
 .venv-jobs/ready: tests/real-jobs.txt
 	$(PYTHON) -m venv .venv-jobs
 	.venv-jobs/bin/pip install -q --disable-pip-version-check --no-compile -r $<
+	@touch $@
+
+# The programs that gputop is compared with. nvitop would replace the everyday nvidia-ml-py with an older one.
+.venv-peers/ready:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q --disable-pip-version-check nvitop gpustat
 	@touch $@
 
 # MLTE brings a hook that runs whenever Python starts, and would slow every other test and benchmark.

@@ -6,16 +6,23 @@ import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from tests.rig import GPUTOP, SCENES, Terminal
 from tests.rig.cost import cpu_share, measure
 
-NVITOP, GPUSTAT = (str(Path(GPUTOP).with_name(name)) for name in ("nvitop", "gpustat"))
-DASHBOARDS = {"gputop": [GPUTOP], "nvitop": [NVITOP, "--interval", "1"], "gpustat": [GPUSTAT, "-i", "1"]}
-if shutil.which("nvtop"):
-    DASHBOARDS["nvtop"] = ["nvtop", "--delay", "10"]  # tenths of a second
-ONE_SHOTS = {"gputop": [GPUTOP, "status"], "nvitop": [NVITOP, "-1"], "gpustat": [GPUSTAT]}
+
+def installed(commands):
+    return {tool: command for tool, command in commands.items() if shutil.which(command[0])}
+
+
+WANTED = {
+    "gputop": [GPUTOP],
+    "nvitop": ["nvitop", "--interval", "1"],
+    "gpustat": ["gpustat", "-i", "1"],
+    "nvtop": ["nvtop", "--delay", "10"],  # tenths of a second
+}
+DASHBOARDS = installed(WANTED)
+ONE_SHOTS = installed({"gputop": [GPUTOP, "status"], "nvitop": ["nvitop", "-1"], "gpustat": ["gpustat"]})
 TARGETS = {
     "priced": {"cpu": "0.55x", "bytes": "2400", "memory": "55"},
     "node": {"cpu": "0.6x", "bytes": "2400", "first": "3.5x", "memory": "55"},
@@ -77,7 +84,7 @@ def scene(name, seconds, warm_up):
         if name == "priced":
             background(rig, seconds)
         else:
-            delays(rig, targets["first"], repeats=5 if name == "node" else 3)
+            delays(rig, targets["first"], repeats=9 if name == "node" else 3)
 
 
 def background(rig, seconds):
@@ -91,8 +98,9 @@ def delays(rig, first_frame_target, repeats):
         ("First frame, s", first_frame_s, DASHBOARDS, first_frame_target),
         ("Status, s", run_s, ONE_SHOTS, "2x"),
     ):
-        times = {tool: [timer(rig, command) for _ in range(repeats)] for tool, command in commands.items()}
-        row(label, {tool: statistics.median(runs) for tool, runs in times.items()}, target, 2)
+        # In turns, so that a slow spell of the machine falls on all alike.
+        turns = [{tool: timer(rig, command) for tool, command in commands.items()} for _ in range(repeats)]
+        row(label, {tool: statistics.median(turn[tool] for turn in turns) for tool in commands}, target, 2)
     row("Key to screen, 95%, ms", {"gputop": key_ms(rig)}, "30")
 
 
@@ -123,8 +131,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--warm-up", type=float, default=60)
     args = parser.parse_args()
-    if "nvtop" not in DASHBOARDS:
-        print("nvtop is not on the PATH, so it is left out. Debian has it in contrib.")
+    if missing := [tool for tool in WANTED if tool not in DASHBOARDS]:
+        print(f"Left out, as not on the PATH: {', '.join(missing)}.")
+        print("`make bench` installs nvitop and gpustat. Debian has nvtop in contrib.")
     for part in args.parts:
         week() if part == "week" else scene(part, args.seconds, args.warm_up)
 
