@@ -102,10 +102,11 @@ def _keys(server, nodes, seconds):
     with Terminal([GPUTOP, "--prometheus", server.url, "--interval", "0.1"], os.environ) as screen:
         screen.see(f"{8 * nodes:,} GPUs", 120)
         delays, end = [], time.monotonic() + seconds
+        steps = min(nodes - 1, 10)  # at the last row a key draws nothing
         while time.monotonic() < end:
             screen.read(0.03)
             pressed = time.monotonic()
-            screen.type("\x1b[A" if len(delays) % 20 >= 10 else "\x1b[B")
+            screen.type("\x1b[A" if len(delays) // steps % 2 else "\x1b[B")
             assert screen.read(10, until=_CURSOR), screen.screen()
             delays.append(1000 * (time.monotonic() - pressed))
         peak_kib = int(Path(f"/proc/{screen.pid}/status").read_text().split("VmHWM:")[1].split()[0])
