@@ -21,7 +21,7 @@ class PowerReading(NamedTuple):
 
 
 def compare(check: Check) -> None:
-    instant = smi.knows(check, "power.draw.instant")
+    instant = bool(smi.known(check, ["power.draw.instant"]))
     fields = ["timestamp", "power.draw.instant" if instant else "power.draw", "memory.used"]
     run = [*GPUTOP, "run", "--gpu", check.uuid, "--output", str(check.file("run.json")), "--"]
     with check.running("smi.csv", [*smi.command(check, "gpu", fields), "--loop-ms=20"]):

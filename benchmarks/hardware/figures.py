@@ -60,7 +60,7 @@ _Rows = list[dict[str, str]]
 
 def compare(check: Check) -> None:
     wanted = [figure.field for figure in FIGURES] + list(REASONS.values())
-    fields = _IDENTITY + [field for field in wanted if smi.knows(check, field)]
+    fields = _IDENTITY + smi.known(check, wanted)
     results: dict[str, Comparison] = {}
     with check.under_load("matmul"):
         for attempt in range(1, _TRIES + 1):

@@ -21,10 +21,13 @@ def ask(check: Check, name: str, subject: str, fields: list[str]) -> list[dict[s
     return parse(output.read_text("utf-8"), fields)
 
 
-def knows(check: Check, field: str) -> bool:
-    """One field that its version lacks fails a whole query."""
-    query = command(check, "gpu", [field])
-    return subprocess.run(query, capture_output=True, timeout=check.args.timeout).returncode == 0
+def known(check: Check, fields: list[str]) -> list[str]:
+    """Those that its version has. One that it lacks fails a whole query, so the list is halved."""
+    query = command(check, "gpu", fields)
+    if subprocess.run(query, capture_output=True, timeout=check.args.timeout).returncode == 0:
+        return fields
+    half = len(fields) // 2
+    return known(check, fields[:half]) + known(check, fields[half:]) if half else []
 
 
 def number(text: str | None) -> float | None:
