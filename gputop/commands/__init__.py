@@ -1,7 +1,9 @@
 """The `gputop` command. Each subcommand is a module here, with `EXAMPLES`, `add_arguments` and `run`."""
 
 import argparse
+import atexit
 import errno
+import gc
 import importlib
 import io
 import os
@@ -53,6 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     cut = words.index("--") if "--" in words else len(words)
     flags, command = words[:cut], words[cut + 1 :]
     name = None
+    atexit.register(gc.freeze)  # or a fifth of a short command's time goes on freeing our modules as it ends
     if sys.stdout is None:  # it was closed, as by `>&-`
         sys.stdout = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
     if sys.stderr is None:  # or `print` would take stdout instead
