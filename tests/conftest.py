@@ -10,9 +10,9 @@ import time
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.rig import GPUTOP, SCENES, Rig, Terminal
+from tests import starts
+from tests.rig import GPUTOP, SCENES, Rig
 from tests.rig.machine import build
-from tests.starts import ForkServer
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -32,6 +32,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(10_000)
         gc.enable()
 
 
@@ -63,15 +64,15 @@ def no_real_driver(stand_in_library, monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def fork_server(stand_in_library):
-    with contextlib.closing(ForkServer(os.environ | {"LD_LIBRARY_PATH": str(stand_in_library)})) as server:
-        yield server
+def fork_servers(_children_hear_signals, stand_in_library):
+    with starts.servers(os.environ | {"LD_LIBRARY_PATH": str(stand_in_library)}) as servers:
+        yield servers
 
 
 @pytest.fixture(autouse=True)
-def _forked_starts(request, fork_server):
-    is_fresh = request.config.getoption("--fresh-starts") or request.node.get_closest_marker("system")
-    with contextlib.nullcontext() if is_fresh else fork_server.in_use():
+def _forked_starts(request, fork_servers):
+    is_marked = any(map(request.node.get_closest_marker, ("fresh", "system")))
+    with starts.forking({} if is_marked or request.config.getoption("--fresh-starts") else fork_servers):
         yield
 
 
@@ -114,7 +115,7 @@ def terminal(cleanup):
 
     def start(rig, *arguments, size=(80, 24), wrapper=()):
         command = [*wrapper, GPUTOP, *map(str, arguments)]
-        return cleanup.enter_context(Terminal(command, rig.env if rig else os.environ, *size))
+        return cleanup.enter_context(starts.terminal(command, rig.env if rig else os.environ, *size))
 
     return start
 

@@ -128,9 +128,9 @@ def test_every_state_is_named_in_the_same_second_as_with_every_reading(machine, 
     assert {"busy", "parked", "light", "stalled"} <= set(named[0])
 
 
-def test_the_hosts_figures_can_wait_until_after_the_first_snapshot(machine, child):
-    fresh = child(machine("h100"), wrapper=["env"])  # a forked one has psutil already
-    local = fresh.start(interval=0.1, host="later")
+@pytest.mark.fresh
+def test_the_hosts_figures_can_wait_until_after_the_first_snapshot(machine, source):
+    local = source(machine("h100"), interval=0.1, host="later")
     local.run("stream = iter(source); next(stream)")
     assert not local.get("'psutil' in sys.modules")
     assert eventually(lambda: local.get("next(stream)").ram_total_mib)

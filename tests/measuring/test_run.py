@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from gputop.recording.reader import Recording
+from tests import starts
 from tests.helpers import PATIENCE_S, eventually, gputop
 from tests.rig import GPUTOP, JOB
 from tests.rig.machine import GPU_IS_LOST, GRAPHICS, UNKNOWN
@@ -41,9 +42,7 @@ def run(tmp_path):
 @pytest.fixture
 def start(cleanup):
     def started(rig, *arguments, program=(GPUTOP,)):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [*program, "run", *map(str, arguments)]
-        process = cleanup.enter_context(subprocess.Popen(command, env=rig.env, text=True, **pipes))
+        process = cleanup.enter_context(starts.start([*program, "run", *arguments], rig.env))
         cleanup.callback(process.terminate)
         return process
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import hashlib
 import os
 import re
@@ -173,19 +174,26 @@ def build(branch: int = 580) -> Path:
     digest = hashlib.sha256(source.read_bytes()).hexdigest()[:12]
     folder = Path(tempfile.gettempdir()) / f"gputop-rig-{digest}-{branch}"
     library = folder / "libnvidia-ml.so.1"
-    if library.exists():
-        return folder
+    if not library.exists():
+        folder.mkdir(exist_ok=True)
+        with (folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # pytest's workers all ask at once
+            if not library.exists():
+                _compile(source, branch, library)
+    return folder
+
+
+def _compile(source: Path, branch: int, library: Path) -> None:
     header = next(f.locate() for f in files("nvidia-nvml-dev") or () if f.name == "nvml.h")
-    folder.mkdir(exist_ok=True)
     # A current driver exports every symbol; those not modelled answer NOT_SUPPORTED.
     names = {
         470: {"nvmlDeviceGetDriverModel"},
         535: {"nvmlDeviceGetDriverModel", "nvmlDeviceGetConfComputeMemSizeInfo"},
         580: set(re.findall(r"DECLDIR\s+(nvml\w+)", Path(header).read_text())),
     }[branch]
-    rest = folder / f"rest-{os.getpid()}.c"
+    rest = library.with_name("rest.c")
     rest.write_text("".join(f"__attribute__((weak)) int {n}(void) {{ return 3; }}\n" for n in names))
-    built = folder / f"building-{os.getpid()}"
+    built = library.with_name("building")
     subprocess.run(
         [
             "cc",
@@ -206,7 +214,6 @@ def build(branch: int = 580) -> Path:
         check=True,
     )
     built.rename(library)
-    return folder
 
 
 class Rig:

@@ -1,19 +1,23 @@
-"""A script that imports gputop's commands once, and forks itself for each program that a test asks for.
+"""A script that imports gputop once, and forks itself for each program that a test asks for.
 
 Its stdin is a socket. A request is a JSON message with four descriptors: the program's three streams, and
 one on which its PID and then its exit status are written.
 """
 
 import contextlib
+import fcntl
 import gc
 import importlib
 import json
 import os
 import runpy
+import signal
 import socket
 import sys
+import termios
 
 from gputop.commands import SUBCOMMANDS
+from gputop.ui.terminal.environment import prepare_for_textual
 
 MODULES = (
     *(f"gputop.commands.{name}" for name in SUBCOMMANDS if name != "serve"),
@@ -22,6 +26,12 @@ MODULES = (
     "gputop.sources.local.nvidia.driver",
     "gputop.sources.local.source",
     "pkgutil",  # for runpy
+)
+DASHBOARD_MODULES = (
+    "gputop.commands.dashboard",
+    "gputop.ui.app",
+    "gputop.ui.screens.live",
+    "gputop.ui.terminal.driver",
 )
 
 
@@ -58,21 +68,28 @@ def fork_and_report(stdin, stdout, stderr, report):
         os._exit(0)
 
 
-def become(arguments, env, cwd):
-    """Does what `python ARGUMENTS` would, for a script's path or for -c."""
+def become(command, env, cwd):
+    """Does what starting `command` would: a Python script, or `python -c`."""
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    if arguments[0] == "-c":
-        sys.argv, sys.path[0] = ["-c", *arguments[2:]], ""
-        exec(arguments[1], {"__name__": "__main__"})
+    if os.isatty(0):
+        os.setsid()
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        sys.stdout.reconfigure(line_buffering=True)
+    if command[:2] == [sys.executable, "-c"]:
+        sys.argv, sys.path[0] = ["-c", *command[3:]], ""
+        exec(command[2], {"__name__": "__main__"})
     else:
-        sys.argv, sys.path[0] = arguments, os.path.dirname(arguments[0])
-        runpy.run_path(arguments[0], run_name="__main__")
+        sys.argv, sys.path[0] = command, os.path.dirname(command[0])
+        runpy.run_path(command[0], run_name="__main__")
 
 
 if __name__ == "__main__":
-    for name in MODULES:
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if with_dashboard := "--dashboard" in sys.argv:
+        prepare_for_textual()
+    for name in MODULES + DASHBOARD_MODULES if with_dashboard else MODULES:
         importlib.import_module(name)
     gc.freeze()
     become(**serve())

@@ -20,6 +20,8 @@ from tests.rig import ALL, GPUTOP, Terminal
 from tests.rig.display import Display
 from tests.rig.machine import GPU_IS_LOST
 
+pytestmark = pytest.mark.fresh
+
 LEFT_ALTERNATE_SCREEN = b"\x1b[?25h\x1b[?1049l"
 
 
