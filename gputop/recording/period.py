@@ -18,7 +18,8 @@ _DAY_AND_CLOCK = re.compile(
     r"(today|yesterday|\d{4}-\d\d?-\d\d?)?[ t]?"
     r"(?:(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)? ?([a-z]+|[-+]\d\d:?\d\d)?)?"
 )
-_UNIT_WORD = re.compile(r"(?<=\d) ?(second|minute|hour|day)s? ?")
+_UNIT_WORD = re.compile(r"(?<=\d) ?(second|minute|hour|day|week)s? ?")
+_TWELVE_HOUR = re.compile(r"(?<![\d:.-])(0?[1-9]|1[0-2])((?::\d\d){0,2}) ?([ap])m\b")
 When = float | ClockTime  # Unix seconds, or a time of day whose date the file has to settle
 
 
@@ -28,9 +29,9 @@ def parse_when(text: str) -> When:
         return time.time()
     try:
         span = _UNIT_WORD.sub(lambda unit: unit[1][0], words.removesuffix(" ago"))
-        if re.fullmatch(r"([\d.]+ ?[smhd])+", span):
+        if re.fullmatch(r"([\d.]+ ?[smhdw])+", span):
             return time.time() - parse_time(span)
-        if words and (match := _DAY_AND_CLOCK.fullmatch(words)):
+        if words and (match := _DAY_AND_CLOCK.fullmatch(_TWELVE_HOUR.sub(_on_24_hours, words))):
             day, hour, minute, second, fraction, zone = match.groups()
             microsecond = int((fraction or "").ljust(6, "0")[:6])
             offset = _parse_zone(zone.upper()) if zone else None
@@ -39,6 +40,12 @@ def parse_when(text: str) -> When:
     except (ValueError, OverflowError, OSError):
         pass
     raise UsageError(f"{text!r} is not a time. Write it like {WHEN_EXAMPLES}.")
+
+
+def _on_24_hours(clock: re.Match[str]) -> str:
+    """`3pm` as `15:00`."""
+    hour, rest, half = clock.groups()
+    return f"{int(hour) % 12 + (12 if half == 'p' else 0)}{rest or ':00'}"
 
 
 def _parse_zone(text: str) -> tzinfo | None:

@@ -60,8 +60,16 @@ def test_words_count_back_from_now():
     assert (yesterday.hour, (datetime.now().date() - yesterday.date()).days) == (18, 1)
 
 
+def test_weeks_and_the_twelve_hour_clock():
+    for text in ("1w", "1 week ago"):
+        assert parse_when(text) == pytest.approx(time.time() - 7 * 86_400, abs=60)
+    for text, same in (("3am", "03:00"), ("12 AM", "00:00"), ("12pm", "12:00"), ("3:30pm utc", "15:30Z")):
+        assert parse_when(text) == parse_when(same)
+    assert parse_when("2026-01-31 11pm") == parse_when("2026-01-31 23:00")
+
+
 @pytest.mark.parametrize(
-    "text", ["", "90", "25:00", "2024-02-30", "01/02/2024", "0000-01-01", "last week", "03:00 pm", "3 months"]
+    "text", ["", "90", "25:00", "2024-02-30", "01/02/2024", "0000-01-01", "last week", "15:00 pm", "3 months"]
 )
 def test_what_is_no_time_is_refused(text):
     with pytest.raises(UsageError, match="is not a time"):
