@@ -168,6 +168,7 @@ class Event:
     pid: int | None = None
     user: str | None = None  # whose process started or ended
     state: str | None = None  # for the kind `state`: the one that the GPU entered
+    while_full: bool | None = None  # for the kind `process_end`: whether the GPU's memory was full
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,9 @@ class _HostAnalyser:
 
 
 def _events(events: list[PendingEvent], gpu: Gpu, time: float) -> tuple[Event, ...]:
-    return tuple(Event(time, n.kind, n.text, gpu.index, gpu.uuid, n.pid, n.user, n.state) for n in events)
+    return tuple(
+        Event(time, n.kind, n.text, gpu.index, gpu.uuid, n.pid, n.user, n.state, n.while_full) for n in events
+    )
 
 
 class _GpuAnalyser:

@@ -25,6 +25,7 @@ class PendingEvent(NamedTuple):
     pid: int | None = None
     user: str | None = None
     state: str | None = None
+    while_full: bool | None = None
 
 
 class _WatchedProcess:
@@ -85,9 +86,10 @@ class _WatchedProcess:
         return self._event("process_start", "started")
 
     def ended(self, memory: FullWatch) -> list[PendingEvent]:
-        when = " while the GPU was full" if memory.was_full_for(self.known) else ""
+        was_full = memory.was_full_for(self.known)
+        when = " while the GPU was full" if was_full else ""
         peak = "" if self.peak is None else f", peak {format_reading(self.peak, 'MiB')}"
-        end = self._event("process_end", f"ended{when}{peak}")
+        end = self._event("process_end", f"ended{when}{peak}")._replace(while_full=was_full)
         return [end] if self.announce_by is None else [self.started(), end]
 
     def _event(self, kind: str, what: str) -> PendingEvent:

@@ -5,9 +5,10 @@ from html import escape
 from typing import Any
 
 from gputop import states
-from gputop.analysis.owners import bands
+from gputop.analysis.owners import Owner, bands
 from gputop.formatting.secrets import mask
 from gputop.formatting.text import clean
+from gputop.formatting.units import format_pid
 from gputop.model import Gpu, quantities
 from gputop.output.report import Report
 from gputop.output.report_owners import OwnerTrack
@@ -64,12 +65,21 @@ def _owner_data(track: OwnerTrack, start: float) -> dict[str, Any] | None:
     return {
         "total": track.total_mib,
         "keys": keys,
-        "names": [escape(clean(mask(str(owner)), 60), quote=False) for owner in owners],
+        "names": [escape(name, quote=False) for name in _owner_names(owners)],
         "points": [
             [round(at - start, 3), *(() if used is None else map(round, bands(split, keys, used)))]
             for at, used, split in track.points()
         ],
     }
+
+
+def _owner_names(owners: list[Owner]) -> list[str]:
+    """Jobs of one name, such as a script that was run again, are told apart by a PID."""
+    names = [clean(mask(str(owner)), 60) for owner in owners]
+    return [
+        f"{name} (PID {format_pid(owner.pid)})" if names.count(name) > 1 else name
+        for name, owner in zip(names, owners, strict=True)
+    ]
 
 
 def _point_data(point: Point, start: float) -> list[float]:

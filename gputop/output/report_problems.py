@@ -22,7 +22,8 @@ HOST_DOWN, XID, MEMORY_FULL, LOCK_NOT_HELD, LOCKS = (
     "lock not held",
     "locks",
 )
-_WORST_FIRST = (HOST_DOWN, *states.PROBLEMS, XID, MEMORY_FULL, LOCK_NOT_HELD, LOCKS)
+ENDED_WHILE_FULL = "ended while full"
+_WORST_FIRST = (HOST_DOWN, *states.PROBLEMS, XID, MEMORY_FULL, ENDED_WHILE_FULL, LOCK_NOT_HELD, LOCKS)
 
 
 class Mark(NamedTuple):
@@ -121,7 +122,7 @@ class EventLog:
 
 
 def _holders(event: Event, snapshot: Snapshot) -> str:
-    if event.kind == "memory_full":  # its text names them
+    if event.kind in ("memory_full", "process_end"):  # its text names them
         return ""
     processes = (p for gpu in snapshot.gpus if gpu.index == event.gpu_index for p in gpu.processes)
     jobs = dict.fromkeys((p.user, slurm_id(p)) for p in processes if p.user and is_holder(p))
@@ -130,6 +131,8 @@ def _holders(event: Event, snapshot: Snapshot) -> str:
 
 
 def _problem_name(event: Event, snapshot: Snapshot) -> str | None:
+    if event.while_full:
+        return ENDED_WHILE_FULL
     if event.kind == "host":
         return None if snapshot.error is None else HOST_DOWN
     if event.kind == "lock":

@@ -43,6 +43,7 @@ def test_a_report_says_in_full_who_held_the_memory(death, capsys):
     text = " ".join(capsys.readouterr().out.split())
     assert re.search(r"ana's train.py \(PID 11\) holds 50,000 MiB, bo's .*\(PID 12\) holds 30,000 MiB", text)
     assert "grew by 26,000 MiB" in text
+    assert re.search(r"ended while full: once .* PID 11 \(ana\) ended while the GPU was full", text)
 
 
 def test_the_page_has_a_band_for_each_owner_and_for_what_none_explains(death, tmp_path):
@@ -54,6 +55,13 @@ def test_the_page_has_a_band_for_each_owner_and_for_what_none_explains(death, tm
         [325, 50_000, 30_000, 0, 1000],
         [340, 0, 30_000, 0, 1000],
     ]
+
+
+def test_the_legend_tells_apart_two_jobs_of_one_name(tmp_path):
+    jobs = (changed(ANA, memory_mib=9000), changed(ANA, pid=13, job_key="c", memory_mib=8000))
+    samples = (second(n, memory=17_000, processes=jobs, memory_total_mib=82_000) for n in range(2))
+    main(["report", str(record(tmp_path / "a.db", samples)), "--html", str(page := tmp_path / "a.html")])
+    assert all(f"ana's train.py (PID {pid})" in page.read_text("utf-8") for pid in (11, 13))
 
 
 def test_a_replay_charts_the_owners_up_to_its_moment(death, terminal):
