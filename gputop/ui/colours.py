@@ -14,6 +14,7 @@ from gputop.ui.lines import Line, to_ascii
 
 _HUES = {"red": 355, "yellow": 42, "green": 115, "cyan": 180, "blue": 215, "magenta": 295}
 _NEAR_HUE = 30
+_BRIGHTEST_ON_LIGHT = 0.38
 _ATTRIBUTES = ("bold", "dim", "reverse")
 
 # The default. It paints no background and names the terminal's own colours, so it suits dark and light.
@@ -74,7 +75,13 @@ def _of_hue(hue: int, own: list[Color], dark: bool) -> Color:
 
 def _legible(colour: Color, dark: bool) -> Color:
     hue, saturation, lightness = colour.hsl
-    return Color.from_hsl(hue, saturation, max(lightness, 0.55) if dark else min(lightness, 0.42))
+    if dark:
+        return Color.from_hsl(hue, saturation, max(lightness, 0.55))
+    # At one lightness, yellow and cyan are far brighter than blue, and would fade into a light page.
+    brightness = Color.from_hsl(hue, saturation, lightness := min(lightness, 0.42)).brightness
+    return Color.from_hsl(
+        hue, saturation, lightness * _BRIGHTEST_ON_LIGHT / max(brightness, _BRIGHTEST_ON_LIGHT)
+    )
 
 
 class Inks(dict[str, Style]):

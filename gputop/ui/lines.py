@@ -14,6 +14,8 @@ Line = list[Run]
 
 # Anything but Latin-1, punctuation, arrows, boxes, blocks and braille may not take exactly one cell.
 _UNCERTAIN_WIDTH = re.compile("[^\x20-\xac\xb0-\xff–…≥←-↙⏎─-●⠀-⣿]")
+_WORD_START = re.compile(r"[ =/](?=\S)")
+_LEAST_PIECE = 8  # cells of a long word that are worth showing
 
 
 def cells(text: str) -> Sequence[str]:
@@ -64,6 +66,30 @@ def squeeze(text: str, width: int) -> str:
         return clip(text, width)
     tail = (width - 1) * 2 // 5
     return f"{cut(text, 0, width - 1 - tail)}…{cut(text, size - tail, size)}"
+
+
+def squeeze_words(text: str, width: int) -> str:
+    """At most `width` cells, losing whole words from the middle. The first word stays whole if it can."""
+    size, first = text_width(text), text.partition(" ")[0]
+    if size <= width:
+        return text
+    if text_width(first) > width:
+        return squeeze(text if first == text else first, width)
+    head = cut(text, 0, width // 2 + 1).rpartition(" ")[0] or first
+    if (room := width - text_width(head) - 2) <= 0:
+        return f"{head}…" if text_width(head) < width else head
+    end = cut(text, size - room - 1, size)
+    if start := _WORD_START.search(end):
+        return f"{head} …{end[start.end() :]}"
+    return f"{head} …{cut(end, 1, room + 1) if room >= _LEAST_PIECE else ''}"
+
+
+def clip_words(text: str, width: int) -> str:
+    """At most `width` cells, losing whole words from the end where one would be left."""
+    if text_width(text) <= width:
+        return text
+    kept = cut(text, 0, width).rpartition(" ")[0].rstrip(" ,;:")
+    return f"{kept}…" if kept.strip() else clip(text, width)
 
 
 def crop(line: Line, start: int, stop: int) -> Line:

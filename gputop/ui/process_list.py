@@ -1,6 +1,7 @@
 """Which processes are listed, in what order, and which of them are selected and tagged."""
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,9 +12,10 @@ from gputop.formatting.text import number_ranges
 from gputop.model import GROUP, Gpu, Process, gpu_key
 from gputop.output.process_text import unnamed
 from gputop.ui.job_tree import TreeRow, top_rows, with_members
-from gputop.ui.lines import squeeze, text_width
+from gputop.ui.lines import squeeze_words, text_width
 
-_SCRIPT = re.compile(r"[ /]([^ /=]+\.(?:py|sh|jl))(?: |$)")
+_SCRIPT = re.compile(r"[ /]([^ /=]+\.(?:py|sh|jl)|(?<=^python -m )\S+|(?<=^python3 -m )\S+)(?: |$)")
+_PID = operator.attrgetter("pid")
 
 
 def is_same(one: Placement, other: Placement) -> bool:
@@ -58,15 +60,16 @@ def fitted_name(name: str, width: int) -> str:
     """Loses what comes before the script, and then its middle, so the script and its last flags show."""
     script = _SCRIPT.search(name)
     if script is None or text_width(name) <= width:
-        return squeeze(name, width)
+        return squeeze_words(name, width)
     rest = name[script.start(1) :]
     with_program = f"{name.partition(' ')[0]} …{rest}"
-    return with_program if text_width(with_program) <= width else squeeze(rest, width)
+    return with_program if text_width(with_program) <= width else squeeze_words(rest, width)
 
 
 def entries_of(gpus: Sequence[Gpu]) -> list[Placement]:
+    """By GPU and PID, so that rows which tie in a sort keep their places when the driver reorders them."""
     new = tuple.__new__  # three times as fast as Placement(...), and there may be thousands
-    return [new(Placement, (gpu, process)) for gpu in gpus for process in gpu.processes]
+    return [new(Placement, (gpu, process)) for gpu in gpus for process in sorted(gpu.processes, key=_PID)]
 
 
 def search_text(process: Process) -> str:

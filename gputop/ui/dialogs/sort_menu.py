@@ -16,7 +16,7 @@ class SortMenu(Box):
     """A list of the process table's columns. Choosing one sorts by it."""
 
     DEFAULT_CSS = """
-    SortMenu > #box { width: 60; }
+    SortMenu > #box { width: 72; }
     SortMenu OptionList {
         max-height: 70vh; background: $background; text-wrap: nowrap; text-overflow: ellipsis;
     }

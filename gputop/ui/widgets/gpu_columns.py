@@ -83,12 +83,14 @@ def _gib(mib: float) -> str:
     return f"{mib / 1024:.{int(mib < 99.95 * 1024)}f}"
 
 
-def _memory(row: GpuRow, _: int) -> Line:
+def used_memory(row: GpuRow, _: int) -> Run:
     used, total = row.gpu.memory_used_mib, row.gpu.memory_total_mib
-    return [
-        MISSING if used is None else (_gib(used), theme.ALARM if is_full(used, total) else theme.STRONG),
-        BLANK if total is None else (f"/{_gib(total)}", theme.FAINT),
-    ]
+    return MISSING if used is None else (_gib(used), theme.ALARM if is_full(used, total) else theme.STRONG)
+
+
+def _memory(row: GpuRow, width: int) -> Line:
+    total = row.gpu.memory_total_mib
+    return [used_memory(row, width), BLANK if total is None else (f"/{_gib(total)}", theme.FAINT)]
 
 
 def _free(row: GpuRow, _: int) -> Run:

@@ -16,7 +16,14 @@ from gputop.ui import theme
 from gputop.ui.lines import Line, clip, crop, side_by_side, text_width
 from gputop.ui.shown_host import ShownHost
 from gputop.ui.widgets.columns import BLANK, Column, Reported, chosen, fit, headings, row_line, total_width
-from gputop.ui.widgets.gpu_columns import GPU_COLUMNS, OF_INSTANCES, GpuRow, bar_or_allocation, clock_note
+from gputop.ui.widgets.gpu_columns import (
+    GPU_COLUMNS,
+    OF_INSTANCES,
+    GpuRow,
+    bar_or_allocation,
+    clock_note,
+    used_memory,
+)
 from gputop.ui.widgets.panel import TITLE_MARGIN, Panel, scrolled
 
 _LEAST_HALF_WIDTH = 38
@@ -43,9 +50,24 @@ def _layout(
     ]
     tight, spaced = fit(columns, width), fit([replace(c, gap=c.gap and 2) for c in columns], width)
     shown = spaced if width >= _ROOMY and len(spaced) == len(tight) else tight
-    if "allocation" in {column.name for column in columns} - {column.name for column in shown}:
+    if "memory_bar" not in _names(shown):
+        shortened = fit([_shortened(column) for column in columns], width)
+        if _names(shortened) >= _names(shown) | {"memory_bar", "free"}:
+            shown = shortened
+    if "allocation" in _names(columns) - _names(shown):
         return [replace(c, cell=bar_or_allocation) if c.name == "memory_bar" else c for c in shown]
     return shown
+
+
+def _names(columns: Sequence[Column[GpuRow]]) -> set[str]:
+    return {column.name for column in columns}
+
+
+def _shortened(column: Column[GpuRow]) -> Column[GpuRow]:
+    """A short bar takes the place of the total memory, which FREE makes up for."""
+    if column.name == "memory":
+        return replace(column, width=4, cell=used_memory)
+    return replace(column, width=len(column.heading)) if column.name == "memory_bar" else column
 
 
 class GpuTable(Panel):
@@ -85,7 +107,7 @@ class GpuTable(Panel):
         self._reported.look_at(GPU_COLUMNS, [snapshot])
         halves, owners, rows = self._halves(), self._owners(), max(height - 1, 1)
         each = width // halves
-        gutter = min(each - _LEAST_HALF_WIDTH, 2) if halves > 1 else 0
+        gutter = min(each - _LEAST_HALF_WIDTH, 1 + (each > _NARROW)) if halves > 1 else 0
         holders = (text_width(allocation_text(gpu.allocation)) for gpu in snapshot.gpus if gpu.allocation)
         self._allocation_width = max([self._allocation_width, *holders])
         names = self._host.config.gpu_columns

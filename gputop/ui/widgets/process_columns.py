@@ -15,7 +15,7 @@ from gputop.output import process_text as words
 from gputop.output.status import state_age
 from gputop.ui import theme
 from gputop.ui.job_tree import TreeRow
-from gputop.ui.lines import Line, Run, clip, cut, line_width, text_width
+from gputop.ui.lines import Line, Run, clip, clip_words, cut, line_width, text_width
 from gputop.ui.process_list import fitted_name, is_job, name_of, placements_of
 from gputop.ui.widgets.columns import BLANK, MISSING, Column, figure
 
@@ -23,6 +23,7 @@ _KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MP
 PLACE_MARKS = 2  # cells before a row's GPU
 _AGE_AT_END = re.compile(r" ≥?\d\w*[smhd]$")
 _LEAST_NAME = 20  # cells that a name keeps, however much there is to remark on
+_SHORT_REMARK = 38  # a remark that is longer takes its brief form, rather than cells from the name
 _WAITED_FOR = "idle; others wait"
 
 
@@ -143,13 +144,13 @@ def _command(row: ProcessRow, width: int) -> Line:
     has_verdict = is_top_row or words.others_wait(row.process, row.host)
     least = min(text_width(name), _LEAST_NAME, width // (3 if has_verdict else 2))
     spare = max(width - least, 0)
-    remarks = _remarks(row, spare - 2)
+    remarks = _remarks(row, min(spare, max(width - text_width(name), _SHORT_REMARK)) - 2)
     while len(remarks) > 1 and line_width(remarks) > spare:
         remarks.pop()
     if line_width(remarks) > spare:
         remark, remark_pen = remarks[0]
         remark = _AGE_AT_END.sub("", remark)  # cut short, 48s would read as 4
-        remarks = [(clip(remark, spare), remark_pen)]
+        remarks = [(clip_words(remark, spare), remark_pen)]
     room = max(width - line_width(remarks), 0)
     if row.shift:
         text = cut(name, row.shift, row.shift + room)
