@@ -23,7 +23,6 @@ _KINDS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MP
 PLACE_MARKS = 2  # cells before a row's GPU
 _AGE_AT_END = re.compile(r" ≥?\d\w*[smhd]$")
 _LEAST_NAME = 20  # cells that a name keeps, however much there is to remark on
-_SHORT_REMARK = 38  # a remark that is longer takes its brief form, rather than cells from the name
 _WAITED_FOR = "idle; others wait"
 
 
@@ -144,7 +143,7 @@ def _command(row: ProcessRow, width: int) -> Line:
     has_verdict = is_top_row or words.others_wait(row.process, row.host)
     least = min(text_width(name), _LEAST_NAME, width // (3 if has_verdict else 2))
     spare = max(width - least, 0)
-    remarks = _remarks(row, min(spare, max(width - text_width(name), _SHORT_REMARK)) - 2)
+    remarks = _remarks(row, spare - 2)
     while len(remarks) > 1 and line_width(remarks) > spare:
         remarks.pop()
     if line_width(remarks) > spare:
