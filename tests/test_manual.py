@@ -51,6 +51,7 @@ def names_in(page):
     ("records", "pages"),
     [
         ((model.Snapshot, model.Gpu, model.Process, model.MigInstance, model.Allocation), ["json.md"]),
+        ((model.Event,), ["json.md"]),
         ((model.Lock,), ["json.md", "privilege.md"]),
         ((Summary, GpuSummary, ProcessSummary, BudgetVerdict, JobAtPeak), ["run.md"]),
     ],

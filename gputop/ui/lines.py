@@ -16,6 +16,7 @@ Line = list[Run]
 _UNCERTAIN_WIDTH = re.compile("[^\x20-\xac\xb0-\xff–…≥←-↙⏎─-●⠀-⣿]")
 _WORD_START = re.compile(r"[ =/](?=\S)")
 _LEAST_PIECE = 8  # cells of a long word that are worth showing
+_WELL_FILLED = 2 / 3
 
 
 def cells(text: str) -> Sequence[str]:
@@ -69,7 +70,12 @@ def squeeze(text: str, width: int) -> str:
 
 
 def squeeze_words(text: str, width: int) -> str:
-    """At most `width` cells, losing whole words from the middle. The first word stays whole if it can."""
+    """At most `width` cells, losing whole words from the middle, unless that would waste much of the room."""
+    kept = _without_middle_words(text, width)
+    return kept if text_width(kept) >= _WELL_FILLED * width else squeeze(text, width)
+
+
+def _without_middle_words(text: str, width: int) -> str:
     size, first = text_width(text), text.partition(" ")[0]
     if size <= width:
         return text

@@ -14,7 +14,8 @@ from gputop.output.process_text import unnamed
 from gputop.ui.job_tree import TreeRow, top_rows, with_members
 from gputop.ui.lines import squeeze_words, text_width
 
-_SCRIPT = re.compile(r"[ /]([^ /=]+\.(?:py|sh|jl)|(?<=^python -m )\S+|(?<=^python3 -m )\S+)(?: |$)")
+_SCRIPT = re.compile(r"[ /]([^ /=]+\.(?:py|sh|jl))(?: |$)")
+_MODULE = re.compile(r"python[\d.]* -m (\S+)")
 _PID = operator.attrgetter("pid")
 
 
@@ -58,7 +59,7 @@ def name_of(process: Process) -> str:
 @functools.lru_cache(maxsize=256)
 def fitted_name(name: str, width: int) -> str:
     """Loses what comes before the script, and then its middle, so the script and its last flags show."""
-    script = _SCRIPT.search(name)
+    script = _SCRIPT.search(name) or _MODULE.match(name)
     if script is None or text_width(name) <= width:
         return squeeze_words(name, width)
     rest = name[script.start(1) :]

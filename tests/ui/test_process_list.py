@@ -26,6 +26,8 @@ def test_a_command_loses_whole_words_and_keeps_its_script():
         "python …finetune.py --lora --seed 19",
     ]
     assert fitted_name("python -m sglang.launch_server --port 80", 24) == "sglang.launch_server …80"
+    assert fitted_name("python -m cProfile -o out train.py --lr 0.1", 22) == "train.py --lr 0.1"
+    assert "Llama-3.1-70" in fitted_name("vllm Llama-3.1-70B-Instruct :8000", 28)
     assert clip_words("  stray on GPU 0: 520 MiB", 19) == "  stray on GPU 0…"
     for name in (command, "训练 --名字 训练训练训练训练训练训练", "x" * 50, "a " + "b" * 50):
         assert all(text_width(fitted_name(name, width)) <= width for width in range(1, 50))
