@@ -7,18 +7,19 @@ from gputop.errors import UsageError
 from gputop.model import FIRST_GROUP_KEY
 
 UNKNOWN = "–"
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604_800}
+_SECONDS = {"w": 604_800, "d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}  # in the order of writing
+TIME_UNITS = "".join(_SECONDS)
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 86400
 _MIB = {"M": 1, "G": 2**10, "T": 2**20}
 _KWH_J = 3.6e6
 _NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+) ?"
-_TIME = _NUMBER + "|" + "".join(f"(?:{_NUMBER}{unit})?" for unit in "wdhms")
+_TIME = _NUMBER + "|" + "".join(f"(?:{_NUMBER}{unit})?" for unit in TIME_UNITS)
 
 
 def parse_time(text: str) -> float:
     """The seconds in a time such as `90`, `90s`, `10m`, `1h30m` or `7d`."""
     is_time = re.fullmatch(_TIME, text.strip())
-    parts = re.findall(_NUMBER + "([smhdw]?)", text) if is_time else []
+    parts = re.findall(_NUMBER + f"([{TIME_UNITS}]?)", text) if is_time else []
     if (seconds := sum(float(number) * _SECONDS[unit] for number, unit in parts)) <= 0:
         raise UsageError(f"{text!r} is not a time above zero. Write it like 90, 90s, 10m or 2h.")
     return seconds

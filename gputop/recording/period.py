@@ -9,7 +9,7 @@ from datetime import time as ClockTime
 from typing import NamedTuple
 
 from gputop.errors import UsageError
-from gputop.formatting.units import parse_time
+from gputop.formatting.units import TIME_UNITS, parse_time
 from gputop.model import Gpu, Process, Snapshot, changed
 
 WHEN_EXAMPLES = "03:00, yesterday, 'yesterday 18:00', 2026-01-31, '2026-01-31 03:00', or 2h for two hours ago"
@@ -29,7 +29,7 @@ def parse_when(text: str) -> When:
         return time.time()
     try:
         span = _UNIT_WORD.sub(lambda unit: unit[1][0], words.removesuffix(" ago"))
-        if re.fullmatch(r"([\d.]+ ?[smhdw])+", span):
+        if re.fullmatch(rf"([\d.]+ ?[{TIME_UNITS}])+", span):
             return time.time() - parse_time(span)
         if words and (match := _DAY_AND_CLOCK.fullmatch(_TWELVE_HOUR.sub(_on_24_hours, words))):
             day, hour, minute, second, fraction, zone = match.groups()

@@ -78,10 +78,9 @@ def _legible(colour: Color, dark: bool) -> Color:
     if dark:
         return Color.from_hsl(hue, saturation, max(lightness, 0.55))
     # At one lightness, yellow and cyan are far brighter than blue, and would fade into a light page.
-    brightness = Color.from_hsl(hue, saturation, lightness := min(lightness, 0.42)).brightness
-    return Color.from_hsl(
-        hue, saturation, lightness * _BRIGHTEST_ON_LIGHT / max(brightness, _BRIGHTEST_ON_LIGHT)
-    )
+    lightness = min(lightness, 0.42)
+    brightness = max(Color.from_hsl(hue, saturation, lightness).brightness, _BRIGHTEST_ON_LIGHT)
+    return Color.from_hsl(hue, saturation, lightness * _BRIGHTEST_ON_LIGHT / brightness)
 
 
 class Inks(dict[str, Style]):

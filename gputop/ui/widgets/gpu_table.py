@@ -107,7 +107,7 @@ class GpuTable(Panel):
         self._reported.look_at(GPU_COLUMNS, [snapshot])
         halves, owners, rows = self._halves(), self._owners(), max(height - 1, 1)
         each = width // halves
-        gutter = min(each - _LEAST_HALF_WIDTH, 1 + (each > _NARROW)) if halves > 1 else 0
+        gutter = min(each - _LEAST_HALF_WIDTH, 2 if each > _NARROW else 1) if halves > 1 else 0
         holders = (text_width(allocation_text(gpu.allocation)) for gpu in snapshot.gpus if gpu.allocation)
         self._allocation_width = max([self._allocation_width, *holders])
         names = self._host.config.gpu_columns
