@@ -27,6 +27,7 @@ from gputop.model import Gpu, Process
 _STARVED_SHARE = 0.25  # a loader that keeps up costs a few percent of each step
 _UNEVEN_SHARE = 0.2  # sampling alone puts ranks up to this far apart
 _POLLING_SHARE = 0.5  # a loop that polls is mostly, but not always, on one line
+_STILL_SHARE = 0.99  # a thread that wakes only to look at a file or a queue leaves its line for less
 _TOP_LINES = 5
 
 
@@ -50,6 +51,7 @@ class Observation:
     samples: Mapping[int, Sequence[Stack]] = field(default_factory=dict)  # of each main thread, by PID
     seconds: float = 0.0
     obstacle: Obstacle | None = None
+    woken: frozenset[int] = frozenset()  # the PIDs whose main thread did not stay blocked throughout
 
     @property
     def sudo_would_help(self) -> bool:
@@ -61,6 +63,11 @@ class Observation:
     def has_stacks(self, worker: Worker) -> bool:
         """One sample is too few, since it may be torn."""
         return len(self.samples_of(worker)) > 1
+
+    def may_move(self, worker: Worker) -> bool:
+        """Whether it may be at work between the samples, even if they all found it on one line."""
+        is_held = worker.condition in (Condition.WAITS, Condition.STOPPED)
+        return worker.process.pid in self.woken and not is_held
 
 
 class StackGroup(NamedTuple):
@@ -135,10 +142,13 @@ def explain(seen: Observation) -> Account:
 
 
 def needs_a_longer_look(account: Account) -> bool:
-    """Whether anything moves. A moment shows where a stuck job is, but gives no shares for a slow one."""
-    if _has_stall(account.observation) or account.diagnosis.verdict == Verdict.STOPPED:
+    """Whether the job may move. A moment shows where a stuck job is, but gives no shares for a slow one."""
+    seen, groups = account.observation, account.groups
+    if not groups or _has_stall(seen) or account.diagnosis.verdict == Verdict.STOPPED:
         return False
-    return account.profile is not None or any(group.is_running for group in account.groups)
+    if account.profile is not None or any(group.is_running for group in groups):
+        return True
+    return all(seen.may_move(worker) for group in groups for worker in group.workers)
 
 
 def _has_stall(seen: Observation) -> bool:
@@ -151,10 +161,13 @@ def _is_surely_stalled(worker: Worker) -> bool:
 
 def _groups(seen: Observation, read: Sequence[Worker]) -> list[StackGroup]:
     found: dict[tuple[Stack, bool, bool], list[Worker]] = {}
-    for worker in read:
-        stack, share = stacks.usual_stack(seen.samples_of(worker))
+    usual = [(worker, *stacks.usual_stack(seen.samples_of(worker))) for worker in read]
+    left = {stack for worker, stack, share in usual if not _is_still(worker, share)}
+    for worker, stack, share in usual:
+        # Of ranks in one loop, chance decides which are seen to leave its longest line.
+        is_running = not _is_still(worker, share) or (stack in left and seen.may_move(worker))
         is_stopped = worker.condition is Condition.STOPPED  # it differs, even on the line where others wait
-        found.setdefault((stack, not _is_still(worker, share), is_stopped), []).append(worker)
+        found.setdefault((stack, is_running, is_stopped), []).append(worker)
     return [StackGroup(tuple(workers), stack, running) for (stack, running, _), workers in found.items()]
 
 
@@ -163,9 +176,9 @@ def _is_still(worker: Worker, share: float) -> bool:
     if _is_surely_stalled(worker):
         return share >= _POLLING_SHARE
     if worker.condition in (Condition.WAITS, Condition.STOPPED):
-        return share == 1
+        return share >= _STILL_SHARE
     is_busy = worker.condition in (Condition.WORKS, Condition.ON_CPU) or worker.process.status == "running"
-    return share == 1 and not is_busy
+    return share >= _STILL_SHARE and not is_busy
 
 
 def _odd_first(groups: Sequence[StackGroup], diagnosis: Diagnosis) -> tuple[StackGroup, ...]:

@@ -167,10 +167,15 @@ class _CpuMeter:
     def __init__(self, members: dict[int, JobMember]) -> None:
         self._began = time.monotonic()
         self._before = {pid: procfs.stat(pid) for pid in members}
+        self._wait_counts = {pid: procfs.wait_count(pid) for pid in members}
 
     @property
     def span_s(self) -> float:
         return time.monotonic() - self._began
+
+    def woken(self) -> frozenset[int]:
+        """The PIDs whose main thread has woken from a wait."""
+        return frozenset(pid for pid, count in self._wait_counts.items() if procfs.wait_count(pid) != count)
 
     def read(self, process: Process) -> Process:
         before, now = self._before[process.pid], procfs.stat_if_alive(process.pid, process.start_time)
@@ -206,6 +211,7 @@ def _observe(
         absent_ranks([worker.process for worker in workers]),
         tuple(loaders),
         {pid: tuple(stacks) for pid, stacks in samples.items()},
+        woken=meter.woken(),
     )
 
 

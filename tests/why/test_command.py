@@ -16,7 +16,7 @@ from gputop.jobs import inspection, py_spy
 from gputop.jobs.inspection import Inspection
 from gputop.jobs.keeper import AncestorPySpy
 from gputop.jobs.launch import NotFoundError, RunningCommand
-from gputop.jobs.py_spy import PySpy
+from gputop.jobs.py_spy import PySpy, RawFrame, SpyResult
 from gputop.model import Gpu, Process
 from gputop.output.account import account_text
 from tests.helpers import PATIENCE_S, eventually, gputop
@@ -123,6 +123,20 @@ def test_a_process_that_ends_meanwhile(cleanup, monkeypatch):
     account = look(process.pid)
     assert (account.diagnosis.text, account.groups) == (f"PID {process.pid} is gone", ())
     assert "ended meanwhile" in account.observation.obstacle.text
+
+
+@pytest.mark.parametrize(("sleep_s", "verdict"), [(0.01, "working"), (600, "waiting")])
+def test_a_first_look_that_finds_one_line_is_believed_only_of_a_blocked_thread(
+    cleanup, monkeypatch, sleep_s, verdict
+):
+    script = f"import time; print(flush=True)\nwhile True: time.sleep({sleep_s})"
+    process = start(cleanup, [sys.executable, "-Sc", script], stdout=subprocess.PIPE)
+    cleanup.enter_context(process.stdout).readline()
+    eventually(lambda: psutil.Process(process.pid).status() == "sleeping")
+    usual, rare = ((RawFrame("train", "/work/train.py", line),) for line in (1, 2))
+    looks = [[usual] * 25, [usual] * 380 + [rare] * 20]
+    monkeypatch.setattr(PySpy, "record", lambda *_: SpyResult({process.pid: looks.pop(0)}))
+    assert look(process.pid).diagnosis.verdict == verdict
 
 
 def test_a_py_spy_that_hangs_is_ended_at_the_deadline(cleanup, tmp_path, monkeypatch):

@@ -112,8 +112,9 @@ def train(loading_s):
         asked = time.monotonic()
         next(batches)
         waited += time.monotonic() - asked
+        time.sleep(0.05)  # stands for the GPU's work, forward
         step()
-        time.sleep(0.15)  # stands for the GPU's work
+        time.sleep(0.1)  # and backward
         report(waited / (time.monotonic() - began))
 
 

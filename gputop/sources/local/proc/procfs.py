@@ -105,6 +105,12 @@ def leader_and_uid(pid: int) -> tuple[int, int] | None:
     return (int(leader[0]), int(uid[0])) if leader and uid else None
 
 
+def wait_count(pid: int) -> int | None:
+    """How often its main thread has begun to wait. The count stands still while that thread is blocked."""
+    found = (read(pid, "status") or b"").partition(b"\nvoluntary_ctxt_switches:")[2].split(None, 1)
+    return int(found[0]) if found else None
+
+
 def command(pid: int) -> str | None:
     return clean((read(pid, "cmdline") or b"").rstrip(b"\0 ").replace(b"\0", b" ")) or None
 
