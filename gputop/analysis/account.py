@@ -28,6 +28,7 @@ _STARVED_SHARE = 0.25  # a loader that keeps up costs a few percent of each step
 _UNEVEN_SHARE = 0.2  # sampling alone puts ranks up to this far apart
 _POLLING_SHARE = 0.5  # a loop that polls is mostly, but not always, on one line
 _STILL_SHARE = 0.99  # a thread that wakes only to look at a file or a queue leaves its line for less
+_NEARLY_STILL_SHARE = 0.9  # chance does not put a rank this far from the others of its loop
 _TOP_LINES = 5
 
 
@@ -161,23 +162,37 @@ def _is_surely_stalled(worker: Worker) -> bool:
 
 def _groups(seen: Observation, read: Sequence[Worker]) -> list[StackGroup]:
     found: dict[tuple[Stack, bool, bool], list[Worker]] = {}
-    usual = [(worker, *stacks.usual_stack(seen.samples_of(worker))) for worker in read]
-    left = {stack for worker, stack, share in usual if not _is_still(worker, share)}
-    for worker, stack, share in usual:
-        # Of ranks in one loop, chance decides which are seen to leave its longest line.
-        is_running = not _is_still(worker, share) or (stack in left and seen.may_move(worker))
+    for worker, (stack, share) in zip(read, _usual_stacks(seen, read), strict=True):
         is_stopped = worker.condition is Condition.STOPPED  # it differs, even on the line where others wait
-        found.setdefault((stack, is_running, is_stopped), []).append(worker)
+        found.setdefault((stack, not _is_still(seen, worker, share), is_stopped), []).append(worker)
     return [StackGroup(tuple(workers), stack, running) for (stack, running, _), workers in found.items()]
 
 
-def _is_still(worker: Worker, share: float) -> bool:
+def _usual_stacks(seen: Observation, read: Sequence[Worker]) -> list[tuple[Stack, float]]:
+    """The most common stack of each, and its share.
+
+    Those that wake, and are nearly always in the same place, get their mean share: chance decides which of
+    them are seen elsewhere.
+    """
+    usual = [stacks.usual_stack(seen.samples_of(worker)) for worker in read]
+    alike: dict[Stack, dict[int, float]] = {}
+    for n, (stack, share) in enumerate(usual):
+        if share >= _NEARLY_STILL_SHARE and seen.may_move(read[n]):
+            alike.setdefault(stack, {})[n] = share
+    for stack, shares in alike.items():
+        for n in shares:
+            usual[n] = stack, sum(shares.values()) / len(shares)
+    return usual
+
+
+def _is_still(seen: Observation, worker: Worker, share: float) -> bool:
     """Whether it waits in one place. One long call on the CPU, or on the GPU, is on one line too."""
     if _is_surely_stalled(worker):
         return share >= _POLLING_SHARE
     if worker.condition in (Condition.WAITS, Condition.STOPPED):
         return share >= _STILL_SHARE
-    is_busy = worker.condition in (Condition.WORKS, Condition.ON_CPU) or worker.process.status == "running"
+    never_waited = worker.process.status == "running" and not seen.may_move(worker)
+    is_busy = never_waited or worker.condition in (Condition.WORKS, Condition.ON_CPU)
     return share >= _STILL_SHARE and not is_busy
 
 

@@ -25,10 +25,12 @@ FETCH = (library("torch/utils/data/dataloader.py", "_BaseDataLoaderIter.__next__
 FORWARD = (own(35), MAIN)
 
 
-def account(*samples, states=(), cpu=0, loader=(), woken=()):
+def account(*samples, states=(), cpu=0, loader=(), woken=(), status=None):
     """One list of samples, and perhaps a GPU's state, for each rank."""
     gpus = [Gpu(n, state=state, utilization=30) for n, state in enumerate(states)] or [None] * len(samples)
-    workers = tuple(Worker(Process(10 + n, rank=n, cpu_percent=cpu), gpu) for n, gpu in enumerate(gpus))
+    workers = tuple(
+        Worker(Process(10 + n, rank=n, cpu_percent=cpu, status=status), gpu) for n, gpu in enumerate(gpus)
+    )
     found = {10 + n: some for n, some in enumerate(samples)} | {99: loader}
     loaders = (Process(99, parent_pid=10, cpu_percent=100),) if loader else ()
     pids = frozenset(10 + rank for rank in woken)
@@ -127,19 +129,27 @@ def test_a_rank_that_loops_while_the_others_wait_differs():
         (dict(woken=[0, 1, 2], states=["stalled"] * 3), False),
     ],
 )
-def test_one_line_is_not_yet_a_hang_while_every_rank_keeps_waking(evidence, looks_longer):
+def test_one_line_is_not_yet_a_hang_if_every_rank_woke(evidence, looks_longer):
     assert needs_a_longer_look(account(*[[FORWARD] * 25] * 3, **evidence)) == looks_longer
 
 
-def test_a_rank_seen_to_leave_the_line_that_all_keep_waking_on_does_not_differ():
-    samples = [FORWARD] * 400, [FORWARD] * 390 + [REDUCE] * 10, [FORWARD] * 400
-    assert summary(account(*samples, woken=[0, 1, 2])) == ("working", [])
-    assert summary(account(*samples, woken=[1])) == ("ranks_differ", [1])
+@pytest.mark.parametrize(
+    ("seen_elsewhere", "woken", "expected"),
+    [
+        ((0, 20, 12), (0, 1, 2), ("working", [])),
+        ((0, 6, 0), (0, 1, 2), ("waiting", [])),
+        ((0, 100, 0), (0, 1, 2), ("ranks_differ", [1])),
+        ((0, 20, 0), (1,), ("ranks_differ", [1])),
+    ],
+)
+def test_ranks_that_wake_on_one_line_are_judged_together(seen_elsewhere, woken, expected):
+    samples = ([FORWARD] * (400 - n) + [REDUCE] * n for n in seen_elsewhere)
+    assert summary(account(*samples, woken=woken)) == expected
 
 
-def test_a_job_that_polls_still_waits_when_a_sample_catches_it_looking():
-    found = account([SAVE] * 400, [SAVE] * 398 + [FORWARD] * 2, [SAVE] * 400, woken=[0, 1, 2])
-    assert summary(found) == ("waiting", [])
+@pytest.mark.parametrize(("woken", "verdict"), [([0], "waiting"), ([], "working")])
+def test_a_thread_found_running_works_only_if_it_never_waited(woken, verdict):
+    assert summary(account([SAVE] * 400, status="running", woken=woken)) == (verdict, [])
 
 
 @pytest.mark.parametrize("evidence", [dict(cpu=100), dict(states=["busy"] * 3)])

@@ -112,9 +112,9 @@ def train(loading_s):
         asked = time.monotonic()
         next(batches)
         waited += time.monotonic() - asked
-        time.sleep(0.05)  # stands for the GPU's work, forward
+        time.sleep(0.01)  # stands for the GPU's work, forward
         step()
-        time.sleep(0.1)  # and backward
+        time.sleep(0.14)  # and backward: a short look may see no other line
         report(waited / (time.monotonic() - began))
 
 
