@@ -10,7 +10,7 @@ from statistics import fmean
 from gputop import states
 from gputop.analysis.locks import HEAT
 from gputop.analysis.search import MAX_TRIALS, Search, Trial
-from gputop.analysis.summary import was_shared
+from gputop.analysis.summary import Summary, was_shared
 from gputop.control.client.interface import Control
 from gputop.control.settings import Settings
 from gputop.errors import GputopError
@@ -112,7 +112,7 @@ class Sweep:
             )
             if earlier is None:
                 search = Search(trial, self._max_slowdown)
-                self._peak_w = max(self._peak_w, *(gpu.power_max_w or 0 for gpu in outcome.summary.gpus))
+                self._peak_w = max(self._peak_w, _peak_power_w(outcome.summary))
             else:
                 search = replace(earlier, trials=(*earlier.trials, trial))
             self.search = search
@@ -196,6 +196,13 @@ def _input_rewinder() -> Callable[[], object]:
         return functools.partial(os.lseek, 0, os.lseek(0, 0, os.SEEK_CUR), os.SEEK_SET)
     except OSError:
         return lambda: None
+
+
+def _peak_power_w(summary: Summary) -> float:
+    """The most that a GPU drew, or 0 if unknown. Samples can miss a short burst, which the energy counts."""
+    seconds = summary.duration_s or math.inf
+    peaks = (max(gpu.power_max_w, (gpu.energy_j or 0) / seconds) for gpu in summary.gpus if gpu.power_max_w)
+    return max(peaks, default=0)
 
 
 def _used_a_gpu(outcome: Outcome) -> bool:

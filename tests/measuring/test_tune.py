@@ -72,6 +72,15 @@ def test_a_failing_command_keeps_the_results_so_far(machine, tmp_path):
     assert is_restored(rig, limit_w=500)
 
 
+def test_limits_are_tried_though_no_sample_caught_the_power_of_the_work(machine, tmp_path):
+    rig = machine("h100")
+    rig.set(0, idle_w=400, false_w=150)  # less than the lowest limit; the energy counter knows better
+    flags = "--gpu", 0, "--knob", "power", "--output", tmp_path / "o"
+    gputop(rig, "tune", *flags, "--", *counted(tmp_path, {4: "exit 9"}))
+    (run,) = json.loads((tmp_path / "o").read_text())["runs"]
+    assert run["power_limit_w"] > 300
+
+
 def test_ctrl_c_restores_and_keeps_the_results_so_far_without_a_slow_baseline(machine, terminal, tmp_path):
     rig = machine("h100")
     rig.set(0, idle_w=1)
