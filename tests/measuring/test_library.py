@@ -279,6 +279,7 @@ def test_the_examples_in_the_manual_run(machine, tmp_path, example):
     )
     (tmp_path / "torch.py").write_text("class cuda:\n    def synchronize(device=None): pass")
     setting = f"import os; os.chdir({str(tmp_path)!r})\nfrom train import train\n"
+    setting += "from gputop import *\n"  # on a busy machine, loading later could outlast the short job
     result = python(machine("desktop"), setting + example)
     assert (result.returncode, result.stderr) == (0, "")
     assert re.search(r"[1-9]", result.stdout)

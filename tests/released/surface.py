@@ -96,7 +96,7 @@ def status(gputop):
 
 
 def run_and_report(gputop):
-    gputop.run("run", "--gpu", 0, "--output", "run.json", "--record", "run.db", "--", *JOB, "--work", 0.3)
+    gputop.run("run", "--gpu", 0, "--output", "run.json", "--record", "run.db", "--", *JOB, "--work", 1)
     summary = json.loads((gputop.folder / "run.json").read_text())
     yield "run --output: version", summary["version"]
     yield from json_facts("run --output", summary)
@@ -107,6 +107,7 @@ def run_and_report(gputop):
 
 
 def tune(gputop):
+    gputop.rig.set(3, idle_w=300)  # so that there are lower limits to try, however slowly the job starts
     job = sys.executable, "-S", JOB[1], "--gpu", 3, "--work", 0.3
     gputop.run(
         "tune", "--gpu", 3, "--knob", "power", "--max-slowdown", 0, "--output", "tune.json", "--", *job
