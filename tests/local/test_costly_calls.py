@@ -8,11 +8,11 @@ from gputop.analysis.analyser import Analyser
 from tests.helpers import eventually, gputop
 from tests.rig.machine import GPU_IS_LOST, UNKNOWN
 
-# Each `step()` is a sample one second later.
+# Each `step()` is a sample exactly one second later, however long the machine takes.
 CLOCK = """
 import time
-real, skipped = time.monotonic, [0]
-time.monotonic = lambda: real() + skipped[0]
+began, skipped = time.monotonic() // 1 + 1, [0]  # whole, so that no rounding tips a threshold
+time.monotonic = lambda: began + skipped[0]
 def step():
     skipped[0] += 1
     return source.sample()

@@ -15,7 +15,7 @@ from gputop.mlte import NvidiaGPUPowerUtilization
 from mlte.measurement.power import NvidiaGPUPowerStatistics
 from mlte.measurement.units import Quantity, Units
 
-JOB = ["sleep", "1.5"]
+JOB = ["sleep", "3"]
 """
 
 

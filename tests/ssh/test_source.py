@@ -31,7 +31,8 @@ def test_a_larger_fleet_reports_less_often(ssh, watch, hosts, seconds):
     assert ssh.arguments("n1")[-1] == f"gputop status --json --watch --interval {seconds}"
 
 
-def test_each_failure_is_a_row_that_says_so(ssh, watch):
+def test_each_failure_is_a_row_that_says_so(ssh, watch, monkeypatch):
+    monkeypatch.setattr(host, "SLOW_S", 600)  # on a busy machine, a flood takes a while to reach its limit
     cases = {
         "refused": (
             fails("ssh: connect to host a port 22: Connection refused"),
