@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 _BIN = Path(__file__).parent.parent / ".venv-jobs" / "bin"
+START_PATIENCE_S = 170  # they load slowly, having no cached bytecode
 # torchrun's store listens on every interface, whatever address it is given.
 OWN_NETWORK = ("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 

@@ -80,7 +80,7 @@ def _without_middle_words(text: str, width: int) -> str:
     if size <= width:
         return text
     if text_width(first) > width:
-        return squeeze(text if first == text else first, width)
+        return squeeze(first, width)
     head = cut(text, 0, width // 2 + 1).rpartition(" ")[0] or first
     if (room := width - text_width(head) - 2) <= 0:
         return f"{head}…" if text_width(head) < width else head

@@ -90,7 +90,8 @@ def test_each_notebook_is_named_and_is_a_job_of_its_own_even_under_slurm(machine
     command = [real_jobs.program("jupyter-server"), "--ip=127.0.0.1", "--port=0", "--allow-root"]
     server = real_jobs.start(cleanup, command, env=env, cwd=tmp_path, stderr=subprocess.DEVNULL)
     (socket,) = eventually(
-        lambda: [c for c in psutil.Process(server.pid).net_connections() if c.status == "LISTEN"], 170
+        lambda: [c for c in psutil.Process(server.pid).net_connections() if c.status == "LISTEN"],
+        real_jobs.START_PATIENCE_S,
     )
 
     def post(route, **body):

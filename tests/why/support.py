@@ -11,7 +11,7 @@ import pytest
 
 from gputop.jobs import obstacles
 from tests.helpers import eventually, gputop
-from tests.real_jobs import start, torchrun
+from tests.real_jobs import START_PATIENCE_S, start, torchrun
 
 # Without the right to read a sibling, these would test the remedy, which test_permission.py does.
 needs_permission = pytest.mark.skipif(
@@ -93,7 +93,7 @@ class Training:
     def play(self, scene):
         """Returns the ranks' PIDs, once all are in the scene."""
         self._ask_for(scene)
-        eventually(lambda: [words[0] for words in self.reports()] == [scene] * self.ranks, 170)
+        eventually(lambda: [words[0] for words in self.reports()] == [scene] * self.ranks, START_PATIENCE_S)
         return [int(words[1]) for words in self.reports()]
 
     def reports(self):

@@ -101,14 +101,19 @@ def stat_if_alive(pid: int, start_time: float | None) -> Stat | None:
 def leader_and_uid(pid: int) -> tuple[int, int] | None:
     """Its thread group's leader, which differs from `pid` if that is only a thread, and its real UID."""
     status = read(pid, "status") or b""
-    leader, uid = (status.partition(key)[2].split(None, 1) for key in (b"\nTgid:", b"\nUid:"))
-    return (int(leader[0]), int(uid[0])) if leader and uid else None
+    leader, uid = _status_number(status, b"Tgid"), _status_number(status, b"Uid")
+    return None if leader is None or uid is None else (leader, uid)
 
 
 def wait_count(pid: int) -> int | None:
     """How often its main thread has begun to wait. The count stands still while that thread is blocked."""
-    found = (read(pid, "status") or b"").partition(b"\nvoluntary_ctxt_switches:")[2].split(None, 1)
-    return int(found[0]) if found else None
+    return _status_number(read(pid, "status") or b"", b"voluntary_ctxt_switches")
+
+
+def _status_number(status: bytes, key: bytes) -> int | None:
+    """The first number on a line of /proc/PID/status."""
+    words = status.partition(b"\n" + key + b":")[2].split(None, 1)
+    return int(words[0]) if words else None
 
 
 def command(pid: int) -> str | None:
